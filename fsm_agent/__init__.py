@@ -1,0 +1,1 @@
+"""An agent loop as an explicit, verifiable finite-state machine."""

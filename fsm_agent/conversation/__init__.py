@@ -1,0 +1,1 @@
+"""Messages, what the model sees of them, repeat detection and compaction."""

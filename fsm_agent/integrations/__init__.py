@@ -1,0 +1,1 @@
+"""Layers on the one loop, each behind its own extra."""

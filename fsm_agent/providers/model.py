@@ -1,0 +1,96 @@
+"""What the loop asks of a model."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, Literal, Protocol
+
+from attrs import field, frozen
+
+from fsm_agent.conversation.messages import Message, ToolSchema, Usage
+from fsm_agent.errors import FsmAgentError
+
+Finish = Literal["stop", "length", "refused", "continue"]
+Fault = Literal["retry", "context_overflow", "fatal"]
+
+
+@frozen
+class Request:
+    """One model call. A system prompt is the first message.
+
+    `cache` is the provider's to fill. It lasts for one run, in which a message that has not
+    changed is the same object from call to call, so that it need be encoded only once.
+    """
+
+    messages: Sequence[Message]
+    tools: Sequence[ToolSchema] = ()
+    cache: dict[Any, Any] = field(factory=dict, eq=False, repr=False)
+
+
+@frozen
+class TextDelta:
+    """More of the reply's visible text."""
+
+    text: str
+
+
+@frozen
+class ReasoningDelta:
+    """More of the model's reasoning, which is no part of the answer."""
+
+    text: str
+
+
+@frozen
+class Progress:
+    """A sign of life, with the length of any other output (tool arguments) that came with it."""
+
+    characters: int = 0
+
+
+@frozen
+class Reply:
+    """The whole reply. `finish` is "stop" also where it has calls; "continue" asks to go on."""
+
+    message: Message
+    finish: Finish = "stop"
+    usage: Usage | None = None
+
+
+Chunk = TextDelta | ReasoningDelta | Progress | Reply
+
+
+class ModelError(FsmAgentError):
+    """A failed model call. `kind` says what could help: waiting, a shorter request, or nothing."""
+
+    def __init__(
+        self,
+        message: str,
+        kind: Fault = "fatal",
+        *,
+        status: int | None = None,
+        request_id: str | None = None,
+        retry_after: float | None = None,
+        usage: Usage | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind: Fault = kind
+        self.status = status
+        self.request_id = request_id
+        self.retry_after = retry_after
+        self.usage = usage
+
+
+class Model(Protocol):
+    """A provider. One object may serve many runs at once, on more than one event loop.
+
+    It may also have `name` ("provider/model", for journals and traces), `secrets` (strings to keep
+    out of journals and errors) and `async def prepare()`, which is awaited before each run's clock
+    starts and may raise `ConfigError`.
+    """
+
+    def stream(self, request: Request) -> AsyncIterator[Chunk]:
+        """Yield deltas and then one `Reply`, or raise `ModelError`.
+
+        Never retry: the machine does. Any other exception is fatal. A stream that ends with no
+        `Reply` counts as dropped. The loop may cancel or close the stream at any point.
+        """
+        ...

@@ -1,0 +1,61 @@
+"""Shaping of text that came from users, models and tools."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+SHORTEST_SECRET = 8  # anything shorter is a placeholder, and would match ordinary words
+
+# Control characters (but tab and line feed), bidirectional overrides and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the head and tail of a text that is over `limit` characters, within that limit."""
+    if len(text) <= limit:
+        return text
+    keep = max(limit - len(f"\n[... {len(text):,} characters left out ...]\n"), 0)
+    head, tail = text[: keep - keep // 2], text[len(text) - keep // 2 :]
+    return f"{head}\n[... {len(text) - keep:,} characters left out ...]\n{tail}"
+
+
+def preview(text: str, limit: int = 80) -> str:
+    """The start of a text, on one line."""
+    line = " ".join(text[: limit * 8].split())
+    return line if len(line) <= limit and len(text) <= limit * 8 else line[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey instead of showing."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot carry."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    """Blank out keys."""
+    for secret in secrets:
+        if len(secret) >= SHORTEST_SECRET:
+            text = text.replace(secret, "[redacted]")
+    return text
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a space before it, that offers the nearest name or else lists them."""
+    names = sorted(known)
+    folded = {each.lower(): each for each in names}
+    if near := difflib.get_close_matches(name[:200].lower(), folded, n=1):
+        return f" Did you mean {folded[near[0]]!r}?"
+    return f" Choose from: {', '.join(names)}." if names else ""
+
+
+def describe(error: BaseException) -> str:
+    """An exception as one would quote it: its type and its message."""
+    try:
+        message = encodable(str(error))
+    except Exception:
+        message = ""
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

@@ -1,0 +1,83 @@
+"""Blocking calls on daemon threads.
+
+The standard executors join their threads at exit, so one call that hangs would hang the process.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import os
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+IDLE_SECONDS = 5.0
+
+_Job = Callable[[], Callable[[], None]]  # does the work, and returns the way to report it
+_idle: list[queue.SimpleQueue[_Job]] = []
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Await a blocking call. Cancelling the wait abandons the thread."""
+    loop = asyncio.get_running_loop()
+    context = contextvars.copy_context()
+    outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+    def settle(value: Any, error: BaseException | None) -> None:
+        if not outcome.done():
+            outcome.set_result((value, error))
+
+    def job() -> Callable[[], None]:
+        value = error = None
+        try:
+            value = context.run(function, *args, **kwargs)
+        except BaseException as raised:
+            error = raised
+
+        def report() -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed meanwhile
+                loop.call_soon_threadsafe(settle, value, error)
+
+        return report
+
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_work, args=(inbox,), name="fsm-agent", daemon=True).start()
+    inbox.put(job)
+    value: T
+    value, error = await outcome
+    if error is not None:
+        raise error
+    return value
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Await a user's function: an async one on the loop, any other on a thread."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    value = await in_thread(function, *args, **kwargs)
+    return await value if inspect.isawaitable(value) else value
+
+
+def _work(inbox: queue.SimpleQueue[_Job]) -> None:
+    while True:
+        try:
+            job = inbox.get(timeout=IDLE_SECONDS)
+        except queue.Empty:
+            with contextlib.suppress(ValueError):  # just handed out: a job is on its way
+                _idle.remove(inbox)
+                return
+            continue
+        report = job()
+        _idle.append(inbox)  # before the report, so that the caller's next call finds this thread
+        report()
+        del job, report
