@@ -1,0 +1,307 @@
+"""The things that a row may do. Each changes the cursor and lists effects; none performs one."""
+
+from functools import partial
+from typing import Any
+
+from attrs import evolve
+
+from fsm_agent.core import batch, effects
+from fsm_agent.core.control import Status, StopReason
+from fsm_agent.core.cursor import Cursor
+from fsm_agent.core.events import (
+    Amended,
+    Clear,
+    Decided,
+    Failed,
+    FollowUp,
+    Scored,
+    Steer,
+    SwitchRetry,
+    ToolDone,
+)
+from fsm_agent.core.words import Registry
+from fsm_agent.spec.table import Word
+
+action = Registry[None]()
+
+
+@action
+def begin(run: Cursor) -> None:
+    """Run what precedes the first turn."""
+    run.effects.append(effects.Begin())
+
+
+@action
+def call_model(run: Cursor) -> None:
+    """Start a model call, and with it a new turn."""
+    run.reply, run.slots, run.scoring, run.score = None, (), "not yet", 0
+    run.effects.append(effects.CallModel(run.operation, _tokens_left(run)))
+
+
+@action
+def review_reply(run: Cursor) -> None:
+    """Show the reply to the hooks."""
+    run.effects.append(effects.ReviewReply(run.operation))
+
+
+@action.on(Failed)
+def back_off(run: Cursor, event: Failed) -> None:
+    """Use up a retry, and start its countdown."""
+    run.retries += 1
+    run.effects.append(effects.BackOff(run.operation, run.retries, event.retry_after))
+
+
+@action
+def compact(run: Cursor) -> None:
+    """Shorten what the model sees."""
+    run.compacted = True
+    run.effects.append(effects.Compact())
+
+
+@action
+def correct(run: Cursor) -> None:
+    """Tell the model that its reply was unusable."""
+    run.corrected = True
+    run.effects.append(effects.Correct())
+
+
+@action
+def reject_answer(run: Cursor) -> None:
+    """Tell the model why its answer is not of the output type."""
+    run.effects.append(effects.RejectAnswer())
+
+
+@action
+def judge_calls(run: Cursor) -> None:
+    """Judge the whole batch: refuse invalid calls and those that break a policy."""
+    run.slots, refusals = batch.judge(run)
+    run.effects += refusals
+    _share_results(run)
+
+
+@action
+def hold_calls(run: Cursor) -> None:
+    """Make every call that was about to run wait for approval."""
+    for index, slot in enumerate(run.slots):
+        if slot.status == "queued" and not slot.approved:
+            _update(run, index, status="unapproved")
+
+
+@action
+def ask(run: Cursor) -> None:
+    """Ask a person about the calls that wait for approval."""
+    waiting = [index for index, slot in enumerate(run.slots) if slot.status == "unapproved"]
+    run.effects.append(effects.Ask(run.operation, tuple(waiting)))
+
+
+@action.on(Decided)
+def apply_decisions(run: Cursor, event: Decided) -> None:
+    """Refuse the denied calls, and release the approved."""
+    for index, slot in enumerate(run.slots):
+        if slot.status == "unapproved" and index in event.denied:
+            _decline(run, index, "denied")
+        elif slot.status == "unapproved" and index in event.approved:
+            _update(run, index, status="queued", approved=True)
+    _share_results(run)
+
+
+@action
+def run_tools(run: Cursor) -> None:
+    """Start the calls whose turn has come. Sub-agents get equal shares of the tokens left."""
+    wave = batch.current_wave(run)
+    for index in wave:
+        slot = run.slots[index]
+        if slot.status == "queued":
+            share = _share_of_tokens(run, wave) if slot.call.spends else None
+            _update(run, index, status="running")
+            run.effects.append(effects.StartTool(run.operation, index, slot.amended, share))
+
+
+@action.on(ToolDone)
+def record_result(run: Cursor, event: ToolDone) -> None:
+    """Keep a call's result, and move the policies on."""
+    if event.slot not in range(len(run.slots)):
+        return
+    if event.outcome != "denied":
+        _count_run(run, event.slot, ok=event.outcome == "ok")
+    _update(run, event.slot, status="refused" if event.outcome == "denied" else "done")
+    run.effects.append(effects.KeepResult(event.slot))
+    _share_results(run)
+
+
+@action.on(Amended)
+def judge_again(run: Cursor, event: Amended) -> None:
+    """Hold changed arguments to the policies. An approval does not carry over to them."""
+    if event.slot not in range(len(run.slots)):
+        return
+    if event.rejected_by is not None:
+        _decline(run, event.slot, "policy", event.rejected_by)
+        _share_results(run)
+    else:
+        status = "unapproved" if run.slots[event.slot].approved else "queued"
+        _update(run, event.slot, status=status, approved=False, amended=True)
+
+
+@action
+def recover_calls(run: Cursor) -> None:
+    """Queue interrupted idempotent calls again. Of the others, say that the outcome is unknown."""
+    for index, slot in enumerate(run.slots):
+        if slot.status == "running" and slot.call.idempotent:
+            _update(run, index, status="queued")
+        elif slot.status == "running":
+            _count_run(run, index, ok=False)
+            _decline(run, index, "crashed", status="done")
+    _share_results(run)
+    run.scoring = "not yet"
+
+
+@action
+def score_batch(run: Cursor) -> None:
+    """Ask the detector about the finished batch."""
+    run.scoring = "under way"
+    run.effects.append(effects.ScoreBatch(run.operation))
+
+
+@action.on(Scored)
+def note_score(run: Cursor, event: Scored) -> None:
+    """Take the score, clamped to one above the highest rung delivered so that none is skipped."""
+    ladder = run.settings.loop_detection
+    ceiling = max(run.rung, ladder.max_repeats_before_nudge) + 1
+    run.scoring, run.score = "done", min(event.score, ceiling) if ladder.enabled else 0
+
+
+@action
+def nudge(run: Cursor) -> None:
+    """Add a nudge to the repeated call's result: gentle on the first rung, stronger above it."""
+    first = run.settings.loop_detection.max_repeats_before_nudge + 1
+    run.rung = max(run.rung, run.score)
+    run.effects.append(effects.Nudge(strong=bool(run.score > first)))
+
+
+@action
+def reprompt(run: Cursor) -> None:
+    """Collapse the repeats, quote the last result and ask the model what happened."""
+    run.rung = max(run.rung, run.score)
+    run.effects.append(effects.Reprompt())
+
+
+@action.on(Steer)
+def queue_steering(run: Cursor, event: Steer) -> None:
+    """Hold a steering message."""
+    run.steering = True
+    run.effects.append(effects.Enqueue("steering"))
+
+
+@action.on(FollowUp)
+def queue_follow_up(run: Cursor, event: FollowUp) -> None:
+    """Hold a follow-up."""
+    run.follow_ups += 1
+    run.effects.append(effects.Enqueue("follow_up"))
+
+
+@action
+def deliver_steering(run: Cursor) -> None:
+    """Deliver all steering, if there is any. A person's message starts the ladder again."""
+    if run.steering:
+        run.steering, run.rung = False, 0
+        run.effects.append(effects.Deliver("steering"))
+
+
+@action
+def deliver_follow_up(run: Cursor) -> None:
+    """Deliver the oldest follow-up, if there is one. The ladder starts again."""
+    if run.follow_ups > 0:
+        run.follow_ups, run.rung = run.follow_ups - 1, 0
+        run.effects.append(effects.Deliver("follow_up"))
+
+
+@action.on(Clear)
+def clear_queues(run: Cursor, event: Clear) -> None:
+    """Empty the queues that the event names."""
+    if event.steering:
+        run.steering = False
+        run.effects.append(effects.Discard("steering"))
+    if event.follow_ups:
+        run.follow_ups = 0
+        run.effects.append(effects.Discard("follow_up"))
+
+
+@action.on(SwitchRetry)
+def switch_retry(run: Cursor, event: SwitchRetry) -> None:
+    """Switch retry on or off for later failures."""
+    run.retry_on = event.enabled
+
+
+@action
+def mark_last_turn(run: Cursor) -> None:
+    """Let this turn finish, and no other start."""
+    run.last_turn = True
+
+
+def _finish(reason: StopReason, run: Cursor) -> None:
+    for index, slot in enumerate(run.slots):
+        if not slot.answered and slot.status != "sharing":
+            _decline(run, index, "interrupted" if slot.status == "running" else "not_started")
+    _share_results(run)
+    run.stop_reason = reason
+    run.effects.append(effects.Finish(reason))
+
+
+for _name, _reason in {
+    "finish_completed": StopReason.COMPLETED,
+    "finish_max_iterations": StopReason.MAX_ITERATIONS,
+    "finish_token_budget": StopReason.TOKEN_BUDGET_EXCEEDED,
+    "finish_max_duration": StopReason.MAX_DURATION_EXCEEDED,
+    "finish_tool_loop": StopReason.TOOL_LOOP_TERMINATED,
+    "finish_stopped": StopReason.STOPPED,
+    "finish_cancelled": StopReason.CANCELLED,
+    "finish_truncated": StopReason.OUTPUT_TRUNCATED,
+    "finish_refused": StopReason.REFUSED,
+    "finish_error": StopReason.ERROR,
+}.items():
+    action.add(
+        _name, partial(_finish, _reason), Word(f"Answer every open call, and end as {_reason}.")
+    )
+
+
+def _tokens_left(run: Cursor) -> int | None:
+    budget = run.settings.limits.tokens
+    return max(budget - run.tokens, 0) if budget > 0 else None
+
+
+def _share_of_tokens(run: Cursor, wave: range) -> int | None:
+    slots = [run.slots[index] for index in wave]
+    spenders = sum(s.call.spends and s.status in ("unapproved", "queued", "running") for s in slots)
+    left = _tokens_left(run)
+    return None if left is None else left // spenders
+
+
+def _update(run: Cursor, index: int, **changes: Any) -> None:
+    run.slots = (*run.slots[:index], evolve(run.slots[index], **changes), *run.slots[index + 1 :])
+
+
+def _decline(
+    run: Cursor,
+    index: int,
+    cause: effects.Cause,
+    policy: int | None = None,
+    status: Status = "refused",
+) -> None:
+    _update(run, index, status=status)
+    run.effects.append(effects.Decline(index, cause, policy))
+
+
+def _share_results(run: Cursor) -> None:
+    for index, slot in enumerate(run.slots):
+        if slot.status == "sharing" and slot.source is not None and run.slots[slot.source].answered:
+            _update(run, index, status="done")
+            run.effects.append(effects.ShareResult(index, slot.source))
+
+
+def _count_run(run: Cursor, index: int, *, ok: bool) -> None:
+    if run.policies:
+        tool, company = run.slots[index].call.tool, batch.company(run, run.slots, index)
+        run.policies = tuple(
+            policy.after(state, tool, ok, company)
+            for policy, state in zip(run.settings.policies, run.policies, strict=True)
+        )

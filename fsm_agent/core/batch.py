@@ -1,0 +1,93 @@
+"""The calls of one reply: which may run, and in what order.
+
+A batch runs in waves. A sequential call is a wave of its own, and the calls between two such calls
+are one wave. No call starts before every earlier wave is answered.
+"""
+
+from collections.abc import Sequence
+
+from attrs import evolve
+
+from fsm_agent.core.control import Slot
+from fsm_agent.core.cursor import Cursor
+from fsm_agent.core.effects import Decline
+from fsm_agent.core.policies import Company
+
+
+def wave(run: Cursor, index: int) -> range:
+    """The slots that may run at the same time as this one, itself included."""
+    slots, start, end = run.slots, index, index + 1
+    if run.settings.parallel_tool_calls and not slots[index].call.sequential:
+        while start > 0 and not slots[start - 1].call.sequential:
+            start -= 1
+        while end < len(slots) and not slots[end].call.sequential:
+            end += 1
+    return range(start, end)
+
+
+def current_wave(run: Cursor) -> range:
+    for index, slot in enumerate(run.slots):
+        if not slot.answered:
+            return wave(run, index)
+    return range(0)
+
+
+def company(run: Cursor, slots: Sequence[Slot], index: int) -> Company:
+    """The other calls that have run, or still may."""
+
+    def tools(places: range) -> list[str]:
+        return [slots[at].call.tool for at in places if at != index and _may_run(slots[at])]
+
+    return Company(tools(range(index)), tools(wave(run, index)))
+
+
+def judge(run: Cursor) -> tuple[tuple[Slot, ...], list[Decline]]:
+    """The slots with a verdict on each new call, and the refusals. It changes nothing."""
+    slots, refusals = list(run.slots), []
+    for index, slot in enumerate(slots):
+        if slot.status != "new":
+            continue
+        if not slot.call.valid:
+            refusal = Decline(index, "invalid")
+        elif (source := _source(run, slots, index)) is not None:
+            slots[index] = Slot(slot.call, "sharing", source)
+            continue
+        elif (policy := _broken_policy(run, slots, index)) is not None:
+            refusal = Decline(index, "policy", policy)
+        else:
+            slots[index] = Slot(slot.call, "unapproved" if slot.call.approval else "queued")
+            continue
+        slots[index] = evolve(slot, status="refused")
+        refusals.append(refusal)
+    return tuple(slots), refusals
+
+
+def _may_run(slot: Slot) -> bool:
+    call = slot.call
+    return (
+        slot.status != "refused" and slot.source is None and call.valid and call.rejected_by is None
+    )
+
+
+def _source(run: Cursor, slots: Sequence[Slot], index: int) -> int | None:
+    """The identical call that runs in place of this one."""
+    call, detection = slots[index].call, run.settings.loop_detection
+    if call.same_as is None:
+        return None
+    if detection.enabled and detection.match == "arguments":
+        return call.same_as
+    before = slots[index - 1]
+    if call.idempotent and call.same_as in (index - 1, before.call.same_as):
+        return index - 1 if before.source is None else before.source
+    return None
+
+
+def _broken_policy(run: Cursor, slots: Sequence[Slot], index: int) -> int | None:
+    call = slots[index].call
+    if call.rejected_by is not None:
+        return call.rejected_by
+    for place, policy in enumerate(run.settings.policies):
+        state = run.policies[place]
+        if policy.tool == call.tool and policy.forbids(state, company(run, slots, index)):
+            return place
+    return None

@@ -1,0 +1,45 @@
+"""Validators and converters for the records that users fill in."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from fsm_agent.errors import ConfigError
+from fsm_agent.support.text import preview
+
+
+def refuse(name: str, wanted: str, value: object) -> ConfigError:
+    return ConfigError(f"{name} must be {wanted}, not {preview(repr(value), 60)}.")
+
+
+def count(_: object, field: Any, value: Any) -> None:
+    if type(value) is not int or not 0 <= value < 2**63:
+        raise refuse(field.name, "a whole number, 0 or more", value)
+
+
+def seconds(_: object, field: Any, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise refuse(field.name, "a number of seconds, 0 or more", value)
+
+
+def flag(_: object, field: Any, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise refuse(field.name, "true or false", value)
+
+
+def name(_: object, field: Any, value: Any) -> None:
+    if not isinstance(value, str) or not value:
+        raise refuse(field.name, "a name", value)
+
+
+def texts(_: object, field: Any, value: tuple[object, ...] | None) -> None:
+    for each in value or ():
+        if not isinstance(each, str):
+            raise refuse(f"each item of {field.name}", "text", each)
+
+
+def several(value: str | Iterable[str]) -> tuple[str, ...]:
+    """A lone value stands for a list of one. The field's validator judges the items."""
+    lone = isinstance(value, str | dict) or not isinstance(value, Iterable)
+    items: Iterable[Any] = [value] if lone else value
+    return tuple(items)

@@ -1,0 +1,97 @@
+"""The control record: all that the machine knows of a run. It holds no message."""
+
+from enum import StrEnum
+from typing import Literal
+
+from attrs import define, frozen
+
+Ending = Literal["stop", "length", "refused", "continue"]
+Status = Literal["new", "unapproved", "queued", "running", "sharing", "done", "refused"]
+
+
+class StopReason(StrEnum):
+    """Why a run ended. `paused` alone is no ending."""
+
+    COMPLETED = "completed"
+    MAX_ITERATIONS = "max_iterations"
+    TOKEN_BUDGET_EXCEEDED = "token_budget_exceeded"
+    MAX_DURATION_EXCEEDED = "max_duration_exceeded"
+    TOOL_LOOP_TERMINATED = "tool_loop_terminated"
+    STOPPED = "stopped"
+    CANCELLED = "cancelled"
+    OUTPUT_TRUNCATED = "output_truncated"
+    REFUSED = "refused"
+    ERROR = "error"
+    PAUSED = "paused"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@frozen
+class Call:
+    """The facts about one tool call."""
+
+    tool: str
+    valid: bool = True  # whole, parseable, of an offered tool, and fitting its schema
+    approval: bool = False
+    idempotent: bool = False
+    sequential: bool = False
+    spends: bool = False  # a sub-agent, which draws on the token budget
+    same_as: int | None = None  # the first call of the reply with this tool and these arguments
+    rejected_by: int | None = None  # the policy whose patterns reject the arguments
+
+
+@frozen
+class Slot:
+    """Where one call of the current reply stands."""
+
+    call: Call
+    status: Status = "new"
+    source: int | None = None  # the slot whose result it shares
+    approved: bool = False
+    amended: bool = False
+
+    @property
+    def answered(self) -> bool:
+        return self.status in ("done", "refused")
+
+
+@frozen
+class Verdict:
+    """The facts about a reply, apart from its calls."""
+
+    finish: Ending = "stop"
+    unusable: bool = False  # empty, or only a tool call written as text
+    invalid_answer: bool = False  # not of the output type
+
+
+@define
+class Counters:
+    """The fields of `Control`, which the cursor of a step has too, but can write."""
+
+    state: str
+    policies: tuple[int, ...] = ()  # the state of each policy
+    begun: bool = False
+    operation: int = 0  # how many have ended; a result that carries another number is late
+    iterations: int = 0
+    tokens: int = 0
+    elapsed: float = 0
+    retries: int = 0  # since the last reply
+    retry_on: bool = True
+    compacted: bool = False  # since the last reply
+    corrected: bool = False  # since the last usable reply
+    last_turn: bool = False
+    steering: bool = False
+    follow_ups: int = 0
+    reply: Verdict | None = None
+    slots: tuple[Slot, ...] = ()
+    scoring: Literal["not yet", "under way", "done"] = "not yet"
+    score: int = 0  # of this batch, clamped
+    rung: int = 0  # the highest score that the ladder has acted on since a person last spoke
+    stop_reason: StopReason | None = None
+
+
+@frozen
+class Control(Counters):
+    """A run between two steps."""

@@ -1,0 +1,29 @@
+"""The scratch copy of a control record that one step works on and then throws away."""
+
+from operator import attrgetter
+
+from attrs import define, field, fields
+
+from fsm_agent.core.control import Control, Counters
+from fsm_agent.core.effects import Effect
+from fsm_agent.core.events import Event
+from fsm_agent.core.settings import Settings
+from fsm_agent.spec.table import Row
+
+_counters = attrgetter(*(each.name for each in fields(Counters)))
+
+
+@define(kw_only=True)
+class Cursor(Counters):
+    settings: Settings
+    event: Event
+    rows: list[Row] = field(factory=list)
+    effects: list[Effect] = field(factory=list)
+
+
+def thaw(control: Control, settings: Settings, event: Event) -> Cursor:
+    return Cursor(*_counters(control), settings=settings, event=event)
+
+
+def freeze(cursor: Cursor) -> Control:
+    return Control(*_counters(cursor))

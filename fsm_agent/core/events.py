@@ -1,0 +1,260 @@
+"""What happens to a run. Events carry facts, never messages.
+
+`note` enters an event's facts in the counters before any row is tried. That is arithmetic, not a
+decision, and it is kept out of the spec so that no rewiring can make a budget miscount.
+"""
+
+from typing import ClassVar, Literal
+
+from attrs import frozen
+
+from fsm_agent.core.control import Call, Counters, Ending, Slot, Verdict
+
+
+@frozen(kw_only=True)
+class Event:
+    name: ClassVar[str]
+
+    elapsed: float = 0  # seconds of the duration budget used so far
+    tokens: int = 0  # used since the last event
+
+    def is_late(self, run: Counters) -> bool:
+        return False
+
+    def note(self, run: Counters) -> None:
+        run.tokens += self.tokens
+        if self.elapsed > run.elapsed:
+            run.elapsed = self.elapsed
+
+
+@frozen(kw_only=True)
+class Report(Event):
+    """News of an operation: a model call, a countdown or a batch."""
+
+    operation: int = 0
+
+    def is_late(self, run: Counters) -> bool:
+        return self.operation != run.operation
+
+
+@frozen(kw_only=True)
+class LastReport(Report):
+    """News that ends its operation."""
+
+    def note(self, run: Counters) -> None:
+        Event.note(self, run)
+        run.operation += 1
+
+
+@frozen(kw_only=True)
+class Next(Event):
+    """Raised by the host to start a run, and from then on by the core after each row."""
+
+    name = "next"
+
+    def note(self, run: Counters) -> None:
+        Event.note(self, run)
+        run.begun = True
+
+
+@frozen(kw_only=True)
+class FirstChunk(Report):
+    """The model has begun to answer."""
+
+    name = "first_chunk"
+
+
+@frozen(kw_only=True)
+class Received(Report):
+    """The whole reply has arrived, and counts as an iteration."""
+
+    name = "received"
+
+    finish: Ending = "stop"
+    calls: tuple[Call, ...] = ()
+    unusable: bool = False
+    invalid_answer: bool = False
+
+    def note(self, run: Counters) -> None:
+        Event.note(self, run)
+        run.iterations += 1
+        run.retries, run.compacted = 0, False
+        run.corrected = run.corrected and self.unusable
+        run.reply = Verdict(self.finish, self.unusable, self.invalid_answer)
+        run.slots = tuple([Slot(call) for call in self.calls])
+
+
+@frozen(kw_only=True)
+class Replied(LastReport):
+    """The hooks have seen the reply."""
+
+    name = "replied"
+
+
+@frozen(kw_only=True)
+class Failed(LastReport):
+    """The model call failed."""
+
+    name = "failed"
+
+    kind: Literal["retry", "context_overflow", "fatal"] = "fatal"
+    retry_after: float | None = None
+    compactable: bool = False  # compaction would shorten the request
+
+
+@frozen(kw_only=True)
+class Overspent(LastReport):
+    """The stream's output has passed what was left of the token budget, and was cut."""
+
+    name = "overspent"
+
+
+@frozen(kw_only=True)
+class RetryDue(LastReport):
+    """The countdown has run out."""
+
+    name = "retry_due"
+
+
+@frozen(kw_only=True)
+class RetryCancelled(Event):
+    """The embedder gave up on the countdown."""
+
+    name = "retry_cancelled"
+
+
+@frozen(kw_only=True)
+class Decided(Report):
+    """A person approved or denied calls. Those in neither list go on waiting."""
+
+    name = "decided"
+
+    approved: tuple[int, ...] = ()
+    denied: tuple[int, ...] = ()
+
+
+@frozen(kw_only=True)
+class CallReport(Report):
+    """News of one call."""
+
+    slot: int = 0
+
+
+@frozen(kw_only=True)
+class ToolDone(CallReport):
+    """A call has its result. One that a hook denied did not run."""
+
+    name = "tool_done"
+
+    outcome: Literal["ok", "error", "denied"] = "ok"
+
+
+@frozen(kw_only=True)
+class Amended(CallReport):
+    """A hook changed a call's arguments. The call has not run, and is judged again."""
+
+    name = "amended"
+
+    rejected_by: int | None = None
+
+
+@frozen(kw_only=True)
+class Spent(Report):
+    """A sub-agent used tokens."""
+
+    name = "spent"
+
+
+@frozen(kw_only=True)
+class Scored(LastReport):
+    """The detector has scored the batch, and the hooks have seen the turn."""
+
+    name = "scored"
+
+    score: int = 0
+
+
+@frozen(kw_only=True)
+class Steer(Event):
+    """A message for the next model call."""
+
+    name = "steer"
+
+
+@frozen(kw_only=True)
+class FollowUp(Event):
+    """A message for when the model would otherwise finish."""
+
+    name = "follow_up"
+
+
+@frozen(kw_only=True)
+class Clear(Event):
+    """The embedder emptied one queue or both."""
+
+    name = "clear"
+
+    steering: bool = True
+    follow_ups: bool = True
+
+
+@frozen(kw_only=True)
+class SwitchRetry(Event):
+    """The embedder switched retry on or off."""
+
+    name = "switch_retry"
+
+    enabled: bool = False
+
+
+@frozen(kw_only=True)
+class WindDown(Event):
+    """The embedder wants the run to end after this turn."""
+
+    name = "wind_down"
+
+
+@frozen(kw_only=True)
+class Cancel(Event):
+    """The embedder wants the run to end now."""
+
+    name = "cancel"
+
+
+@frozen(kw_only=True)
+class Stop(Event):
+    """A hook asked to stop."""
+
+    name = "stop"
+
+
+@frozen(kw_only=True)
+class HookFailed(Event):
+    """A hook or another callback raised or timed out."""
+
+    name = "hook_failed"
+
+
+@frozen(kw_only=True)
+class Deadline(Event):
+    """The duration budget has run out."""
+
+    name = "deadline"
+
+
+@frozen(kw_only=True)
+class Recovered(Event):
+    """The run was resumed, after a pause or a crash."""
+
+    name = "recovered"
+
+
+EVENTS: dict[str, type[Event]] = {
+    kind.name: kind
+    for kind in (
+        *(Next, FirstChunk, Received, Replied, Failed, Overspent, RetryDue, RetryCancelled),
+        *(Decided, ToolDone, Amended, Spent, Scored),
+        *(Steer, FollowUp, Clear, SwitchRetry, WindDown, Cancel, Stop, HookFailed),
+        *(Deadline, Recovered),
+    )
+}

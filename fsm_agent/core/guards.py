@@ -1,0 +1,178 @@
+"""The questions that a row may ask."""
+
+from fsm_agent.core import batch
+from fsm_agent.core.cursor import Cursor
+from fsm_agent.core.events import CallReport, Failed
+from fsm_agent.core.words import Registry
+
+guard = Registry[bool]()
+
+
+@guard
+def iterations_spent(run: Cursor) -> bool:
+    """The model has replied as often as the budget allows."""
+    return 0 < run.settings.limits.iterations <= run.iterations
+
+
+@guard
+def tokens_spent(run: Cursor) -> bool:
+    """The token budget is used up."""
+    return 0 < run.settings.limits.tokens <= run.tokens
+
+
+@guard
+def time_spent(run: Cursor) -> bool:
+    """The duration budget is used up."""
+    return 0 < run.settings.limits.seconds <= run.elapsed
+
+
+@guard
+def last_turn_over(run: Cursor) -> bool:
+    """The embedder asked to end after the turn."""
+    return run.last_turn
+
+
+@guard.on(Failed)
+def can_retry(run: Cursor, event: Failed) -> bool:
+    """Waiting may help, retry is on, and a retry is left."""
+    return event.kind == "retry" and run.retry_on and run.retries < run.settings.retry.retries
+
+
+@guard.on(Failed)
+def context_overflowed(run: Cursor, event: Failed) -> bool:
+    """The request was too long for the model."""
+    return event.kind == "context_overflow"
+
+
+@guard.on(Failed)
+def can_compact(run: Cursor, event: Failed) -> bool:
+    """This request has not been compacted yet, and compaction would shorten it."""
+    return event.compactable and not run.compacted
+
+
+@guard
+def reply_received(run: Cursor) -> bool:
+    """The current model call has its whole reply."""
+    return run.reply is not None
+
+
+@guard
+def model_refused(run: Cursor) -> bool:
+    """The model, or a filter, declined to answer."""
+    return run.reply is not None and run.reply.finish == "refused"
+
+
+@guard
+def needs_approval(run: Cursor) -> bool:
+    """A call that is valid, and that the policies allow, needs a person's approval."""
+    if not any(slot.call.approval for slot in run.slots):
+        return False
+    return any(slot.status == "unapproved" for slot in batch.judge(run)[0])
+
+
+@guard
+def has_calls(run: Cursor) -> bool:
+    """The reply calls tools."""
+    return bool(run.slots)
+
+
+@guard
+def has_runnable_calls(run: Cursor) -> bool:
+    """The reply has a call that is valid and that the policies allow."""
+    return any(slot.status in ("unapproved", "queued") for slot in batch.judge(run)[0])
+
+
+@guard
+def output_cut(run: Cursor) -> bool:
+    """The reply reached the output limit."""
+    return run.reply is not None and run.reply.finish == "length"
+
+
+@guard
+def asked_to_continue(run: Cursor) -> bool:
+    """The provider paused its turn, and wants the conversation sent again."""
+    return run.reply is not None and run.reply.finish == "continue"
+
+
+@guard
+def reply_unusable(run: Cursor) -> bool:
+    """The reply is empty, or is only a tool call written as text."""
+    return run.reply is not None and run.reply.unusable
+
+
+@guard
+def not_yet_corrected(run: Cursor) -> bool:
+    """No correction has been sent since the last usable reply."""
+    return not run.corrected
+
+
+@guard
+def answer_invalid(run: Cursor) -> bool:
+    """The answer is not of the output type."""
+    return run.reply is not None and run.reply.invalid_answer
+
+
+@guard
+def steering_queued(run: Cursor) -> bool:
+    """A steering message waits."""
+    return run.steering
+
+
+@guard
+def follow_up_queued(run: Cursor) -> bool:
+    """A follow-up waits."""
+    return run.follow_ups > 0
+
+
+@guard
+def call_is_open(run: Cursor) -> bool:
+    """The event is about a call that is running."""
+    event, slots = run.event, run.slots
+    return (
+        isinstance(event, CallReport)
+        and 0 <= event.slot < len(slots)
+        and slots[event.slot].status == "running"
+    )
+
+
+@guard
+def held_up_by_approval(run: Cursor) -> bool:
+    """Nothing is running, and a call still needs approval."""
+    statuses = [slot.status for slot in run.slots]
+    return "unapproved" in statuses and "running" not in statuses
+
+
+@guard
+def all_answered(run: Cursor) -> bool:
+    """Every call of the reply has its result."""
+    return all(slot.answered for slot in run.slots)
+
+
+@guard
+def not_yet_scored(run: Cursor) -> bool:
+    """The detector has not been asked about this batch."""
+    return run.scoring == "not yet"
+
+
+@guard
+def batch_scored(run: Cursor) -> bool:
+    """Every call is answered, and the batch has its score."""
+    return run.scoring == "done"
+
+
+@guard
+def stop_due(run: Cursor) -> bool:
+    """The batch's score exceeds max_repeats_before_stop."""
+    return run.score > run.settings.loop_detection.max_repeats_before_stop
+
+
+@guard
+def reprompt_due(run: Cursor) -> bool:
+    """The batch's score exceeds max_repeats_before_reprompt."""
+    return run.score > run.settings.loop_detection.max_repeats_before_reprompt
+
+
+@guard
+def nudge_due(run: Cursor) -> bool:
+    """The batch's score exceeds max_repeats_before_nudge."""
+    return run.score > run.settings.loop_detection.max_repeats_before_nudge

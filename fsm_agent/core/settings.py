@@ -1,0 +1,96 @@
+"""What a user can set about the machine. A run's settings never change."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self
+
+from attrs import asdict, field, frozen
+
+from fsm_agent.core import checks
+from fsm_agent.core.policies import Policy, read_policies
+from fsm_agent.errors import ConfigError
+
+
+@frozen(kw_only=True)
+class Limits:
+    """The three budgets of a run. 0 means unlimited."""
+
+    iterations: int = field(default=50, validator=checks.count)
+    tokens: int = field(default=500_000, validator=checks.count)
+    seconds: float = field(default=300, validator=checks.seconds)
+
+
+@frozen(kw_only=True)
+class LoopDetection:
+    """The ladder. A rung fires when a batch's score exceeds its threshold."""
+
+    enabled: bool = field(default=True, validator=checks.flag)
+    match: Literal["outcome", "arguments"] = field(default="outcome")
+    max_repeats_before_nudge: int = field(default=2, validator=checks.count)
+    max_repeats_before_reprompt: int = field(default=4, validator=checks.count)
+    max_repeats_before_stop: int = field(default=5, validator=checks.count)
+    exempt_tools: tuple[str, ...] = field(
+        default=(), converter=checks.several, validator=checks.texts
+    )
+
+    @match.validator
+    def _check_match(self, _: object, value: object) -> None:
+        if value not in ("outcome", "arguments"):
+            raise checks.refuse("match", "'outcome' or 'arguments'", value)
+
+    @max_repeats_before_stop.validator
+    def _check_order(self, _: object, stop: int) -> None:
+        nudge, reprompt = self.max_repeats_before_nudge, self.max_repeats_before_reprompt
+        if not 1 <= nudge < reprompt < stop:
+            raise ConfigError(
+                "the thresholds are out of order. They must rise from at least 1: "
+                f"max_repeats_before_nudge ({nudge}) < max_repeats_before_reprompt ({reprompt}) "
+                f"< max_repeats_before_stop ({stop})."
+            )
+
+
+@frozen(kw_only=True)
+class Retry:
+    """How a failed model call is tried again.
+
+    The wait starts at `base_seconds` and doubles. A stream that is silent for `idle_seconds`
+    counts as failed; 0 lets it be.
+    """
+
+    retries: int = field(default=3, validator=checks.count)
+    base_seconds: float = field(default=1, validator=checks.seconds)
+    idle_seconds: float = field(default=120, validator=checks.seconds)
+
+
+def _policies(given: Iterable[Policy | Mapping[str, Any]]) -> tuple[Policy, ...]:
+    if isinstance(given, Policy | Mapping | str) or not isinstance(given, Iterable):
+        raise checks.refuse("policies", "a list", given)
+    return tuple(policy for each in given for policy in read_policies(each))
+
+
+@frozen(kw_only=True)
+class Settings:
+    limits: Limits = field(factory=Limits)
+    loop_detection: LoopDetection = field(factory=LoopDetection)
+    retry: Retry = field(factory=Retry)
+    parallel_tool_calls: bool = field(default=True, validator=checks.flag)
+    policies: tuple[Policy, ...] = field(default=(), converter=_policies)
+
+    @limits.validator
+    @loop_detection.validator
+    @retry.validator
+    def _check_type(self, part: Any, value: object) -> None:
+        if not isinstance(value, part.type):
+            raise checks.refuse(part.name, f"a {part.type.__name__}(...)", value)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        return cls(
+            limits=Limits(**data["limits"]),
+            loop_detection=LoopDetection(**data["loop_detection"]),
+            retry=Retry(**data["retry"]),
+            parallel_tool_calls=data["parallel_tool_calls"],
+            policies=data["policies"],
+        )

@@ -1,0 +1,1 @@
+"""Reading and linting of a spec."""

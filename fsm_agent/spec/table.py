@@ -1,0 +1,57 @@
+"""A spec as data."""
+
+from collections.abc import Collection, Mapping
+
+from attrs import field, frozen
+
+TERMINATED = "Terminated"
+
+
+@frozen
+class Row:
+    """One decision. A row of the file that lists several states gives one of these for each."""
+
+    source: str
+    event: str
+    guards: tuple[str, ...] = ()
+    target: str | None = None
+    actions: tuple[str, ...] = ()
+    line: int = field(default=0, eq=False)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.source}: {self.event}"
+            + (f" [{', '.join(self.guards)}]" if self.guards else "")
+            + (f" -> {self.target}" if self.target else "")
+            + (f" / {', '.join(self.actions)}" if self.actions else "")
+        )
+
+
+@frozen
+class Spec:
+    """The whole table. `ignored` and `illegal` hold pairs of state and event."""
+
+    initial: str
+    states: tuple[str, ...]
+    rows: tuple[Row, ...]
+    ignored: frozenset[tuple[str, str]]
+    illegal: frozenset[tuple[str, str]]
+    place: str = field(default="spec", eq=False)
+    text: str = field(default="", eq=False, repr=False)
+
+
+@frozen
+class Word:
+    """A guard or an action. One that reads an event's facts names that `event`."""
+
+    meaning: str
+    event: str | None = None
+
+
+@frozen
+class Vocabulary:
+    """The closed set of names that a spec may use."""
+
+    events: Collection[str]
+    guards: Mapping[str, Word]
+    actions: Mapping[str, Word]

@@ -1,0 +1,114 @@
+"""YAML as plain data that remembers its lines. It builds no objects and imports nothing."""
+
+from typing import Any, NoReturn
+
+import yaml
+
+from fsm_agent.errors import InputError
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 50_000  # counted with aliases expanded
+
+_PREFIX = "tag:yaml.org,2002:"
+_SCALARS = {_PREFIX + name for name in ("null", "bool", "int", "float")}
+_TEXTS = {_PREFIX + name for name in ("str", "timestamp", "value", "merge")}
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Mapping(dict[str, Any]):
+    """A mapping, with the line where it starts and the line of each key."""
+
+    def __init__(self, line: int = 1) -> None:
+        self.line = line
+        self.lines: dict[str, int] = {}
+
+
+class Sequence(list[Any]):
+    """A list, with the line of each item."""
+
+    def __init__(self) -> None:
+        self.lines: list[int] = []
+
+
+def parse(text: str, place: str, error: type[InputError]) -> Any:
+    """The one document in `text`. Keys are always text: YAML alone would read `on` as true."""
+    reader = _Reader(place, error)
+    try:
+        reader.check_size(text)
+        root = yaml.compose(text, _Loader)
+        return None if root is None else reader.value(root, 0)
+    except yaml.MarkedYAMLError as cause:
+        mark = cause.problem_mark or cause.context_mark
+        line = mark.line + 1 if mark else 1
+        start = cause.context_mark.line + 1 if cause.context_mark else line
+        within = f" ({cause.context} from line {start})" if cause.context and start != line else ""
+        reader.fail(line, f"this is not valid YAML: {cause.problem}{within}.")
+    except yaml.reader.ReaderError as cause:
+        reader.fail(text.count("\n", 0, cause.position) + 1, f"this is not text: {cause.reason}.")
+
+
+class _Reader:
+    def __init__(self, place: str, error: type[InputError]) -> None:
+        self._place, self._error = place, error
+        self._values = 0
+        self._constructor = yaml.constructor.SafeConstructor()
+
+    def fail(self, line: int, cause: str) -> NoReturn:
+        raise self._error(f"{self._place}, line {line}: {cause}") from None
+
+    def check_size(self, text: str) -> None:
+        """The composer recurses, in C, so nesting has to be refused before it starts."""
+        depth = 0
+        for event in yaml.parse(text, _Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            self._count(event.start_mark.line + 1, depth)
+        self._values = 0
+
+    def value(self, node: yaml.Node, depth: int) -> Any:
+        line = node.start_mark.line + 1
+        self._count(line, depth)
+        if isinstance(node, yaml.MappingNode) and node.tag == _PREFIX + "map":
+            return self._mapping(node, depth)
+        if isinstance(node, yaml.SequenceNode) and node.tag == _PREFIX + "seq":
+            items = Sequence()
+            for item in node.value:
+                items.append(self.value(item, depth + 1))
+                items.lines.append(item.start_mark.line + 1)
+            return items
+        if isinstance(node, yaml.ScalarNode) and node.tag in _TEXTS:
+            return node.value
+        if isinstance(node, yaml.ScalarNode) and node.tag in _SCALARS:
+            try:
+                return self._constructor.construct_object(node)
+            except (ValueError, LookupError):
+                self.fail(line, f"this is not a valid {node.tag.removeprefix(_PREFIX)}.")
+        self.fail(line, f"the tag {node.tag!r} is not allowed here: write plain values.")
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> Mapping:
+        mapping, merged = Mapping(node.start_mark.line + 1), []
+        for key, item in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                self.fail(line, "a key must be plain text.")
+            if key.value in mapping:
+                self.fail(line, f"{key.value!r} is also set on line {mapping.lines[key.value]}.")
+            value = self.value(item, depth + 1)
+            if key.tag != _PREFIX + "merge":
+                mapping[key.value], mapping.lines[key.value] = value, line
+                continue
+            merged = value if isinstance(value, list) else [value]
+            if not all(isinstance(each, Mapping) for each in merged):
+                self.fail(line, "only mappings can be merged with '<<'.")
+        for other in merged:
+            for name in [name for name in other if name not in mapping]:
+                mapping[name], mapping.lines[name] = other[name], other.lines[name]
+        return mapping
+
+    def _count(self, line: int, depth: int) -> None:
+        self._values += 1
+        if depth > MAX_DEPTH:
+            self.fail(line, f"this is nested more than {MAX_DEPTH} levels deep.")
+        if self._values > MAX_VALUES:
+            self.fail(line, f"there are more than {MAX_VALUES:,} values, with aliases expanded.")
