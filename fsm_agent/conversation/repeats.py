@@ -1,0 +1,184 @@
+"""How stuck a run looks: one score for each finished batch of tool calls.
+
+The machine's ladder decides what a score leads to. docs/loop-detection.md gives the two rules.
+"""
+
+import hashlib
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal
+
+import msgspec
+from attrs import define, frozen
+
+from fsm_agent.conversation import arguments, signs
+from fsm_agent.conversation.masking import masked
+from fsm_agent.conversation.messages import Message, ToolCall
+
+SCATTERED_DISCOUNT = 2  # repeats with new work between them count half
+WAIT_DISCOUNT = 4
+FRUITLESS_ALLOWANCE = 2  # turns that may try other arguments against the same error
+
+
+@frozen
+class Traits:
+    """What a tool declares: that it waits, that it is never counted, and its cosmetic fields."""
+
+    waits: bool = False
+    exempt: bool = False
+    cosmetic: tuple[str, ...] = ()
+
+
+@frozen
+class Finding:
+    """A batch's highest score, and the `slot` in the batch of the first call that has it.
+
+    `count` is how often that call was seen or, if `fruitless`, how many turns in a row got the
+    same error or the same "nothing found".
+    """
+
+    score: int = 0
+    slot: int = 0
+    count: int = 0
+    fruitless: bool = False
+
+
+@frozen
+class _Sighting:
+    slot: int
+    key: bytes
+    answer: bytes  # a digest of the masked result alone
+    waits: bool
+    result: Message
+
+
+@define
+class _Tally:
+    total: int = 0
+    last_turn: int = 0
+
+
+_UNDECLARED = Traits()
+_NOTHING = Finding()
+
+
+class Detector:
+    """Scores the batches of one run. It keeps a digest and two numbers for each distinct call."""
+
+    def __init__(
+        self, match: Literal["outcome", "arguments"], traits: Mapping[str, Traits]
+    ) -> None:
+        self._match, self._traits = match, traits
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget every call."""
+        self._turn = self._last_wait = 0
+        self._tallies: dict[Hashable, _Tally] = {}
+        self._recent: dict[bytes, int] = {}
+        self._streaks: dict[bytes, int] = {}
+
+    def key(self, call: ToolCall, result: Message) -> Hashable:
+        """A value that is equal for calls that repeat each other."""
+        if self._match == "arguments":
+            return _digest(call.name, arguments.canonical(call.arguments))
+        return self._sight(0, call, result).key
+
+    def observe(self, batch: Sequence[tuple[ToolCall, Message]]) -> Finding:
+        """Count one turn's calls, each with its result, and score them."""
+        self._turn += 1
+        counted = [
+            (slot, call, result)
+            for slot, (call, result) in enumerate(batch)
+            if not self._traits.get(call.name, _UNDECLARED).exempt
+        ]
+        if self._match == "arguments":
+            findings = [self._by_arguments(*each) for each in counted]
+        else:
+            findings = self._by_outcome([self._sight(*each) for each in counted])
+        best = max(findings, key=lambda finding: finding.score, default=_NOTHING)
+        return best if best.score else _NOTHING
+
+    def _by_arguments(self, slot: int, call: ToolCall, result: Message) -> Finding:
+        if not result.content:
+            return _NOTHING
+        tally = self._tallies.setdefault(self.key(call, result), _Tally())
+        tally.total += tally.last_turn != self._turn
+        tally.last_turn = self._turn
+        return Finding(tally.total, slot, tally.total)
+
+    def _by_outcome(self, sightings: list[_Sighting]) -> list[Finding]:
+        if not sightings:
+            return []
+        distinct: dict[bytes, _Sighting] = {}
+        for sighting in sightings:
+            distinct.setdefault(sighting.key, sighting)
+        # The calls of a batch have no order in time, so a new one or a wait affects them all.
+        new = [each for each in distinct.values() if each.key not in self._tallies]
+        if new:
+            self._recent = {}
+        if any(each.waits for each in sightings):
+            self._last_wait = self._turn
+        repeats = [self._count(each) for each in distinct.values()]
+        return repeats + self._extend_streaks(sightings, new)
+
+    def _count(self, sighting: _Sighting) -> Finding:
+        tally = self._tallies.setdefault(sighting.key, _Tally())
+        waited = sighting.waits or 0 < tally.last_turn <= self._last_wait
+        tally.last_turn = self._turn
+        tally.total += not waited
+        recent = self._recent[sighting.key] = self._recent.get(sighting.key, 0) + 1
+        if waited or _is_empty(sighting.result):
+            return Finding(recent // WAIT_DISCOUNT, sighting.slot, recent)
+        score = max(recent, tally.total // SCATTERED_DISCOUNT)
+        return Finding(score, sighting.slot, max(recent, tally.total))
+
+    def _extend_streaks(self, sightings: list[_Sighting], new: list[_Sighting]) -> list[Finding]:
+        before, self._streaks = self._streaks, {}
+        if self._last_wait == self._turn:
+            return []
+        self._streaks = {each.answer: 1 for each in sightings}
+        # Reading a result for signs is the costly part, so only an answer that recurs is read.
+        again = [each for each in sightings if each.answer in before and _is_fruitless(each.result)]
+        if not again or not all(_is_fruitless(each.result) for each in new):
+            return []
+        findings = []
+        for each in again:
+            turns = self._streaks[each.answer] = before[each.answer] + 1
+            findings.append(Finding(turns - FRUITLESS_ALLOWANCE, each.slot, turns, fruitless=True))
+        return findings
+
+    def _sight(self, slot: int, call: ToolCall, result: Message) -> _Sighting:
+        traits = self._traits.get(call.name, _UNDECLARED)
+        try:
+            fields = arguments.parse(call.arguments)
+            spelling = _essential(call.name, fields, traits)
+        except arguments.UnparseableError:
+            fields, spelling = {}, call.arguments
+        answer = _digest(masked(result.content), *(image.url for image in result.images))
+        waits = traits.waits or signs.is_wait(call.name, fields)
+        return _Sighting(slot, _digest(call.name, spelling) + answer, answer, waits, result)
+
+
+def _essential(name: str, fields: dict[str, Any], traits: Traits) -> str:
+    cosmetic = {"timeout", *traits.cosmetic}
+    if "description" in fields and not signs.keeps_description(name, fields):
+        cosmetic.add("description")
+    kept = {field: value for field, value in fields.items() if field not in cosmetic}
+    return msgspec.json.encode(kept, order="sorted").decode()
+
+
+def _is_empty(result: Message) -> bool:
+    return not result.images and (not result.content or result.content.isspace())
+
+
+def _is_fruitless(result: Message) -> bool:
+    return not _is_empty(result) and (result.is_error or signs.is_fruitless(result.content))
+
+
+def _digest(*texts: str) -> bytes:
+    digest = hashlib.sha256()
+    for text in texts:
+        data = text.encode(errors="surrogatepass")
+        digest.update(b"%d:" % len(data))
+        digest.update(data)
+    return digest.digest()[:16]

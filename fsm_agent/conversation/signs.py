@@ -1,0 +1,78 @@
+"""What the text of a call or a result shows, where no tool has declared it."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+EDGE = 400  # a result says at its start or its end whether it failed
+
+_COMMAND_FIELDS = ("command", "cmd", "keystrokes", "chars", "script", "code", "input")
+_WAIT_WORDS = frozenset({"wait", "await", "poll", "polling", "sleep"})
+_TERMINAL_WORDS = frozenset({"bash", "sh", "shell", "terminal", "exec", "stdin", "command"})
+_RECORD_WORDS = frozenset({"add", "create", "new", "set", "update", "post", "submit", "log"})
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_SLEEP = re.compile(r"sleep(?<!\wsleep)[ (]{1,3}[0-9.$]")
+_FAILURE = re.compile(
+    r"(?:exit|exited|return)[ _]?(?:with )?(?:code|status)[\\\"'>:= ]{1,5}-?[1-9]"
+    r"|traceback \(most recent call last\)"
+    r"|(?:^|[:.] )\W{0,3}(?:tool_use_)?(?:[a-z.]{0,40}(?:error|exception):|fatal:"
+    r"|(?:error|failed|invalid|unknown|cannot|could not|unable to|denied|refused|forbidden)\b"
+    r"(?![\\\"':= ]{1,5}(?:null|none|false|0\b|\[\]|[\"'][,}])))"
+    r"|(?:permission|access) denied|not (?:found|permitted|allowed)|no such file|does not exist"
+    r"|connection refused|timed out|unauthorized|syntax error",
+    re.MULTILINE,
+)
+_NOTHING = re.compile(
+    r"\A\s{0,9}(?:\[\s{0,9}\]|\{\s{0,9}\"(?!errors|warnings)\w{1,40}\": ?\[\]\s{0,9}\})\s{0,9}\Z"
+    r"|\"(?:results|matches|items|hits|data|rows)\": ?\[\]|nothing (?:was )?found"
+    r"|\b(?:no|0) (?:matching |search )?(?:results?|match(?:es)?|hits|items|records|entries)\b"
+    r"|\bno (?!errors?|issues?|problems?|warnings?)\w{1,20} (?:was |were )?found"
+)
+
+
+def is_wait(name: str, arguments: Mapping[str, Any]) -> bool:
+    """Whether a call lets time pass: by its name, a sleep, or empty input to a terminal."""
+    words = _words(name)
+    if words & _WAIT_WORDS and not words & _RECORD_WORDS:
+        return True
+    if arguments.get("block") is True or arguments.get("wait") is True:
+        return True
+    commands = list(_commands(arguments))
+    if any(_SLEEP.search(command) for command in commands):
+        return True
+    is_terminal = bool(words & _TERMINAL_WORDS)
+    return is_terminal and bool(commands) and not any(map(str.strip, commands))
+
+
+def keeps_description(name: str, arguments: Mapping[str, Any]) -> bool:
+    """Whether `description` is the work itself, as in `create_ticket`, and not a caption."""
+    return len(arguments) == 1 or (
+        bool(_words(name) & _RECORD_WORDS) and "command" not in arguments
+    )
+
+
+def is_fruitless(text: str) -> bool:
+    """Whether a result reads as an error, or as "nothing found"."""
+    if len(text) > 2 * EDGE:
+        return bool(_FAILURE.search(f"{text[:EDGE]}\n{text[-EDGE:]}".lower()))
+    lowered = text.lower()
+    return bool(_FAILURE.search(lowered) or _NOTHING.search(lowered))
+
+
+@functools.lru_cache(maxsize=256)
+def _words(name: str) -> frozenset[str]:
+    return frozenset(word.lower() for word in _WORD.findall(name))
+
+
+def _commands(arguments: Mapping[str, Any]) -> Iterator[str]:
+    for field, value in arguments.items():
+        if isinstance(value, list):
+            if field in _COMMAND_FIELDS:
+                yield " ".join(word for word in value if isinstance(word, str))
+            for step in value:
+                if isinstance(step, dict):
+                    yield from _commands(step)
+        elif isinstance(value, str) and field in _COMMAND_FIELDS:
+            yield value
