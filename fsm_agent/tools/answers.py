@@ -1,0 +1,58 @@
+"""A final answer as a value of the user's type."""
+
+import re
+from typing import Generic, TypeVar
+
+import msgspec
+
+from fsm_agent.conversation.arguments import MAX_CHARACTERS, MAX_DEPTH, nests_deeper
+from fsm_agent.errors import ConfigError, FsmAgentError
+from fsm_agent.support.text import clip, encodable
+from fsm_agent.tools.shapes import MismatchError, Shape
+
+T = TypeVar("T")
+
+# No line of JSON starts with backticks, so a fence inside a string does not close this one.
+_FENCE = re.compile(r"^[ \t]*+```[^\n`]*+\n(.*?)```[ \t\r]*+$", re.DOTALL | re.MULTILINE)
+_ONE_LINE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+class InvalidAnswerError(FsmAgentError, ValueError):
+    """An answer does not fit its type. The message is the reason, for the model to read."""
+
+
+class AnswerType(Generic[T]):
+    """Asks for an answer of one type, and reads it."""
+
+    def __init__(self, kind: type[T]) -> None:
+        try:
+            self._shape = Shape(kind)
+        except TypeError as error:
+            name = getattr(kind, "__name__", kind)
+            raise ConfigError(f"{name} cannot be the type of an answer: {error}.") from None
+        self.instruction = (
+            "Give your final answer as JSON alone, with no other text. It must fit this schema: "
+            + msgspec.json.encode(self._shape.schema, enc_hook=str).decode()
+        )
+
+    def parse(self, text: str) -> T:
+        """The answer in `text`, which is JSON, bare or in one code fence."""
+        if len(text) > MAX_CHARACTERS:
+            raise InvalidAnswerError(f"The answer is longer than {MAX_CHARACTERS:,} characters.")
+        text = _unfenced(encodable(text).strip())
+        if nests_deeper(text, MAX_DEPTH):
+            raise InvalidAnswerError(f"The answer is nested more than {MAX_DEPTH} levels deep.")
+        try:
+            value: T = self._shape.convert(msgspec.json.decode(text))
+        except msgspec.DecodeError as error:
+            raise InvalidAnswerError(f"The answer is not valid JSON ({error}).") from None
+        except MismatchError as error:
+            reason = clip(str(error), 2_000)
+            raise InvalidAnswerError(f"The answer does not fit the schema: {reason}.") from None
+        return value
+
+
+def _unfenced(text: str) -> str:
+    if text.count("\n```") <= 2 and (found := _FENCE.search(text)):
+        return text if "```" in text[found.end() :] else found[1]
+    return found[1] if (found := _ONE_LINE_FENCE.fullmatch(text)) else text

@@ -1,0 +1,75 @@
+"""What a tool gives back, as the text that a model reads."""
+
+import math
+from typing import Any
+
+import msgspec
+from attrs import field, frozen
+
+from fsm_agent.conversation.messages import Image
+from fsm_agent.errors import FsmAgentError
+from fsm_agent.support.text import clip, encodable
+
+MAX_RESULT_CHARACTERS = 25_000
+
+
+@frozen
+class ToolResult:
+    """The outcome of a call. A tool may return one, to add images or to mark an error."""
+
+    content: str
+    is_error: bool = False
+    images: tuple[Image, ...] = field(default=(), converter=tuple[Image, ...])
+
+
+class ToolError(FsmAgentError):
+    """Raised by a tool to show the model this message, without the name of an exception."""
+
+
+def result_of(value: object) -> ToolResult:
+    """Any value as a result: valid UTF-8, and at most 25,000 characters of head and tail."""
+    if isinstance(value, ToolResult):
+        return ToolResult(_content(value.content), value.is_error, value.images)
+    if isinstance(value, Image):
+        return ToolResult("", images=(value,))
+    return ToolResult(_content(value))
+
+
+def _content(value: object) -> str:
+    text = value if type(value) is str else _text(value)
+    return encodable(clip(text, MAX_RESULT_CHARACTERS))
+
+
+def _text(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes | bytearray):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return f"[{len(value):,} bytes of binary data]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)  # JSON would say null
+    try:
+        data = _ENCODER.encode(value)
+    except Exception:  # it holds itself, or has keys or text that JSON cannot carry
+        return _shown(value)
+    return msgspec.json.decode(data, type=str) if data.startswith(b'"') else data.decode()
+
+
+def _plain(value: Any) -> object:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _shown(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return f"[a {type(value).__name__} that cannot be shown]"
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_plain)

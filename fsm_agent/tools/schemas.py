@@ -1,0 +1,49 @@
+"""JSON Schemas in the plain form that every provider takes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Schema = dict[str, Any]
+
+_BY_NAME = ("properties", "patternProperties")  # these map names to schemas
+_DATA = ("default", "const", "enum", "examples")  # these hold values, whatever they look like
+_DROPPED = ("title", "$defs", "discriminator")  # a discriminator points at the definitions
+
+
+def inlined(schema: Schema, recursive: dict[str, Schema]) -> Schema:
+    """The schema with its references written out, and without titles.
+
+    A definition that refers to itself cannot be written out, and is added to `recursive`.
+    """
+    definitions = schema.get("$defs", {})
+    looping: set[str] = set()
+
+    def walk(node: Any, within: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [walk(item, within) for item in node]
+        if not isinstance(node, dict):
+            return node
+        plain = {key: member(key, node[key], within) for key in node if key not in _DROPPED}
+        name = node.get("$ref", "").removeprefix("#/$defs/")
+        if name in within:
+            looping.add(name)
+        elif name in definitions:
+            del plain["$ref"]
+            return walk(definitions[name], (*within, name)) | plain
+        return plain
+
+    def member(key: str, value: Any, within: tuple[str, ...]) -> Any:
+        if key in _BY_NAME:
+            return {name: walk(each, within) for name, each in value.items()}
+        return value if key in _DATA else walk(value, within)
+
+    result: Schema = walk(schema, ())
+    while missing := looping - recursive.keys():
+        name = min(missing)
+        recursive[name] = walk(definitions[name], (name,))
+    return result
+
+
+def rooted(schema: Schema, recursive: Mapping[str, Schema]) -> Schema:
+    """A whole schema, with the definitions that it refers to."""
+    return {**schema, "$defs": dict(recursive)} if recursive else schema
