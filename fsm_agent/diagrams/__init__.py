@@ -1,0 +1,1 @@
+"""Pictures of a spec: Mermaid, DOT, SVG and a review page."""

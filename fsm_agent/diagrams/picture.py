@@ -1,0 +1,204 @@
+"""What every format draws: a spec, folded until it can be taken in at a glance.
+
+Each row is on exactly one line. The lines between two states share an edge, a row that stays is
+listed inside its state, and a row that many states share is drawn once, from a node of its own.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+from attrs import evolve, frozen
+
+from fsm_agent.diagrams.changes import Entry, entries, other_changes, state_mark
+from fsm_agent.diagrams.values import Values
+from fsm_agent.spec.table import TERMINATED, Row, Spec
+
+ANY = "Any waiting state"  # no state's name has a space
+SHARED_BY = 4  # a row that this many states have is drawn once
+LEGEND = "event¹ [guards] / actions. Rows for one state and event are tried in the order ¹ ² ³."
+
+_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+@frozen
+class Line:
+    """`trigger` is the event with its guards, and `detail` whatever follows them."""
+
+    trigger: str
+    detail: str
+    rows: tuple[Row, ...]
+    mark: str
+    off: bool
+
+    def __str__(self) -> str:
+        return f"{self.trigger} {self.detail}".rstrip()
+
+
+@frozen
+class Node:
+    name: str
+    kind: str  # main, side, end or any
+    lines: tuple[Line, ...]
+    mark: str = ""
+    caption: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.mark})" if self.mark else self.name
+
+
+@frozen
+class Edge:
+    source: str
+    target: str
+    lines: tuple[Line, ...]
+    main: bool
+
+    @property
+    def mark(self) -> str:
+        marks = {line.mark for line in self.lines}
+        return marks.pop() if len(marks) == 1 else "changed"
+
+    @property
+    def off(self) -> bool:
+        return all(line.off for line in self.lines)
+
+
+@frozen
+class Note:
+    title: str
+    items: tuple[str, ...]
+
+
+@frozen
+class Picture:
+    """`cycle` is the main cycle, from the state that calls the model. It is never empty."""
+
+    initial: str
+    cycle: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...]
+    notes: tuple[Note, ...]
+
+
+def fold(spec: Spec, values: Values, before: Spec | None = None) -> Picture:
+    """The picture of a spec, with what has changed since `before` marked."""
+    table = entries(spec, before)
+    states = tuple(dict.fromkeys(spec.states + (before or spec).states))
+    takers = {entry.row.source for entry in table if entry.row.event != "next"}
+    waiting = [state for state in states if state in takers]
+    lines: dict[tuple[str, str], tuple[Line, ...]] = defaultdict(tuple)
+    for source, group in _groups(table):
+        scope = _scope(group, waiting) if source == ANY else ""
+        lines[source, group[0].row.target or source] += (_line(group, scope, values),)
+
+    cycle = _main_cycle(spec)
+    kinds = dict.fromkeys(cycle, "main") | {TERMINATED: "end"}
+    nodes = [
+        Node(name, kinds.get(name, "side"), lines[name, name], state_mark(name, spec, before))
+        for name in states
+    ]
+    if any(source == ANY for source, _ in lines):
+        caption = (", ".join(waiting[start : start + 3]) for start in range(0, len(waiting), 3))
+        nodes.append(Node(ANY, "any", lines[ANY, ANY], caption=tuple(caption)))
+    steps = list(zip(cycle, cycle[1:] + cycle[:1], strict=True))
+    pairs = [pair for pair in dict.fromkeys([*steps, *lines]) if pair[0] != pair[1]]
+    edges = (Edge(*pair, lines[pair], pair in steps) for pair in pairs)
+    notes = [change_note(spec, before)] if before else []
+    notes += [Note("Policies", values.policies)] if values.policies else []
+    return Picture(spec.initial, cycle, tuple(nodes), tuple(edges), tuple(notes))
+
+
+def change_note(spec: Spec, before: Spec) -> Note:
+    """Which specs are compared, how many rows differ, and the changes that no edge shows."""
+    old, new = PurePath(before.place).name, PurePath(spec.place).name
+    if old == new:
+        old, new = before.place, spec.place
+    items = []
+    marks = [mark for entry in entries(spec, before) for mark in entry.marks]
+    for mark in ("added", "removed", "changed", "reordered"):
+        if count := marks.count(mark):
+            items.append(f"{count:,} {'row' if count == 1 else 'rows'} {mark}")
+    for state in sorted(set(spec.states) ^ set(before.states)):
+        items.append(f"the state {state} {state_mark(state, spec, before)}")
+    items += other_changes(spec, before)
+    return Note(f"Changes from {old} to {new}", tuple(items) or ("none",))
+
+
+def ranked(entry: Entry) -> str:
+    """A row's event, with its rank raised."""
+    return entry.row.event + (str(entry.rank).translate(_RAISED) if entry.rank else "")
+
+
+def _groups(table: Sequence[Entry]) -> Iterator[tuple[str, list[Entry]]]:
+    """The entries that share a line, with the node that they are drawn from."""
+    alike = defaultdict(list)
+    for entry in table:
+        alike[evolve(entry, row=evolve(entry.row, source=ANY))].append(entry)
+    for entry in table:
+        group = alike[evolve(entry, row=evolve(entry.row, source=ANY))]
+        if len(group) < SHARED_BY or entry.row.event == "next":
+            yield entry.row.source, [entry]
+        elif entry is group[0]:
+            yield ANY, group
+
+
+def _scope(group: Sequence[Entry], waiting: Sequence[str]) -> str:
+    sources = list(dict.fromkeys(entry.row.source for entry in group))
+    others = [state for state in waiting if state not in sources]
+    if len(others) > len(sources):
+        return f"(only in {', '.join(sources)})"
+    return f"(not in {', '.join(others)})" if others else ""
+
+
+def _line(group: Sequence[Entry], scope: str, values: Values) -> Line:
+    entry = group[0]
+    row = entry.row
+    guards = ", ".join(map(values.label, row.guards)) or ("else" if entry.rank > 1 else "")
+    trigger = [
+        " and ".join(entry.marks).upper(),
+        ranked(entry) + values.label(row.event).removeprefix(row.event),
+        guards and f"[{guards}]",
+    ]
+    # Elsewhere the target says enough, and the actions would crowd the picture.
+    telling = entry.marks or row.target in (None, row.source, TERMINATED)
+    detail = [
+        f"/ {', '.join(row.actions)}" if telling and row.actions else "",
+        scope,
+        entry.was and f"(was {entry.was})",
+    ]
+    return Line(
+        " ".join(filter(None, trigger)),
+        " ".join(filter(None, detail)),
+        tuple(each.row for each in group),
+        entry.marks[0] if entry.marks else "",
+        values.switch_off((row.event, *row.guards)),
+    )
+
+
+def _main_cycle(spec: Spec) -> tuple[str, ...]:
+    """The shortest way round that calls the model and runs tools, or as much as there is."""
+    moves = [row for row in spec.rows if row.target not in (None, row.source, TERMINATED)]
+    moves = [row for row in moves if row.source != TERMINATED]
+    start = next((row.source for row in moves if "call_model" in row.actions), spec.initial)
+    for wanted in (("call_model", "run_tools"), ("call_model",), ()):
+        if cycle := _shortest_cycle(moves, start, frozenset(wanted)):
+            return cycle
+    return (start,)
+
+
+def _shortest_cycle(moves: Sequence[Row], start: str, wanted: frozenset[str]) -> tuple[str, ...]:
+    queue: list[tuple[tuple[str, ...], frozenset[str]]] = [((start,), wanted)]
+    seen = set()
+    for path, missing in queue:
+        for row in moves:
+            if row.source != path[-1] or row.target is None:
+                continue
+            left = missing.difference(row.actions)
+            if row.target == start and not left:
+                return path
+            if row.target not in path and (row.target, left) not in seen:
+                seen.add((row.target, left))
+                queue.append(((*path, row.target), left))
+    return ()
