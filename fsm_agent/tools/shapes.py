@@ -21,6 +21,8 @@ from fsm_agent.support.text import describe
 from fsm_agent.tools.schemas import Schema, inlined, rooted
 
 _Recursive = dict[str, Schema]
+_CONTAINERS = ("builtins", "collections")  # the modules of list[T] and its like
+_UNION: Any = typing.Union
 
 
 class MismatchError(ValueError):
@@ -31,10 +33,10 @@ class Shape:
     """One annotation. Making it raises `TypeError` if JSON cannot express the type."""
 
     def __init__(self, annotation: Any) -> None:
+        recursive: _Recursive = {}
         try:
             self._type = _adapted(annotation, ())
-            self.schema = self.schema_within(recursive := {})
-            self.schema = rooted(self.schema, recursive)
+            self.schema = rooted(self.schema_within(recursive), recursive)
         except Exception as error:  # pydantic and postponed annotations raise all kinds
             raise TypeError(str(error)) from None
 
@@ -86,7 +88,7 @@ def _foreign(kind: Any) -> _StandIn:
         return _pydantic(kind)
     cls = get_origin(kind) or kind
     if cls is os.PathLike or (isinstance(cls, type) and issubclass(cls, PurePath)):
-        make = Path if cls is os.PathLike else cls
+        make: Any = Path if cls is os.PathLike else cls
         return _stand_in(lambda data: make(_convert(str, data)), lambda _: {"type": "string"})
     raise TypeError(f"JSON cannot express {getattr(kind, '__name__', kind)}")
 
@@ -100,7 +102,7 @@ def _adapted(kind: Any, within: tuple[Any, ...]) -> Any:
         return _foreign(kind)
     if origin in (typing.Union, types.UnionType):
         members = tuple(_adapted(member, within) for member in members)
-        union = typing.Union[members]  # noqa: UP007
+        union = _UNION[members]
         plain = _is_taken(union) and not any(isinstance(each, _StandIn) for each in members)
         return union if plain else _first_of(members)
     if isinstance(origin, type) and members and origin.__module__.startswith(_CONTAINERS):
@@ -112,9 +114,6 @@ def _adapted(kind: Any, within: tuple[Any, ...]) -> Any:
     if type(kind).__name__ == "TypeAliasType":
         return _adapted(kind.__value__, within)
     return kind
-
-
-_CONTAINERS = ("builtins", "collections")
 
 
 def _is_taken(kind: Any) -> bool:

@@ -149,7 +149,7 @@ def _body(function: Callable[..., Any]) -> Any:
     core = [*layers(function)][-1]
     if inspect.isroutine(core):
         return core
-    return inspect.unwrap(core.__init__ if isinstance(core, type) else type(core).__call__)
+    return inspect.unwrap(core.__init__ if inspect.isclass(core) else type(core).__call__)
 
 
 def _annotation(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
@@ -209,8 +209,6 @@ def _documentation(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     core = [*layers(function)][-1]
     own = inspect.getdoc(function) if inspect.isroutine(function) else None
     text = own or _body(function).__doc__ or core.__doc__ or ""
-    if text == type(object.__init__).__doc__ or text == object.__init__.__doc__:
-        text = core.__doc__ or ""
     text = inspect.cleandoc(text).strip()
     if "\n" not in text:
         return text, {}

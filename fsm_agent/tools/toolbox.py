@@ -73,11 +73,11 @@ class Toolbox:
             await _stop(task, context)
             raise
         if task.done():
-            return task.result()
+            return _failure(f"{chosen.name} was cancelled.") if task.cancelled() else task.result()
         await _stop(task, context)
         return _failure(
             f"{chosen.name} timed out after {chosen.timeout:g} s, and may have done part of its"
-            " work. Try a smaller step or another way."
+            f" work. Try a smaller step or another way.{_last_words(task)}"
         )
 
     def _validated(
@@ -124,11 +124,21 @@ async def _outcome(chosen: Tool, values: dict[str, Any], context: ToolContext) -
         return result_of(await chosen.execute(values, context))
     except ToolError as error:
         return _failure(str(error))
-    except (KeyboardInterrupt, GeneratorExit):
+    except (asyncio.CancelledError, KeyboardInterrupt):
         raise
     except BaseException as error:
         _log.debug("The tool %s raised %s", chosen.name, type(error).__name__)
         return _failure(describe(error))
+
+
+def _last_words(task: asyncio.Task[ToolResult]) -> str:
+    """The notes that a tool added to its cancellation, such as a command's output so far."""
+    try:
+        if task.cancelled():
+            task.result()
+    except asyncio.CancelledError as cancellation:
+        return "".join(f"\n{note}" for note in getattr(cancellation, "__notes__", ()))
+    return ""
 
 
 async def _stop(task: asyncio.Task[ToolResult], context: ToolContext) -> None:

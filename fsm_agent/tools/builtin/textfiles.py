@@ -1,0 +1,111 @@
+"""Text files in whatever encoding they have, opened with care and replaced in one step."""
+
+import codecs
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from attrs import frozen
+
+from fsm_agent.support.files import encoding_of
+from fsm_agent.support.signal import CancelSignal
+from fsm_agent.tools.results import ToolError
+
+SNIFFED_BYTES = 1 << 16
+
+_MARKED = {
+    "utf-8-sig": ("utf-8",),
+    "utf-16": ("utf-16-le", "utf-16-be"),
+    "utf-32": ("utf-32-le", "utf-32-be"),
+}
+
+
+@frozen
+class Encoding:
+    """A codec, and the byte order mark that stands before the text."""
+
+    codec: str
+    mark: bytes = b""
+
+    def decode(self, data: bytes) -> str:
+        """A whole file, such that `encode` gives back the same bytes, the stray ones included."""
+        return data[len(self.mark) :].decode(self.codec, self._lossless)
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.codec, self._lossless)
+
+    @property
+    def _lossless(self) -> str:
+        return "surrogateescape" if self.codec in ("utf-8", "cp1252") else "surrogatepass"
+
+
+@contextlib.contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Report a failure of the file system under the name that the model used."""
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"{name!r}: {error.strerror or error}.") from None
+
+
+@contextlib.contextmanager
+def opened(path: Path, name: str) -> Iterator[tuple[BinaryIO, Encoding]]:
+    """A text file at its start, and its encoding."""
+    with explained(name):
+        _require_regular(path.lstat(), name)  # opening a pipe or a device could block for ever
+        with path.open("rb") as file:
+            head = file.read(SNIFFED_BYTES)
+            encoding = _sniff(head)
+            if "\0" in head.decode(encoding.codec, "replace"):
+                raise ToolError(f"{name!r} is a binary file of {path.stat().st_size:,} bytes.")
+            file.seek(0)
+            yield file, encoding
+
+
+def replace(path: Path, name: str, data: bytes, signal: CancelSignal) -> None:
+    """Write a file so that it holds either the old bytes or the new ones, and keeps its mode."""
+    with explained(name):
+        old = path.lstat() if os.path.lexists(path) else None
+        if old:
+            _require_regular(old, name)
+            if not os.access(path, os.W_OK):
+                raise ToolError(f"{name!r} is read-only.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+        mode = 0o600 if old else 0o666
+        try:
+            with open(draft, "xb", opener=lambda to, flags: os.open(to, flags, mode)) as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            if old:
+                with contextlib.suppress(OSError, AttributeError):
+                    os.chown(draft, old.st_uid, old.st_gid)
+                draft.chmod(stat.S_IMODE(old.st_mode))
+            if signal.cancelled:
+                raise ToolError(f"cancelled before {name!r} was changed.")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _require_regular(status: os.stat_result, name: str) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise ToolError(f"{name!r} is a directory. Use list_dir.")
+    if not stat.S_ISREG(status.st_mode):
+        raise ToolError(f"{name!r} is not a regular file.")
+
+
+def _sniff(head: bytes) -> Encoding:
+    family = encoding_of(head)
+    for codec in _MARKED.get(family, ()):
+        if head.startswith(mark := "\ufeff".encode(codec)):
+            return Encoding(codec, mark)
+    if family != "utf-8" or head.isascii():
+        return Encoding(family)
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(head, len(head) < SNIFFED_BYTES)
+    legacy = "\ufffd" in text and head.decode(errors="ignore").isascii()
+    return Encoding("cp1252" if legacy else "utf-8")
