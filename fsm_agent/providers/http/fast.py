@@ -1,0 +1,32 @@
+"""The client of the extra `fast`: httpx's requests over aiohttp's connections."""
+
+import aiohttp
+import httpx
+from aiohttp.http import HttpProcessingError
+from httpx_aiohttp import AiohttpTransport
+
+
+class FastClient(AiohttpTransport):
+    reused = False
+    # The transport translates only some of aiohttp's errors.
+    errors: tuple[type[Exception], ...] = (
+        httpx.TransportError,
+        OSError,
+        aiohttp.ClientError,
+        HttpProcessingError,
+    )
+
+    def get_client(self) -> aiohttp.ClientSession:
+        tracing = aiohttp.TraceConfig()
+        tracing.on_connection_reuseconn.append(self._note_reuse)
+        tracing.freeze()
+        session = super().get_client()
+        session.trace_configs.append(tracing)
+        return session
+
+    async def send(self, request: httpx.Request) -> httpx.Response:
+        self.reused = False
+        return await self.handle_async_request(request)
+
+    async def _note_reuse(self, *_details: object) -> None:
+        self.reused = True

@@ -1,0 +1,169 @@
+"""Streams of Anthropic Messages."""
+
+import io
+from collections import defaultdict
+from typing import Any
+
+from attrs import define, field
+
+from fsm_agent.conversation import arguments
+from fsm_agent.conversation.messages import Usage
+from fsm_agent.providers.model import Finish, ModelError
+from fsm_agent.providers.protocols import failures
+from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, reported
+from fsm_agent.providers.protocols.values import (
+    Json,
+    argument_text,
+    count,
+    damaged,
+    index,
+    mapping,
+    mappings,
+    string,
+)
+
+_FINISHES: dict[str, Finish] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refused",
+    "pause_turn": "continue",
+    "compaction": "continue",
+}
+_INPUTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_CALL_FIELDS = ("id", "name", "input")
+
+
+@define
+class _Block:
+    """A content block as it started, and the text that each of its fields has grown since."""
+
+    start: Json
+    grown: dict[str, io.StringIO] = field(factory=lambda: defaultdict(io.StringIO))
+    citations: list[Any] = field(factory=list)
+    closed: bool = False
+
+
+class AnthropicDecoder(Decoder):
+    def __init__(self, origin: str, output_limit: int | None = None) -> None:
+        super().__init__(origin, output_limit)
+        self._blocks: list[_Block] = []
+        self._by_index: dict[int | None, _Block] = {}
+        self._usage: dict[str, int] = {}
+
+    def usage(self) -> Usage | None:
+        usage = self._usage
+        prompt = sum(usage.get(name, 0) for name in _INPUTS)
+        return reported(prompt, usage.get("output_tokens"), usage.get("cache_read_input_tokens"))
+
+    def _read(self, data: bytes) -> None:
+        if data.startswith(b"[DONE]"):
+            return
+        event = self._decode(data, OBJECTS)
+        match event.get("type"):
+            case "content_block_delta":
+                self._grow(self._block(event), mapping(event.get("delta")))
+            case "content_block_start":
+                self._open(index(event.get("index")), mapping(event.get("content_block")))
+            case "content_block_stop":
+                if block := self._by_index.get(index(event.get("index"))):
+                    block.closed = True
+            case "message_start":
+                if self._blocks:
+                    raise damaged("a second message starts inside the first.")
+                self._count(mapping(event.get("message")))
+            case "message_delta":
+                self._count(event)
+                self._stop(string(mapping(event.get("delta")).get("stop_reason")))
+            case "message_stop":
+                self._finish, self.ended = self._finish or "stop", True
+            case kind if kind == "error" or event.get("error"):
+                raise failures.from_event(event)
+
+    def _count(self, holder: Json) -> None:
+        usage = mapping(holder.get("usage"))
+        for name in (*_INPUTS, "output_tokens"):
+            if usage.get(name) is not None:
+                self._usage[name] = count(usage[name])
+
+    def _stop(self, reason: str) -> None:
+        if reason == "schema_enforcement_failed":
+            raise ModelError("The reply did not fit its schema, and was discarded.", "retry")
+        if reason:
+            self._finish = _FINISHES.get(reason, "stop")
+
+    def _block(self, event: Json) -> _Block:
+        if block := self._by_index.get(index(event.get("index"))):
+            return block
+        raise damaged("a block goes on that never started.")
+
+    def _open(self, place: int | None, start: Json) -> None:
+        self._add_part()
+        block = self._by_index[place] = _Block(self._keep(start))
+        self._blocks.append(block)
+        kind = string(start.get("type"))
+        if not kind:
+            raise damaged("a block has no type.")
+        if kind in ("text", "thinking"):
+            self._grow(block, {"type": f"{kind}_delta", kind: start.get(kind)})
+
+    def _grow(self, block: _Block, delta: Json) -> None:
+        match delta.get("type"):
+            case "text_delta":
+                self._say(string(delta.get("text")), block.grown["text"])
+            case "thinking_delta":
+                self._think(string(delta.get("thinking")), block.grown["thinking"])
+            case "input_json_delta":
+                self._argue(string(delta.get("partial_json")), block.grown["input"])
+            case "citations_delta":
+                block.citations.append(self._keep(delta.get("citation")))
+            case "signature_delta" | "compaction_delta":
+                for name in ("signature", "content", "encrypted_content"):
+                    if text := string(delta.get(name)):
+                        self._spend(block.grown[name].write(text))
+
+    def _contents(self) -> tuple[str, list[Call], Any]:
+        """The stored blocks keep only the place of a call: the message has the call itself."""
+        calls, layout = [], []
+        for block in self._blocks:
+            whole = block.start | {name: text.getvalue() for name, text in block.grown.items()}
+            if block.citations:
+                whole["citations"] = mappings(whole.get("citations")) + block.citations
+            if whole["type"] == "tool_use":
+                calls.append(_call(block))
+                layout.append({name: whole[name] for name in whole if name not in _CALL_FIELDS})
+            elif "input" not in block.grown or self._fill_input(whole, block):
+                layout.append(whole)
+        if self._finish in ("length", "refused"):
+            layout = _without_unanswered(layout)
+        text = "".join(block["text"] for block in layout if block["type"] == "text")
+        plain = all(each["type"] in ("text", "tool_use") and not _more(each) for each in layout)
+        return text, calls, None if plain else layout
+
+    def _fill_input(self, whole: Json, block: _Block) -> bool:
+        """Give a tool that ran at the provider its input. False if that was cut off."""
+        try:
+            whole["input"] = arguments.parse(whole["input"]) or block.start.get("input") or {}
+        except arguments.UnparseableError:
+            return False
+        return True
+
+
+def _call(block: _Block) -> Call:
+    start, text = block.start, block.grown["input"]
+    if not text.tell() and start.get("input"):  # sent whole; the usual {} is a placeholder
+        text.write(argument_text(start["input"]))
+    return Call(string(start.get("id")), string(start.get("name")), text, cut=not block.closed)
+
+
+def _more(block: Json) -> bool:
+    return any(value for name, value in block.items() if name not in ("type", "text"))
+
+
+def _without_unanswered(layout: list[Json]) -> list[Json]:
+    """The provider refuses a call of its own that it will never get to answer."""
+    answered = {str(block.get("tool_use_id")) for block in layout}
+    return [
+        block
+        for block in layout
+        if not block["type"].endswith("_tool_use") or str(block.get("id")) in answered
+    ]

@@ -1,0 +1,231 @@
+"""Streams of OpenAI Chat Completions, as the many servers that speak it send them."""
+
+import io
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+
+from fsm_agent.conversation import arguments
+from fsm_agent.conversation.messages import Usage
+from fsm_agent.providers.model import Finish, ModelError
+from fsm_agent.providers.protocols import failures
+from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, reported
+from fsm_agent.providers.protocols.values import Json, argument_text, mapping, mappings, string
+
+_FINISHES: dict[str, Finish] = {
+    "length": "length",
+    "model_length": "length",
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "content_filter": "refused",
+    "refusal": "refused",
+    "safety": "refused",
+    "sensitive": "refused",
+}
+_BREAKDOWNS = {"error", "abort", "network_error", "insufficient_system_resource"}
+_GROWING = {"reasoning.text": "text", "reasoning.summary": "summary"}
+
+
+class _Function(msgspec.Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Fragment(msgspec.Struct, gc=False):
+    index: int | None = None
+    id: str | int | None = None
+    function: _Function | None = None
+    extra_content: Json | None = None
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: str | list[Json] | None = None
+    refusal: str | None = None
+    tool_calls: list[_Fragment] | None = None
+    function_call: _Function | None = None
+    reasoning_content: str | None = None
+    reasoning: Any = None
+    reasoning_details: list[Json] | None = None
+    extra_content: Json | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    index: int | None = None
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    native_finish_reason: str | None = None
+    error: Any = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: Any = None
+    x_groq: Any = None
+    error: Any = None
+
+
+_EVENTS = msgspec.json.Decoder(_Event)
+
+
+class ChatDecoder(Decoder):
+    def __init__(self, origin: str, output_limit: int | None = None) -> None:
+        super().__init__(origin, output_limit)
+        self._text = io.StringIO()
+        self._refused = False
+        self._reasoning: dict[str, io.StringIO] = defaultdict(io.StringIO)  # by its field's name
+        self._details: list[tuple[Json, io.StringIO]] = []
+        self._extra: Json | None = None
+        self._drafts: list[Call] = []
+        self._call_extras: dict[int, Json] = {}
+        self._latest: dict[int | None, int] = {}  # the place in the drafts, by index
+        self._places: dict[tuple[int | None, str], int] = {}  # the same, by index and id
+        self._usage: Json = {}
+
+    def usage(self) -> Usage | None:
+        usage = self._usage
+        cached = mapping(usage.get("prompt_tokens_details")).get("cached_tokens")
+        cached = cached or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+        return reported(usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
+
+    def _read(self, data: bytes) -> None:
+        if data.startswith(b"[DONE]"):
+            self._end("stop")
+            self.ended = True
+            return
+        event = self._decode(data, _EVENTS)
+        if event.usage or event.x_groq:
+            self._usage = mapping(event.usage or mapping(event.x_groq).get("usage")) or self._usage
+        if event.error or (event.choices is None and self._is_flat_error(data)):
+            raise failures.from_event(data)
+        for choice in event.choices or ():
+            if choice.index:  # an alternative that extra_body asked for
+                continue
+            if choice.delta is not None:
+                self._delta(choice.delta)
+            if choice.error:
+                raise failures.from_event({"error": choice.error})
+            if choice.finish_reason:
+                self._finish_for(choice.finish_reason, choice.native_finish_reason or "")
+
+    def _is_flat_error(self, data: bytes) -> bool:
+        event = self._decode(data, OBJECTS)
+        return "error" in (event.get("object"), event.get("type"))
+
+    def _finish_for(self, reason: str, upstream: str) -> None:
+        if reason.lower() in _BREAKDOWNS:
+            raise ModelError(f"The server gave up on the reply: {reason} {upstream}", "retry")
+        self._end(_FINISHES.get(reason.lower()) or _FINISHES.get(upstream.lower(), "stop"))
+
+    def _end(self, finish: Finish) -> None:
+        """A finish may come twice, and the second may be the vaguer."""
+        if self._refused:
+            self._finish = "refused"
+        elif self._finish in (None, "stop"):
+            self._finish = finish
+
+    def _delta(self, delta: _Delta) -> None:
+        if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
+            self._reason(delta)
+        if isinstance(delta.content, str):
+            self._say(delta.content, self._text)
+        elif delta.content:
+            self._content_parts(delta.content)
+        if delta.refusal:
+            self._refused = True
+            self._say(delta.refusal, self._text)
+        if delta.tool_calls:
+            for fragment in delta.tool_calls:
+                self._fragment(fragment)
+        elif delta.function_call and (delta.function_call.name or delta.function_call.arguments):
+            self._fragment(_Fragment(function=delta.function_call))
+        if delta.extra_content:
+            self._extra = self._keep(delta.extra_content)
+
+    def _content_parts(self, parts: list[Json]) -> None:
+        for part in parts:
+            if part.get("type") == "thinking":
+                for thought in mappings(part.get("thinking")):
+                    self._think(string(thought.get("text")))
+            else:
+                self._say(string(part.get("text")), self._text)
+
+    def _reason(self, delta: _Delta) -> None:
+        """The fields repeat each other where a server sends more than one."""
+        detailed = "".join(map(self._detail, delta.reasoning_details or ()))
+        if delta.reasoning_content:
+            self._think(delta.reasoning_content, self._reasoning["reasoning_content"])
+        elif delta.reasoning and isinstance(delta.reasoning, str):
+            self._think(delta.reasoning, self._reasoning["reasoning"])
+        else:
+            self._think(detailed)
+
+    def _detail(self, fragment: Json) -> str:
+        """Add to the last entry if this continues it. Returns the new text."""
+        growing = _GROWING.get(string(fragment.get("type")))
+        text = string(fragment.pop(growing, None)) if growing else ""
+        last = self._details[-1][0] if self._details else {}
+        alike = all(last.get(name) == fragment.get(name) for name in ("type", "index"))
+        if not (growing and alike) or (text and last.get("signature")):
+            self._add_part()
+            self._details.append(({}, io.StringIO()))
+        entry, grown = self._details[-1]
+        news = {name: value for name, value in fragment.items() if not entry.get(name)}
+        entry.update(self._keep(news) if news else news)
+        self._spend(grown.write(text))
+        return text
+
+    def _fragment(self, fragment: _Fragment) -> None:
+        function = fragment.function or _Function()
+        call_id = "" if fragment.id is None else str(fragment.id)
+        name, text = function.name or "", argument_text(function.arguments)
+        place = self._places.get((fragment.index, call_id), self._latest.get(fragment.index))
+        if place is None and not (call_id or name or text):
+            return
+        if place is None or (name and _is_another(self._drafts[place], call_id, text)):
+            self._add_part()
+            place = len(self._drafts)
+            self._drafts.append(Call())
+        call = self._drafts[place]
+        self._latest[fragment.index] = place
+        if call_id and not call.id:
+            call.id, self._places[fragment.index, call_id] = self._keep(call_id), place
+        if name and not call.name:
+            call.name = self._keep(name)
+        if fragment.extra_content:
+            self._call_extras[place] = self._keep(fragment.extra_content)
+        self._argue(text, call.arguments)
+
+    def _contents(self) -> tuple[str, list[Call], Any]:
+        native: Json = {"extra_content": self._extra} if self._extra else {}
+        if self._details:
+            native["reasoning_details"] = [
+                {**entry, _GROWING[entry["type"]]: grown.getvalue()}
+                if entry.get("type") in _GROWING
+                else entry
+                for entry, grown in self._details
+            ]
+        elif self._drafts:  # unsigned reasoning is wanted back only beside calls
+            native.update((name, text.getvalue()) for name, text in self._reasoning.items())
+        if self._call_extras:
+            native["calls"] = [self._call_extras.get(place) for place in range(len(self._drafts))]
+        return self._text.getvalue(), self._drafts, native
+
+
+def _is_another(call: Call, call_id: str, text: str) -> bool:
+    """Whether a fragment with a name opens a new call, although it has the index of `call`."""
+    if not call.name:
+        return False
+    if call_id and call.id and call_id != call.id:
+        return True
+    if not text.lstrip().startswith("{"):
+        return False
+    so_far = call.arguments.getvalue()
+    if not so_far.rstrip().endswith("}"):
+        return False
+    try:
+        arguments.parse(so_far)
+    except arguments.UnparseableError:
+        return False
+    return True

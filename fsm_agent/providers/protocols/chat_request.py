@@ -1,0 +1,91 @@
+"""Requests of OpenAI Chat Completions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fsm_agent.conversation.messages import Image, Message, ToolSchema
+from fsm_agent.providers.protocols.encoder import Encoder, Turn
+from fsm_agent.providers.protocols.values import Json, mapping
+
+_RETURNED = {
+    "reasoning_content": str,
+    "reasoning": str,
+    "reasoning_details": list,
+    "extra_content": dict,
+}
+# What Gemini takes in place of a signature, on a call that another model made.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_BRIDGE = {"role": "assistant", "content": "I have the results."}
+
+
+class ChatEncoder(Encoder):
+    def _settings(self) -> Json:
+        effort, dialect = self._options.reasoning_effort, self._dialect
+        return {
+            "stream_options": {"include_usage": True} if dialect.asks_for_usage else None,
+            "reasoning": {"effort": effort} if effort and dialect.nests_effort else None,
+            "reasoning_effort": None if dialect.nests_effort else effort,
+        }
+
+    def _tool(self, tool: ToolSchema) -> Json:
+        described = {"name": tool.name, "description": tool.description}
+        return {"type": "function", "function": {**described, "parameters": tool.parameters}}
+
+    def _system(self, prompt: str) -> tuple[Json, list[Json]]:
+        return {}, [{"role": "system", "content": prompt}]
+
+    def _turn(self, turn: Turn) -> list[Json]:
+        entries = []
+        if turn.reply and (turn.calls or turn.reply.content.strip()):
+            entries.append(self._assistant(turn.reply, turn))
+        pictures: list[Json] = []
+        for call_id, result in turn.results:
+            entries.append({"role": "tool", "tool_call_id": call_id, "content": result.content})
+            if result.images:  # a tool message cannot hold them
+                pictures += _parts(f"From the result of call {call_id}:", result.images)
+        later: list[Json] = [{"role": "user", "content": pictures}] if pictures else []
+        later += map(_input, turn.inputs)
+        if later and turn.results and self._dialect.needs_reply_after_tools:
+            entries.append(_BRIDGE)
+        return entries + later
+
+    def _assistant(self, reply: Message, turn: Turn) -> Json:
+        native = mapping(turn.native)
+        entry: Json = {"role": "assistant", "content": reply.content}
+        for name, kind in _RETURNED.items():
+            if isinstance(native.get(name), kind):
+                entry[name] = native[name]
+        if turn.calls:
+            entry["content"] = reply.content or None
+            entry["tool_calls"] = self._calls(turn, native.get("calls"))
+            if self._dialect.needs_reasoning:
+                entry.setdefault("reasoning_content", "")
+        return entry
+
+    def _calls(self, turn: Turn, extras: Any) -> list[Json]:
+        calls: list[Json] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            for call in turn.calls
+        ]
+        if isinstance(extras, list) and len(extras) == len(calls):
+            for call, extra in zip(calls, extras, strict=True):
+                if mapping(extra):
+                    call["extra_content"] = extra
+        if self._dialect.needs_signature:
+            calls[0].setdefault("extra_content", _UNSIGNED)
+        return calls
+
+
+def _input(message: Message) -> Json:
+    if message.images:
+        return {"role": "user", "content": _parts(message.content, message.images)}
+    return {"role": message.role, "content": message.content}
+
+
+def _parts(text: str, images: Sequence[Image]) -> list[Json]:
+    parts: list[Json] = [{"type": "text", "text": text}] if text else []
+    return parts + [{"type": "image_url", "image_url": {"url": image.url}} for image in images]

@@ -1,0 +1,210 @@
+"""What the three stream decoders share: framing, limits, and the making of the reply."""
+
+import codecs
+import io
+import json
+import re
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+from attrs import define, field
+
+from fsm_agent.conversation.arguments import MAX_DEPTH, nests_deeper
+from fsm_agent.conversation.messages import Message, Native, ToolCall, Usage
+from fsm_agent.providers.model import (
+    Chunk,
+    Finish,
+    ModelError,
+    Progress,
+    ReasoningDelta,
+    Reply,
+    TextDelta,
+)
+from fsm_agent.providers.protocols import failures
+from fsm_agent.providers.protocols.sse import EventParser
+from fsm_agent.providers.protocols.values import Json, count, damaged, encode, mend
+
+T = TypeVar("T")
+
+MAX_CHARACTERS = 8_000_000  # text, reasoning, arguments and provider data together
+MAX_PARTS = 4096  # calls, blocks or items
+
+OBJECTS = msgspec.json.Decoder(Json)
+
+_FIELD = re.compile(rb"(?m)^(data|event|id|retry|):")
+_ALIVE = Progress()
+
+
+@define
+class Call:
+    """A call that is still arriving. `cut` says that the stream never closed it."""
+
+    id: str = ""
+    name: str = ""
+    arguments: io.StringIO = field(factory=io.StringIO)
+    cut: bool = False
+
+
+class Decoder(ABC):
+    """Reads one response. It raises nothing but `ModelError`, whatever it is fed."""
+
+    def __init__(self, origin: str, output_limit: int | None = None) -> None:
+        self.ended = False  # nothing more is to be read
+        self._origin, self._output_limit = origin, output_limit
+        self._parser = EventParser()
+        self._start: bytes | None = b""  # kept until the first event shows that this is a stream
+        self._chunks: list[Chunk] = []
+        self._finish: Finish | None = None
+        self._failure: ModelError | None = None
+        self._characters = self._parts = 0
+        self._irregular = False  # some event was not strict JSON, so text may need mending
+        self._half = ""
+
+    @abstractmethod
+    def _read(self, data: bytes) -> None:
+        """Take one event."""
+
+    @abstractmethod
+    def _contents(self) -> tuple[str, list[Call], Any]:
+        """The text, the calls, and any data that only this provider may get back."""
+
+    @abstractmethod
+    def usage(self) -> Usage | None:
+        """The tokens reported so far."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether the server has said that the reply is whole."""
+        return self._finish is not None
+
+    def feed(self, piece: bytes) -> list[Chunk]:
+        """The chunks in this piece. A failure ends the stream, and `reply` raises it."""
+        self._chunks = []
+        try:
+            events = self._parser.feed(piece)
+            if self._start is not None:
+                self._start = None if events else self._preamble(self._start + piece)
+            for name, data in events:
+                if self.ended:
+                    break
+                if name == b"error":
+                    raise failures.from_event(data)
+                if data and name != b"ping":
+                    self._read(data)
+        except ModelError as failure:
+            self._failure, self.ended = failure, True
+        except RecursionError:
+            self._failure, self.ended = damaged("an event is nested too deeply."), True
+        if self._irregular:
+            self._chunks = [self._mended(chunk) for chunk in self._chunks]
+        return self._chunks or ([] if self.ended or _is_foreign(self._start) else [_ALIVE])
+
+    def reply(self) -> Reply:
+        """The whole reply, once the stream has no more to give."""
+        if self._failure:
+            raise self._failure
+        if self._start and _is_foreign(self._start):
+            raise failures.from_other_body(self._start)
+        if self._finish is None:
+            raise ModelError("The stream ended before the reply was complete.", "retry")
+        text, drafts, data = self._contents()
+        calls = tuple(self._calls(drafts))
+        finish = self._finish
+        if finish != "refused" and not all(call.arguments for call in calls):
+            finish = "length"
+        if self._irregular:
+            text, data = mend(text), json.loads(encode(data), parse_constant=lambda _: None)
+        native = Native(self._origin, data) if data else None
+        message = Message("assistant", text, tool_calls=calls, native=native)
+        return Reply(message, finish, self.usage())
+
+    def _preamble(self, start: bytes) -> bytes:
+        if len(start) > failures.MAX_TEXT and _is_foreign(start):
+            raise failures.from_other_body(start)
+        return start[: failures.MAX_TEXT]
+
+    def _calls(self, drafts: list[Call]) -> Iterable[ToolCall]:
+        taken = {""}
+        for draft in drafts:
+            text = draft.arguments.getvalue()
+            if not text.strip():
+                text = "" if draft.cut or self._finish == "length" else "{}"
+            elif text.strip() == "null":
+                text = "{}"
+            fields = (draft.id, draft.name, text)
+            call_id, name, text = map(mend, fields) if self._irregular else fields
+            if call_id.strip() in taken:
+                call_id = f"call_{secrets.token_hex(12)}"
+            taken.add(call_id.strip())
+            yield ToolCall(call_id, name, text)
+
+    def _decode(self, data: bytes, strict: msgspec.json.Decoder[T]) -> T:
+        try:
+            return strict.decode(data)
+        except ValueError:
+            self._irregular = True
+        try:  # half a character, a stray byte or an infinite log-probability
+            loose = json.loads(data.decode(errors="replace"), strict=False)
+            event: T = msgspec.convert(loose, strict.type, strict=False)
+        except ValueError as error:
+            text = data[: failures.MAX_TEXT].decode(errors="replace")
+            raise damaged(f"an event cannot be read ({error}): {text}") from None
+        return event
+
+    def _mended(self, chunk: Chunk) -> Chunk:
+        if not isinstance(chunk, TextDelta | ReasoningDelta):
+            return chunk
+        text, self._half = self._half + chunk.text, ""
+        if "\ud800" <= text[-1] <= "\udbff":
+            text, self._half = text[:-1], text[-1]
+        return type(chunk)(mend(text)) if text else _ALIVE
+
+    def _say(self, text: str, into: io.StringIO) -> None:
+        if text:
+            self._spend(into.write(text))
+            self._chunks.append(TextDelta(text))
+
+    def _think(self, text: str, into: io.StringIO | None = None) -> None:
+        if text:
+            self._spend(into.write(text) if into else 0)
+            self._chunks.append(ReasoningDelta(text))
+
+    def _argue(self, text: str, into: io.StringIO) -> None:
+        if text:
+            self._spend(into.write(text))
+            self._chunks.append(Progress(len(text)))
+
+    def _keep(self, value: T) -> T:
+        """Count data that will be stored, and see that a journal can hold it."""
+        text = encode(value).decode()
+        self._spend(len(text))
+        if nests_deeper(text, MAX_DEPTH):
+            raise ModelError(f"The reply holds data nested more than {MAX_DEPTH} levels deep.")
+        return value
+
+    def _spend(self, characters: int) -> None:
+        self._characters += characters
+        if self._characters > MAX_CHARACTERS:
+            raise ModelError(f"The reply is longer than {MAX_CHARACTERS:,} characters.")
+
+    def _add_part(self) -> None:
+        self._parts += 1
+        if self._parts > MAX_PARTS:
+            raise ModelError(f"The reply has more than {MAX_PARTS:,} calls or other parts.")
+
+
+def reported(input_tokens: object, output_tokens: object, cached_tokens: object) -> Usage | None:
+    """Usage, unless it is absent or all zeros, which is how some servers say the same."""
+    usage = Usage(count(input_tokens), count(output_tokens), count(cached_tokens))
+    return usage if usage.total_tokens else None
+
+
+def _is_foreign(start: bytes | None) -> bool:
+    """Whether a body that has had no event yet is something other than an event stream."""
+    start = (start or b"").removeprefix(codecs.BOM_UTF8).lstrip()
+    if any(field.startswith(start) for field in (b"data", b"event", b"id", b"retry")):
+        return False
+    return start[:1] in b"<{[" or not _FIELD.search(start)

@@ -1,0 +1,179 @@
+"""What the three request encoders share: call ids, and encoding each message only once."""
+
+import hashlib
+import itertools
+import operator
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from attrs import define, field, frozen
+
+from fsm_agent.conversation import arguments
+from fsm_agent.conversation.messages import Message, ToolCall, ToolSchema
+from fsm_agent.providers.model import Request
+from fsm_agent.providers.options import ModelOptions
+from fsm_agent.providers.presets import Dialect
+from fsm_agent.providers.protocols.values import Json, encode
+
+_NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+@frozen
+class Turn:
+    """A reply and all that follows it until the next. The first turn may have no reply.
+
+    The calls, and the id beside each result, are already fit to send.
+    """
+
+    reply: Message | None
+    native: Any
+    calls: list[ToolCall]
+    results: list[tuple[str, Message]]
+    inputs: list[Message]
+
+
+@define
+class _Memo:
+    """One run's last request. The lists of ends, ids and parts have an entry for each turn."""
+
+    tools: Sequence[ToolSchema] = ()
+    prompts: Sequence[Message] = ()
+    head: bytes = b""
+    messages: list[Message] = field(factory=list)
+    ends: list[int] = field(factory=list)
+    ids: list[list[str]] = field(factory=list)
+    parts: list[bytes] = field(factory=list)
+    taken: set[str] = field(factory=set)
+
+
+class Encoder(ABC):
+    """Writes one model's requests. The history comes last, so each extends the one before."""
+
+    HISTORY_FIELD: ClassVar[bytes] = b"messages"
+
+    def __init__(self, model: str, options: ModelOptions, dialect: Dialect, origin: str) -> None:
+        self._model, self._options, self._dialect, self._origin = model, options, dialect, origin
+        self._fits = re.compile(dialect.id_pattern).fullmatch
+        self._fixed = {
+            "model": model,
+            "stream": True,
+            "temperature": options.temperature,
+            dialect.limit_field: options.max_output_tokens,
+            **self._settings(),
+        }
+
+    @abstractmethod
+    def _settings(self) -> Json:
+        """The protocol's own fields. Those that are None are left out."""
+
+    @abstractmethod
+    def _tool(self, tool: ToolSchema) -> Json: ...
+
+    @abstractmethod
+    def _system(self, prompt: str) -> tuple[Json, list[Json]]:
+        """The system prompt, as fields of the request or as the first entries of its history."""
+
+    @abstractmethod
+    def _turn(self, turn: Turn) -> list[Json]: ...
+
+    def encode(self, request: Request) -> bytes:
+        memo: _Memo = request.cache.get(self) or request.cache.setdefault(self, _Memo())
+        prompts = list(itertools.takewhile(_is_system, request.messages))
+        if not (memo.head and memo.prompts == prompts and _same(memo.tools, request.tools)):
+            memo.head = self._head(prompts, request.tools)
+            memo.prompts, memo.tools = prompts, tuple(request.tools)
+        messages = list(request.messages[len(prompts) :])
+        _forget_changes(memo, messages)
+        start = memo.ends[-1] if memo.ends else 0
+        for end in range(start + 1, len(messages) + 1):
+            if end == len(messages) or messages[end].role == "assistant":
+                turn = self._prepare(messages[start:end], memo.taken)
+                memo.parts.append(encode(self._turn(turn))[1:-1])
+                memo.ids.append([call.id for call in turn.calls])
+                memo.ends.append(start := end)
+        memo.messages = messages
+        history = b",".join(filter(None, memo.parts))
+        comma = b"," if history and not memo.head.endswith(b"[") else b""
+        return b"".join((memo.head, comma, history, b"]}"))
+
+    def _head(self, prompts: list[Message], tools: Sequence[ToolSchema]) -> bytes:
+        prompt = "\n\n".join(each.content for each in prompts if each.content.strip())
+        system, entries = self._system(prompt) if prompt else ({}, [])
+        extra = dict(self._options.extra_body)
+        offered = [*map(self._tool, tools), *extra.pop("tools", ())]
+        fields = {**self._fixed, "tools": offered or None, **system}
+        for name, value in extra.items():
+            ours = fields.get(name)
+            both = isinstance(ours, dict) and isinstance(value, dict)
+            fields[name] = _present(ours | value) if both else value
+        return b'%s,"%s":%s' % (
+            encode(_present(fields))[:-1],
+            self.HISTORY_FIELD,
+            encode(entries)[:-1],
+        )
+
+    def _prepare(self, messages: list[Message], taken: set[str]) -> Turn:
+        reply = messages[0] if messages[0].role == "assistant" else None
+        calls: list[ToolCall] = []
+        waiting: dict[str, list[str]] = {}
+        if not self._dialect.unique_ids:
+            taken = set()
+        for call in reply.tool_calls if reply else ():
+            sent = self._wire_id(call.id, taken)
+            waiting.setdefault(call.id, []).append(sent)
+            name = _NOT_IN_A_NAME.sub("_", call.name[:128]) or "unnamed"
+            calls.append(ToolCall(sent, name, _sendable(call.arguments)))
+        results, inputs = [], []
+        for message in messages[bool(reply) :]:
+            if message.role == "tool":
+                ids = waiting.get(message.tool_call_id)
+                results.append((ids.pop(0) if ids else message.tool_call_id, message))
+            else:
+                inputs.append(message)
+        native = reply.native if reply else None
+        own = native.data if native and native.origin == self._origin else None
+        return Turn(reply, own, calls, results, inputs)
+
+    def _wire_id(self, stored: str, taken: set[str]) -> str:
+        """It depends only on the history before it, so every request has the same."""
+        sent = stored
+        while sent in taken or not self._fits(sent):
+            seed = f"{len(taken)} {sent}".encode(errors="replace")
+            sent = hashlib.sha256(seed).hexdigest()[:9]  # which every dialect accepts
+        taken.add(sent)
+        return sent
+
+
+def _forget_changes(memo: _Memo, messages: list[Message]) -> None:
+    """Drop the turns from the first one that is no longer what it was."""
+    shared = min(len(memo.messages), len(messages))
+    changes = map(operator.is_not, memo.messages, messages)
+    kept = next(itertools.compress(itertools.count(), changes), shared)
+    if kept < len(messages) and messages[kept].role != "assistant":
+        kept -= 1  # the turn before has grown
+    while memo.ends and memo.ends[-1] > kept:
+        memo.ends.pop()
+        memo.parts.pop()
+        memo.taken.difference_update(memo.ids.pop())
+
+
+def _is_system(message: Message) -> bool:
+    return message.role == "system"
+
+
+def _same(known: Sequence[ToolSchema], tools: Sequence[ToolSchema]) -> bool:
+    return len(known) == len(tools) and all(map(operator.is_, known, tools))
+
+
+def _present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _sendable(text: str) -> str:
+    """Some servers parse the arguments in the history, and refuse it all if they cannot."""
+    try:
+        return text if arguments.parse(text) else "{}"
+    except arguments.UnparseableError:
+        return "{}"

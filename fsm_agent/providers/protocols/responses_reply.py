@@ -1,0 +1,163 @@
+"""Streams of OpenAI Responses."""
+
+import io
+from typing import Any
+
+from attrs import define, field
+
+from fsm_agent.conversation.messages import Usage
+from fsm_agent.providers.model import Finish
+from fsm_agent.providers.protocols import failures
+from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, reported
+from fsm_agent.providers.protocols.values import (
+    Json,
+    argument_text,
+    damaged,
+    index,
+    mapping,
+    mappings,
+    string,
+)
+
+_CALL_FIELDS = ("call_id", "name", "arguments", "status")
+
+
+@define
+class _Slot:
+    """An item as it was last sent, and its text or arguments as they have streamed."""
+
+    item: Json
+    streamed: io.StringIO = field(factory=io.StringIO)
+    done: bool = False
+
+
+class ResponsesDecoder(Decoder):
+    def __init__(self, origin: str, output_limit: int | None = None) -> None:
+        super().__init__(origin, output_limit)
+        self._slots: dict[int | str, _Slot] = {}
+        self._indexed = self._refused = False
+        self._usage: Json = {}
+
+    def usage(self) -> Usage | None:
+        usage = self._usage
+        cached = mapping(usage.get("input_tokens_details")).get("cached_tokens")
+        return reported(usage.get("input_tokens"), usage.get("output_tokens"), cached)
+
+    def _read(self, data: bytes) -> None:
+        if data.startswith(b"[DONE]"):
+            return
+        event = self._decode(data, OBJECTS)
+        match string(event.get("type")).removeprefix("response."):
+            case "output_text.delta" | "refusal.delta" as kind:
+                self._refused |= kind == "refusal.delta"
+                slot = self._slot(event, event.get("item_id"), "message")
+                self._say(string(event.get("delta")), slot.streamed)
+            case "function_call_arguments.delta":
+                slot = self._slot(event, event.get("item_id"), "function_call")
+                self._argue(string(event.get("delta")), slot.streamed)
+            case "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta":
+                self._think(string(event.get("delta")))
+            case "output_item.added" | "output_item.done" as kind:
+                item = mapping(event.get("item"))
+                slot = self._slot(event, item.get("id") or item.get("call_id"), item.get("type"))
+                self._fill(slot, item, done=kind == "output_item.done")
+            case "completed" | "incomplete" | "failed" | "cancelled" as status:
+                self._end(status, mapping(event.get("response")))
+            case kind if kind == "error" or event.get("error"):
+                raise failures.from_event(event)
+
+    def _slot(self, event: Json, item_id: object, kind: object) -> _Slot:
+        """Copilot changes its ids from event to event, and llama.cpp sends no index."""
+        place = index(event.get("output_index"))
+        self._indexed |= place is not None
+        key = string(item_id) if place is None else place
+        if key not in self._slots:
+            self._add_part()
+            self._slots[self._keep(key)] = _Slot({"type": string(kind)})
+        return self._slots[key]
+
+    def _fill(self, slot: _Slot, item: Json, *, done: bool) -> None:
+        if not string(item.get("type")):
+            raise damaged("an item has no type.")
+        if slot.done and slot.item.get("call_id") != item.get("call_id"):
+            raise damaged("two items have one place.")
+        slot.item = self._keep({name: value for name, value in item.items() if value is not None})
+        slot.done = done
+        if done and item["type"] == "message":
+            self._refused |= any(part.get("refusal") for part in mappings(item.get("content")))
+            if not slot.streamed.tell():
+                self._say(text_of(item), slot.streamed)
+
+    def _end(self, status: str, response: Json) -> None:
+        self._usage = mapping(response.get("usage"))
+        statuses = (status, response.get("status"))
+        if response.get("error") or "failed" in statuses or "cancelled" in statuses:
+            raise failures.from_event({"error": response.get("error") or "The response failed."})
+        self._take_missed(mappings(response.get("output")))
+        reason = mapping(response.get("incomplete_details")).get("reason")
+        self._finish, self.ended = self._outcome("incomplete" in statuses, reason), True
+
+    def _take_missed(self, output: list[Json]) -> None:
+        """The last event repeats the items, but in a form that may not be replayed."""
+        if not self._indexed and self._slots:
+            return
+        known = {str(slot.item.get("call_id")) for slot in self._slots.values() if slot.done}
+        in_step = all(
+            place in range(len(output)) and output[int(place)].get("type") == slot.item["type"]
+            for place, slot in self._slots.items()
+        )
+        for place, item in enumerate(output if in_step else ()):
+            slot = self._slots.get(place)
+            if not (slot and slot.done) and str(item.get("call_id", "")) not in known:
+                self._fill(self._slot({"output_index": place}, "", ""), item, done=True)
+
+    def _outcome(self, incomplete: bool, reason: object) -> Finish:
+        if self._refused or reason == "content_filter":
+            return "refused"
+        # llama.cpp, known by its lack of indexes, says "completed" even at the limit.
+        limit = None if self._indexed else self._output_limit
+        if incomplete or (limit and self._usage.get("output_tokens") == limit):
+            return "length"
+        items = [slot.item for slot in self._ordered() if slot.item["type"] != "reasoning"]
+        calls = any(item["type"] == "function_call" for item in items)
+        more = items and not calls and items[-1].get("phase") == "commentary"
+        return "continue" if more else "stop"
+
+    def _ordered(self) -> list[_Slot]:
+        keys = sorted(self._slots, key=lambda key: key if isinstance(key, int) else 0)
+        return [self._slots[key] for key in keys]
+
+    def _contents(self) -> tuple[str, list[Call], Any]:
+        """The stored items keep only the place of a call: the message has the call itself."""
+        calls, layout = [], []
+        for slot in self._ordered():
+            item = slot.item
+            if item["type"] == "function_call":
+                calls.append(_call(slot))
+                layout.append({name: item[name] for name in item if name not in _CALL_FIELDS})
+            elif item["type"] == "message" and not (slot.done and text_of(item)):
+                text = slot.streamed.getvalue()
+                layout.append({"type": "message", "role": "assistant", "content": text})
+            elif slot.done:
+                layout.append(item)
+        plain = all(
+            item["type"] in ("message", "function_call") and "phase" not in item for item in layout
+        )
+        return "".join(map(text_of, layout)), calls, None if plain else layout
+
+
+def text_of(item: Json) -> str:
+    """What an item says to the user, refusals included."""
+    content = item.get("content") if item.get("type") == "message" else None
+    if isinstance(content, str):
+        return content
+    texts = (part.get("text") or part.get("refusal") for part in mappings(content))
+    return "".join(text for text in texts if isinstance(text, str))
+
+
+def _call(slot: _Slot) -> Call:
+    item = slot.item
+    whole = argument_text(item.get("arguments")) if slot.done else ""
+    text = io.StringIO(whole) if whole else slot.streamed
+    cut = not slot.done or item.get("status") == "incomplete"
+    return Call(string(item.get("call_id")), string(item.get("name")), text, cut)
