@@ -1,0 +1,1 @@
+"""Recorded runs: reading them, and replaying them through the machine."""

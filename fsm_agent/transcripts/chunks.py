@@ -1,0 +1,81 @@
+"""A file as pieces of text, whatever its compression and encoding."""
+
+import codecs
+import contextlib
+import itertools
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from fsm_agent.errors import TranscriptError
+from fsm_agent.support.files import encoding_of
+from fsm_agent.transcripts import limits
+
+SIZE = 1 << 16
+STDIN = "-"
+
+_GZIP_MARK = b"\x1f\x8b"
+_GZIP_WINDOW = 31
+
+
+def read_chunks(path: str, advance: Callable[[int], object]) -> Iterator[str]:
+    """The text, with bytes that are not UTF-8 as lone surrogates.
+
+    `advance` is told the size of each piece as stored. A TranscriptError holds only the cause.
+    """
+    try:
+        with _opened(path) as file:
+            head, data = _peek(_stored(file, advance))
+            if head.startswith(_GZIP_MARK):
+                head, data = _peek(_unpacked(data))
+            yield from codecs.iterdecode(data, encoding_of(head), "surrogateescape")
+    except OSError as error:
+        raise TranscriptError(f"cannot be read: {error.strerror or error}.") from None
+    except zlib.error as error:
+        raise TranscriptError(f"the gzip data is damaged ({error}).") from None
+    except UnicodeError:
+        raise TranscriptError("this is not valid text. Save it as UTF-8.") from None
+
+
+def _opened(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
+    if path != STDIN:
+        return open(path, "rb")
+    if sys.stdin is None:
+        raise OSError("standard input is closed")
+    return contextlib.nullcontext(sys.stdin.buffer)
+
+
+def _stored(file: BinaryIO, advance: Callable[[int], object]) -> Iterator[bytes]:
+    while data := file.read(SIZE):
+        advance(len(data))
+        yield data
+
+
+def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    head = b""
+    while len(head) < 4 and (piece := next(pieces, None)) is not None:
+        head += piece
+    return head, itertools.chain([head], pieces)
+
+
+def _unpacked(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    member = zlib.decompressobj(_GZIP_WINDOW)
+    stored = unpacked = 0
+    for data in pieces:
+        stored += len(data)
+        while data := data.lstrip(b"\0") if member.eof else data:
+            if member.eof:
+                member = zlib.decompressobj(_GZIP_WINDOW)
+            piece = member.decompress(data, SIZE)
+            unpacked += len(piece)
+            if unpacked > max(limits.MAX_RECORD_CHARACTERS, stored * limits.MAX_GZIP_RATIO):
+                raise TranscriptError(
+                    f"the gzip data unpacks to more than {limits.MAX_GZIP_RATIO} times its size."
+                    " If that is right, unpack it first."
+                )
+            yield piece
+            data = member.unused_data if member.eof else member.unconsumed_tail
+    if not member.eof:
+        yield member.flush()
+        raise TranscriptError("the gzip data is cut off.")

@@ -1,0 +1,185 @@
+"""A transcript in the making. Readers say what they meet, and this pairs results with calls."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable
+
+from attrs import Factory, define
+
+from fsm_agent.conversation.messages import HARNESS, Message, Role, ToolCall, Usage
+from fsm_agent.support.text import encodable, preview
+from fsm_agent.transcripts.fields import Fields, ShapeError
+from fsm_agent.transcripts.transcript import Transcript, unrecorded
+
+MAX_NOTES = 40  # kinds of note; a file cannot make its report endless
+
+_Timed = tuple[Message, float | None]
+
+
+@define
+class _Slot:
+    call: ToolCall
+    turn: int
+    result: _Timed | None = None
+
+
+@define
+class _Reply:
+    key: Hashable
+    time: float | None
+    texts: list[str] = Factory(list)
+    slots: list[_Slot] = Factory(list)
+    usage: Usage | None = None
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.id = ""
+        self.now: float | None = None  # the time of the item being read
+        self.inputs = 0  # how many things the model was given; replies with none between are one
+        self.faults: list[tuple[int, str]] = []
+        self._entries: list[_Timed | _Reply] = []
+        self._replies: list[_Reply] = []
+        self._open: dict[str, list[deque[_Slot]]] = {}  # by recorded id, then by reply
+        self._latest: deque[_Slot] = deque()
+        self._ids: set[str] = set()
+        self._notes: Counter[str] = Counter()
+        self._compactions: list[int] = []
+
+    @property
+    def turns(self) -> int:
+        return len(self._replies)
+
+    @property
+    def awaited(self) -> int:
+        """How many calls of the latest reply remain, from its first unanswered one."""
+        while self._latest and self._latest[0].result:
+            self._latest.popleft()
+        return len(self._latest)
+
+    def each(self, items: Iterable[Fields], read: Callable[[Fields, "Draft"], None]) -> None:
+        """Read the items one by one. A fault in one is kept, and the next is still read."""
+        for item in items:
+            self.now = item.time("timestamp")
+            try:
+                read(item, self)
+            except ShapeError as error:
+                self.faults.append((item.line, str(error)))
+
+    def system(self, text: str) -> None:
+        self._say("system", text)
+
+    def person(self, text: str) -> None:
+        self._say("user", text)
+
+    def harness(self, text: str) -> None:
+        self._say("user", text, HARNESS)
+
+    def reply(self, text: str, usage: Usage | None = None, key: Hashable = None) -> None:
+        """Begin a reply, or go on with the latest one if it has the same `key`."""
+        if not (key and self._replies and self._replies[-1].key == key):
+            self._replies.append(_Reply(key, None))
+            self._entries.append(self._replies[-1])
+            self._latest = deque()
+        reply = self._replies[-1]
+        reply.usage, reply.time = usage or reply.usage, self.now or reply.time
+        if text:
+            reply.texts.append(encodable(text))
+
+    def charge(self, usage: Usage | None) -> None:
+        """Give the latest reply a usage that is recorded apart from it, unless it has one."""
+        if self._replies:
+            self._replies[-1].usage = self._replies[-1].usage or usage
+
+    def call(self, recorded_id: str, name: str, arguments: str) -> None:
+        """Add a call to the latest reply."""
+        unique = encodable(recorded_id) or f"call_{len(self._ids) + 1}"
+        while unique in self._ids:
+            unique += f"_{len(self._ids) + 1}"
+        self._ids.add(unique)
+        slot = _Slot(ToolCall(unique, encodable(name), encodable(arguments) or "{}"), self.turns)
+        self._replies[-1].slots.append(slot)
+        self._latest.append(slot)
+        replies = self._open.setdefault(recorded_id, [])
+        if replies and replies[-1] and replies[-1][0].turn == slot.turn:
+            replies[-1].append(slot)
+        else:
+            replies.append(deque([slot]))
+
+    def result(self, recorded_id: str, text: str, *, is_error: bool = False) -> None:
+        """Answer the nearest open call with this id or, without ids, the next one in order."""
+        self.inputs += 1
+        if not (slot := self._answered_by(recorded_id)):
+            self.note("results without a call, left out")
+            return
+        call, text = slot.call, encodable(text)
+        message = Message("tool", text, tool_call_id=call.id, name=call.name, is_error=is_error)
+        slot.result = message, self.now
+
+    def shared_result(self, text: str, *, is_error: bool = False) -> None:
+        """Answer every open call of the latest reply with one text."""
+        if self.awaited > 1:
+            self.note("results that cover several calls, given to each")
+        self.result("", text, is_error=is_error)
+        while self.awaited:
+            self.result("", text, is_error=is_error)
+
+    def compacted(self) -> None:
+        self._compactions.append(self.turns)
+        self.note("compactions, after which the model saw less than is shown")
+
+    def note(self, what: str, count: int = 1) -> None:
+        known = what in self._notes or len(self._notes) < MAX_NOTES
+        self._notes[encodable(what) if known else "other things left out"] += count
+
+    def skip(self, kind: str) -> None:
+        """Note a record that is no part of the conversation."""
+        self.note(f"records of type {preview(kind, 40)!r}, left out")
+
+    def finish(self, file: str, line: int, format: str, success: bool | None) -> Transcript:
+        timed: list[_Timed] = []
+        for entry in self._entries:
+            timed += self._turn(entry) if isinstance(entry, _Reply) else [entry]
+        return Transcript(
+            file,
+            line,
+            encodable(self.id),
+            format,
+            messages=tuple(message for message, _ in timed),
+            usage=tuple(reply.usage for reply in self._replies),
+            success=success,
+            notes=tuple(f"{what}: {count:,}" for what, count in self._notes.items() if count),
+            times=tuple(time for _, time in timed),
+            compactions=tuple(dict.fromkeys(at for at in self._compactions if at < self.turns)),
+        )
+
+    def _say(self, role: Role, text: str, name: str = "") -> None:
+        self.inputs += 1
+        self._entries.append((Message(role, encodable(text), name=name), self.now))
+        if self._replies and role == "user" and not name:
+            self._replies[-1].key = None  # no reply goes on across a person's message
+
+    def _answered_by(self, recorded_id: str) -> _Slot | None:
+        if not recorded_id:
+            return self._latest[0] if self.awaited else None
+        if slot := self._nearest(recorded_id):
+            return slot
+        slot = self._nearest("")
+        return slot if slot and slot.turn == self.turns else None
+
+    def _nearest(self, recorded_id: str) -> _Slot | None:
+        replies = self._open.get(recorded_id, [])
+        while replies:
+            if not replies[-1]:
+                replies.pop()
+            elif not (slot := replies[-1].popleft()).result:
+                return slot
+        return None
+
+    def _turn(self, reply: _Reply) -> list[_Timed]:
+        calls = tuple(slot.call for slot in reply.slots)
+        if missing := sum(not slot.result for slot in reply.slots):
+            self.note("calls without a recorded result", missing)
+        return [
+            (Message("assistant", "\n".join(reply.texts), tool_calls=calls), reply.time),
+            *(slot.result or (unrecorded(slot.call), None) for slot in reply.slots),
+        ]

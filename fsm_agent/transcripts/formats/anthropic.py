@@ -1,0 +1,58 @@
+"""Anthropic's Messages. Results come in a user message, which is not the user's."""
+
+from fsm_agent.conversation.messages import HARNESS
+from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.fields import Fields
+from fsm_agent.transcripts.formats.format import Format
+from fsm_agent.transcripts.formats.parts import blocks_of, result_of, text_of, usage_of
+
+
+def is_plain_request(record: Fields, items: list[Fields]) -> bool:
+    """Without a call in it, only the `system` beside the messages tells this format."""
+    return "system" in record and not any("tool_calls" in item for item in items)
+
+
+def read_reply(message: Fields, draft: Draft, key: str = "") -> None:
+    draft.reply(text_of(message, "content", draft), usage_of(message.object("usage")), key)
+    for block in blocks_of(message, "tool_use"):
+        draft.call(block.id("id"), block.required("name"), block.json("input"))
+
+
+def read_input(message: Fields, draft: Draft, marks: tuple[str, ...] = ()) -> None:
+    """Read a user message. Text beside results, or that starts with a mark, is the harness's."""
+    results = blocks_of(message, "tool_result")
+    for block in results:
+        text = result_of(block, "content", draft)
+        draft.result(block.id("tool_use_id"), text, is_error=block.flag("is_error"))
+    text = text_of(message, "content", draft)
+    blocks = [block.text("text") for block in blocks_of(message, "text")] or [text]
+    marked = all(block.lstrip().startswith(marks) for block in blocks)
+    if not (results or marked or message.text("name") == HARNESS):
+        draft.person(text)
+    elif text:
+        draft.harness(text)
+
+
+def _read_message(message: Fields, draft: Draft) -> None:
+    match message.required("role"):
+        case "assistant":
+            read_reply(message, draft)
+        case "user":
+            read_input(message, draft)
+        case "system":
+            draft.system(text_of(message, "content", draft))
+        case role:
+            draft.skip(role)
+
+
+def _read(items: list[Fields], wrapper: Fields, draft: Draft) -> None:
+    if system := text_of(wrapper, "system", draft):
+        draft.system(system)
+    draft.each(items, _read_message)
+
+
+def _owns(item: Fields) -> bool:
+    return "role" in item and bool(blocks_of(item, "tool_use", "tool_result"))
+
+
+FORMAT = Format("anthropic", _owns, _read)

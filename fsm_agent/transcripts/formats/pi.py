@@ -1,0 +1,76 @@
+"""pi's session logs, or their bare messages. Entries are read in the order they happened."""
+
+from fsm_agent.conversation.messages import Usage
+from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.fields import Fields
+from fsm_agent.transcripts.formats.format import Format
+from fsm_agent.transcripts.formats.parts import blocks_of, text_of
+
+
+def _is_header(item: Fields) -> bool:
+    return item.peek("type") == "session" and "id" in item and "timestamp" in item
+
+
+def _owns(item: Fields) -> bool:
+    is_entry = item.peek("type") == "message" and item.peek("message", "role") is not None
+    is_bare = item.peek("role") == "toolResult" or ("role" in item and "stopReason" in item)
+    return _is_header(item) or is_entry or is_bare
+
+
+def _read(items: list[Fields], _: Fields, draft: Draft) -> None:
+    parents: set[str] = set()
+
+    def read_entry(entry: Fields, draft: Draft) -> None:
+        if parent := entry.id("parentId"):
+            draft.note("branches, whose abandoned turns ran and are kept", parent in parents)
+            parents.add(parent)
+        if "role" in entry:
+            _read_message(entry, draft)
+        else:
+            _read_entry(entry, draft)
+
+    draft.each(items, read_entry)
+
+
+def _read_entry(entry: Fields, draft: Draft) -> None:
+    match entry.required("type"):
+        case "session":
+            draft.id = entry.id("id")
+        case "message":
+            _read_message(entry.object("message"), draft)
+        case "custom_message":
+            draft.harness(text_of(entry, "content", draft))
+        case "branch_summary":
+            draft.harness(entry.text("summary"))
+        case "compaction":
+            draft.compacted()
+        case kind:
+            draft.skip(kind)
+
+
+def _read_message(message: Fields, draft: Draft) -> None:
+    text = text_of(message, "content", draft)
+    match message.required("role"):
+        case "user":
+            draft.person(text)
+        case "assistant":
+            draft.reply(text, _usage(message.object("usage")))
+            for block in blocks_of(message, "toolCall"):
+                draft.call(block.id("id"), block.required("name"), block.json("arguments"))
+        case "toolResult":
+            draft.result(message.id("toolCallId"), text, is_error=message.flag("isError"))
+        case "custom" | "hookMessage":
+            draft.harness(text)
+        case role:
+            draft.skip(role)
+
+
+def _usage(usage: Fields) -> Usage | None:
+    read = usage.count("cacheRead")
+    given = usage.count("input") + read + usage.count("cacheWrite")
+    return Usage(given, usage.count("output"), read) if usage else None
+
+
+FORMAT = Format(
+    "pi", _owns, _read, session=lambda item: str(item.peek("id")) if _is_header(item) else None
+)

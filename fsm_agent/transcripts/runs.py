@@ -1,0 +1,183 @@
+"""Which records of a file make up one run, and the reading of each run."""
+
+from collections.abc import Iterable, Iterator
+
+from attrs import Factory, define
+
+from fsm_agent.support.text import preview
+from fsm_agent.transcripts import formats, limits
+from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.fields import Fields, ShapeError, mismatch, objects_of
+from fsm_agent.transcripts.formats.format import Format
+from fsm_agent.transcripts.records import Bracket, Broken, Record
+from fsm_agent.transcripts.transcript import Transcript, Unreadable
+
+_ID_FIELDS = ("id", "session_id", "instance_id", "thread_id")
+
+_Outcomes = Iterator[Transcript | Unreadable]
+
+
+@define
+class _Gathered:
+    """Records that are no runs by themselves: the events, or the listed messages, of one run."""
+
+    items: list[Fields] = Factory(list)
+    session: tuple[str, str] | None = None
+    characters: int = 0
+    marks: int = 0
+    broken: int = 0
+
+    def excess(self) -> str:
+        for amount, limit, unit in (
+            (len(self.items), limits.MAX_RUN_RECORDS, "records"),
+            (self.characters, limits.MAX_RUN_CHARACTERS, "characters"),
+            (self.marks, limits.MAX_MARKS, "commas and brackets"),
+        ):
+            if amount > limit:
+                return f"{limit:,} {unit}"
+        return ""
+
+
+class Runs:
+    """The runs of one file. A run that is one JSON value is read whole or not at all."""
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._events = _Gathered()
+        self._listed: _Gathered | None = None  # the items of the open top-level list
+        self._list_line = 0
+        self._last_line = self._on_that_line = 0
+
+    def read(self, records: Iterable[Record | Broken | Bracket]) -> _Outcomes:
+        unreadable, anything = 0, False
+        for outcome in self._outcomes(records):
+            anything = True
+            yield outcome
+            unreadable = unreadable + 1 if isinstance(outcome, Unreadable) else 0
+            if unreadable >= limits.MAX_UNREADABLE:
+                cause = f"after {unreadable:,} unreadable records, the rest is left out."
+                yield Unreadable(self._file, outcome.line, cause)
+                return
+        if not anything:
+            yield Unreadable(self._file, 0, "holds no records.")
+
+    @property
+    def _gathered(self) -> _Gathered:
+        return self._listed or self._events
+
+    def _outcomes(self, records: Iterable[Record | Broken | Bracket]) -> _Outcomes:
+        for record in records:
+            match record:
+                case Bracket(line, opens):
+                    yield from self._flush_list()
+                    self._listed, self._list_line = _Gathered() if opens else None, line
+                case Broken(line, cause):
+                    yield self._broken(line, cause)
+                case Record():
+                    yield from self._take(record)
+            if limit := self._gathered.excess():
+                first = self._gathered.items[0]
+                is_known = formats.of_items(self._gathered.items)
+                cause = f"this run is over the limit of {limit}." if is_known else _unknown(first)
+                yield Unreadable(self._file, first.line, f"{cause} The rest is left out.")
+                return
+        yield from self._flush_events()
+
+    def _broken(self, line: int, cause: str) -> Unreadable:
+        self._gathered.broken += 1
+        return Unreadable(self._file, line, cause)
+
+    def _take(self, record: Record) -> _Outcomes:
+        wrapper = Fields(record.value if isinstance(record.value, dict) else {}, line=record.line)
+        try:
+            run = _unwrap(record.value, wrapper)
+        except ShapeError as error:
+            yield self._broken(record.line, str(error))
+            return
+        if not run:
+            yield from self._gather(wrapper, record)
+            return
+        yield from self._flush_list()
+        yield from self._flush_events()
+        yield self._whole(*run, wrapper)
+
+    def _gather(self, item: Fields, record: Record) -> _Outcomes:
+        if not self._listed and (session := formats.session_opened_by(item)):
+            if self._events.session not in (None, session):
+                yield from self._flush_events()
+            self._events.session = session
+        self._gathered.items.append(item)
+        self._gathered.characters += record.characters
+        self._gathered.marks += record.marks
+
+    def _flush_list(self) -> _Outcomes:
+        if not (listed := self._listed):
+            return
+        self._listed = _Gathered()
+        if not (format := formats.of_items(listed.items)):
+            yield from self._refuse(listed.items)
+        elif not listed.broken:
+            yield from self._flush_events()
+            yield self._whole(format, listed.items, Fields({}, line=self._list_line))
+
+    def _flush_events(self) -> _Outcomes:
+        events, self._events = self._events, _Gathered()
+        if not (format := formats.of_items(events.items)):
+            yield from self._refuse(events.items)
+            return
+        draft = Draft()
+        format.read(events.items, Fields({}), draft)
+        for line, cause in draft.faults:
+            yield Unreadable(self._file, line, f"read as {format.name}, {cause}")
+        if len(draft.faults) < len(events.items):
+            draft.note("unreadable records", events.broken + len(draft.faults))
+            yield self._finish(draft, format, events.items[0].line, None)
+
+    def _refuse(self, items: list[Fields]) -> _Outcomes:
+        return (Unreadable(self._file, item.line, _unknown(item)) for item in items)
+
+    def _whole(
+        self, format: Format | None, items: list[Fields], wrapper: Fields
+    ) -> Transcript | Unreadable:
+        if not items:
+            return Unreadable(self._file, wrapper.line, "this run has no messages.")
+        if not format:
+            return Unreadable(self._file, wrapper.line, _unknown(items[0]))
+        draft = Draft()
+        try:
+            draft.id = next(filter(None, map(wrapper.id, _ID_FIELDS)), "")
+            format.read(items, wrapper, draft)
+        except ShapeError as error:
+            draft.faults.append((wrapper.line, str(error)))
+        if draft.faults:
+            line, cause = draft.faults[0]
+            return Unreadable(self._file, line, f"read as {format.name}, {cause}")
+        return self._finish(draft, format, wrapper.line, _success(wrapper))
+
+    def _finish(self, draft: Draft, format: Format, line: int, success: bool | None) -> Transcript:
+        self._on_that_line = self._on_that_line + 1 if line == self._last_line else 1
+        self._last_line = line
+        ordinal = f"#{self._on_that_line}" if self._on_that_line > 1 else ""
+        draft.id = draft.id or f"{self._file}:{line}{ordinal}"
+        return draft.finish(self._file, line, format.name, success)
+
+
+def _unwrap(value: object, wrapper: Fields) -> tuple[Format | None, list[Fields]] | None:
+    if isinstance(value, dict):
+        return formats.unwrap(wrapper)
+    if not isinstance(value, list):
+        raise mismatch("a record", "an object or a list", value)
+    items = objects_of(value, "", wrapper.line)
+    return formats.of_items(items), items
+
+
+def _success(wrapper: Fields) -> bool | None:
+    for key in ("success", "resolved", "reward"):
+        if (label := wrapper.peek(key)) in (0, 1):
+            return bool(label)
+    return None
+
+
+def _unknown(item: Fields) -> str:
+    keys = preview(", ".join(map(ascii, list(item.data)[:8]))) or "none"
+    return f"unknown format: no reader knows {item.path or 'a record'} with these keys: {keys}."
