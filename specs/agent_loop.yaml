@@ -86,7 +86,7 @@ transitions:
 ignored:
   - {from: [Ready, AwaitingModel, Streaming, Paused, ExecutingTools], event: retry_cancelled}
   - {from: [AwaitingModel, Streaming, BackingOff, Paused, ExecutingTools], event: next}
-  - {from: ExecutingTools, event: [tool_done, amended]}
+  - {from: [Paused, ExecutingTools], event: [tool_done, amended]}   # duplicates
   - {from: Paused, event: deadline}
   - from: Terminated
     event: [next, first_chunk, received, replied, failed, overspent, retry_due, retry_cancelled, decided,
@@ -100,7 +100,8 @@ illegal:
   - {from: [Ready, BackingOff, Paused, ExecutingTools], event: failed}
   - {from: [Ready, AwaitingModel, Streaming, Paused, ExecutingTools], event: retry_due}
   - {from: [Ready, AwaitingModel, Streaming, BackingOff, ExecutingTools], event: decided}
-  - {from: [Ready, AwaitingModel, Streaming, BackingOff, Paused], event: [tool_done, amended, spent, scored]}
+  - {from: [Ready, AwaitingModel, Streaming, BackingOff], event: [tool_done, amended]}
+  - {from: [Ready, AwaitingModel, Streaming, BackingOff, Paused], event: [spent, scored]}
   - from: [Nudged, Reprompting]   # the machine never rests in these
     event: [first_chunk, received, replied, failed, overspent, retry_due, retry_cancelled, decided,
             tool_done, amended, spent, scored, steer, follow_up, clear, switch_retry, wind_down, cancel,

@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from fsm_agent.core import batch, effects
-from fsm_agent.core.control import Status, StopReason
+from fsm_agent.core.control import StopReason
 from fsm_agent.core.cursor import Cursor
 from fsm_agent.core.events import (
     Amended,
@@ -122,9 +122,10 @@ def record_result(run: Cursor, event: ToolDone) -> None:
     """Keep a call's result, and move the policies on."""
     if event.slot not in range(len(run.slots)):
         return
-    if event.outcome != "denied":
+    ran = event.outcome != "denied" or run.slots[event.slot].crashed
+    if ran:
         _count_run(run, event.slot, ok=event.outcome == "ok")
-    _update(run, event.slot, status="refused" if event.outcome == "denied" else "done")
+    _update(run, event.slot, status="done" if ran else "refused")
     run.effects.append(effects.KeepResult(event.slot))
     _share_results(run)
 
@@ -146,11 +147,10 @@ def judge_again(run: Cursor, event: Amended) -> None:
 def recover_calls(run: Cursor) -> None:
     """Queue interrupted idempotent calls again. Of the others, say that the outcome is unknown."""
     for index, slot in enumerate(run.slots):
-        if slot.status == "running" and slot.call.idempotent:
-            _update(run, index, status="queued")
-        elif slot.status == "running":
-            _count_run(run, index, ok=False)
-            _decline(run, index, "crashed", status="done")
+        if slot.status == "running":
+            _update(run, index, status="queued", crashed=True)
+            if not slot.call.idempotent:
+                _decline(run, index, "crashed")
     _share_results(run)
     run.scoring = "not yet"
 
@@ -241,7 +241,8 @@ def mark_last_turn(run: Cursor) -> None:
 def _finish(reason: StopReason, run: Cursor) -> None:
     for index, slot in enumerate(run.slots):
         if not slot.answered and slot.status != "sharing":
-            _decline(run, index, "interrupted" if slot.status == "running" else "not_started")
+            begun = slot.status == "running" or slot.crashed
+            _decline(run, index, "interrupted" if begun else "not_started")
     _share_results(run)
     run.stop_reason = reason
     run.effects.append(effects.Finish(reason))
@@ -280,14 +281,10 @@ def _update(run: Cursor, index: int, **changes: Any) -> None:
     run.slots = (*run.slots[:index], evolve(run.slots[index], **changes), *run.slots[index + 1 :])
 
 
-def _decline(
-    run: Cursor,
-    index: int,
-    cause: effects.Cause,
-    policy: int | None = None,
-    status: Status = "refused",
-) -> None:
-    _update(run, index, status=status)
+def _decline(run: Cursor, index: int, cause: effects.Cause, policy: int | None = None) -> None:
+    if crashed := run.slots[index].crashed:
+        _count_run(run, index, ok=False)
+    _update(run, index, status="done" if crashed else "refused")
     run.effects.append(effects.Decline(index, cause, policy))
 
 

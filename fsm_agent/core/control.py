@@ -51,6 +51,7 @@ class Slot:
     source: int | None = None  # the slot whose result it shares
     approved: bool = False
     amended: bool = False
+    crashed: bool = False  # it was running at a crash, so it counts as run whatever follows
 
     @property
     def answered(self) -> bool:

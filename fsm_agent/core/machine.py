@@ -27,6 +27,10 @@ Actions = Mapping[str, Callable[[Cursor], None]]
 _NEXT = Next()
 
 
+class EndlessStepError(IllegalEventError):
+    """The rows that take `next` lead round in a circle."""
+
+
 @frozen
 class Step:
     """What one event led to. An ignored event has no rows, and leaves the control as it was."""
@@ -97,7 +101,7 @@ class Machine:
         run.event = _NEXT
         while run.begun and self.fire(run):
             if len(run.rows) > MAX_ROWS_IN_A_STEP:
-                raise IllegalEventError(
+                raise EndlessStepError(
                     f"{self.spec.place}, line {run.rows[-1].line}: the event next goes round "
                     f"without end in the state {run.state}."
                 )
