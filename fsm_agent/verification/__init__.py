@@ -1,0 +1,8 @@
+"""Checks of the real core: an explorer with a monitor, and a prover. See docs/verification.md."""
+
+from fsm_agent.verification.report import Proof, Report, Violation
+from fsm_agent.verification.scenario import play
+from fsm_agent.verification.searches import Bounds
+from fsm_agent.verification.verifier import verify_machine
+
+__all__ = ["Bounds", "Proof", "Report", "Violation", "play", "verify_machine"]

@@ -1,0 +1,206 @@
+"""A breadth-first walk over every state that the real core can reach within one search's bounds."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from attrs import evolve, frozen
+
+from fsm_agent.core import events
+from fsm_agent.core.control import Control
+from fsm_agent.core.events import EVENTS, Event
+from fsm_agent.core.machine import Machine
+from fsm_agent.core.settings import Settings
+from fsm_agent.spec.table import TERMINATED, Row
+from fsm_agent.verification.graphs import before_cycles, shortest_cycle
+from fsm_agent.verification.host import Host, Menu
+from fsm_agent.verification.monitor import Monitor
+from fsm_agent.verification.properties import Broken, Property
+from fsm_agent.verification.world import World, judged, new_world, take
+
+_AFTER_THE_END = [kind() for kind in EVENTS.values() if kind is not events.Next]
+_STATES_BETWEEN_TICKS = 250
+
+
+@frozen
+class Search:
+    """One bounded space. `covers` says in words what it holds."""
+
+    name: str
+    covers: str
+    settings: Settings
+    menu: Menu
+    disturbances: int = 0  # how many may be in force at once
+
+
+@frozen
+class Finding:
+    property: Property
+    message: str
+    settings: Settings
+    events: tuple[Event, ...] = ()
+    subject: str = ""  # findings of one property and subject are the same fault
+
+
+class Edge(NamedTuple):
+    event: Event
+    rows: tuple[Row, ...]
+    target: int
+    awaited: bool
+
+
+class Exploration:
+    """The graph of one search. It is complete once `findings` has been run to its end."""
+
+    def __init__(self, machine: Machine, search: Search) -> None:
+        self.machine, self.search = machine, search
+        self.worlds = [new_world(machine, search.settings)]
+        self.edges: list[list[Edge]] = []
+        self._parents: list[tuple[int, Event] | None] = [None]
+        self._numbers: dict[object, int] = {self.worlds[0]: 0}
+        self._moves: dict[object, list[tuple[Event, bool]]] = {}
+        # With no row out of Terminated, one ended state for each stop reason stands for them all.
+        self._merge_ends = all(row.source != TERMINATED for row in machine.spec.rows)
+
+    def findings(self, tick: Callable[[int], None] = lambda _: None) -> Iterator[Finding]:
+        """Explore, and give each property's first and so shortest violation as it is found."""
+        seen: set[Property] = set()
+        for finding in self._all_findings(tick):
+            if finding.property not in seen:
+                seen.add(finding.property)
+                yield finding
+
+    def path(self, number: int) -> tuple[Event, ...]:
+        """The shortest way to a state."""
+        path: deque[Event] = deque()
+        while parent := self._parents[number]:
+            number, event = parent
+            path.appendleft(event)
+        return tuple(path)
+
+    def rows_taken(self) -> set[Row]:
+        taken = {id(row): row for edges in self.edges for edge in edges for row in edge.rows}
+        return set(taken.values())
+
+    def _all_findings(self, tick: Callable[[int], None]) -> Iterator[Finding]:
+        for number, world in enumerate(self.worlds):  # the list grows as it is walked
+            yield from self._expand(number, world)
+            if number % _STATES_BETWEEN_TICKS == 0:
+                tick(number)
+        yield from self._cycles()
+
+    def _expand(self, number: int, world: World) -> Iterator[Finding]:
+        settings, edges = self.search.settings, list[Edge]()
+        self.edges.append(edges)
+        for event, awaited in self._possible(world):
+            try:
+                step = take(self.machine, settings, world.control, event)
+                after = judged(settings, world, event, step)
+            except Broken as broken:
+                yield Finding(
+                    broken.property, broken.message, settings, (*self.path(number), event)
+                )
+                continue
+            if after.host.is_idle:
+                message = f"the run waits in {after.control.state} with nothing under way."
+                yield Finding("deadlock", message, settings, (*self.path(number), event))
+            elif (target := self._number(after, number, event)) is not None:
+                edges.append(Edge(event, step.rows, target, awaited))
+
+    def _number(self, world: World, parent: int, event: Event) -> int | None:
+        """The state's number, given now if it is new. None if it lies outside the bounds."""
+        key: object = world.control.stop_reason
+        if not (key and self._merge_ends):
+            if _disturbances(world.control) > self.search.disturbances and not key:
+                return None
+            key = world = self._normalised(world)
+        number = self._numbers.setdefault(key, len(self.worlds))
+        if number == len(self.worlds):
+            self.worlds.append(self._normalised(world))
+            self._parents.append((parent, event))
+        return number
+
+    def _normalised(self, world: World) -> World:
+        """Set back to 0 what only counts up: the operation, and replies that nothing limits."""
+        control, settings = world.control, self.search.settings
+        if control.iterations and not settings.limits.iterations:
+            monitor = Monitor(settings, *world.books)
+            monitor.replies = 0
+            return World(evolve(control, operation=0, iterations=0), world.host, monitor.books)
+        return world._replace(control=evolve(control, operation=0)) if control.operation else world
+
+    def _possible(self, world: World) -> list[tuple[Event, bool]]:
+        """Each event that may come next, and whether it is awaited."""
+        control = world.control
+        if world.host.stage == "ended":
+            return [(event, False) for event in _AFTER_THE_END]
+        room = _disturbances(control) < self.search.disturbances
+        key = (world.host, control.tokens, control.elapsed, room)
+        if key not in self._moves:
+            self._moves[key] = list(self._list_moves(*key))
+        return self._moves[key]
+
+    def _list_moves(
+        self, host: Host, tokens: int, elapsed: float, room: bool
+    ) -> Iterator[tuple[Event, bool]]:
+        menu, limits = self.search.menu, self.search.settings.limits
+        moves = [(each, True) for each in host.awaited(menu, token_limit=limits.tokens > 0)]
+        moves += [(each, False) for each in host.unprompted(menu)]
+        for event, awaited in moves:
+            if isinstance(event, events.Overspent):
+                yield evolve(event, tokens=max(limits.tokens - tokens, 0) + 1), awaited
+            elif isinstance(event, events.Deadline):
+                if limits.seconds:
+                    yield evolve(event, elapsed=limits.seconds), awaited
+            else:
+                yield event, awaited
+        for event, awaited in moves:
+            if isinstance(event, events.Overspent | events.Deadline):
+                continue
+            if room or tokens:
+                more = [mark - tokens for mark in menu.token_marks if mark > tokens]
+                yield from ((evolve(event, tokens=each), awaited) for each in more)
+            if (room or elapsed) and not host.paused:
+                later = [mark for mark in menu.time_marks if mark > elapsed]
+                yield from ((evolve(event, elapsed=each), awaited) for each in later)
+
+    def _cycles(self) -> Iterator[Finding]:
+        """A way round on awaited events alone. With unlimited iterations, it must hold no reply."""
+        unlimited = not self.search.settings.limits.iterations
+        graph = [
+            {
+                edge.target: edge.event
+                for edge in reversed(edges)
+                if edge.awaited and not (unlimited and isinstance(edge.event, events.Received))
+            }
+            for edges in self.edges
+        ]
+        best: tuple[Event, ...] = ()
+        length = 0
+        for number in before_cycles(graph):
+            path = self.path(number)
+            if best and len(path) >= len(best):
+                break
+            if (cycle := shortest_cycle(graph, number)) and (
+                not best or len(path) + len(cycle) < len(best)
+            ):
+                best, length = (*path, *cycle), len(cycle)
+        if best:
+            repeat = "the last event can" if length == 1 else f"the last {length} events can"
+            message = f"the run need never end: {repeat} repeat for ever."
+            yield Finding("termination", message, self.search.settings, best)
+
+
+def _disturbances(control: Control) -> int:
+    """How far a state is from a quiet run. This bounds the search, and judges nothing."""
+    return (
+        control.steering
+        + control.follow_ups
+        + (not control.retry_on)
+        + control.last_turn
+        + (control.tokens > 0)
+        + (control.elapsed > 0)
+        + (control.retries > 0)
+        + control.compacted
+        + control.corrected
+    )

@@ -1,0 +1,177 @@
+"""What the checks assume of a host: which events it may raise, given the effects it was handed.
+
+It reads neither the spec nor the control record, so it fits any rewiring.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Literal, NamedTuple
+
+from attrs import frozen
+
+from fsm_agent.core import effects, events
+from fsm_agent.core.events import Event
+from fsm_agent.verification.properties import Broken
+
+LATE = -1  # the explorer keeps the current operation at 0
+
+Stage = Literal["", "start", "call", "stream", "review", "countdown", "score", "ended"]
+
+_OPENS: dict[type, Stage] = {
+    effects.Begin: "start",
+    effects.CallModel: "call",
+    effects.ReviewReply: "review",
+    effects.BackOff: "countdown",
+    effects.ScoreBatch: "score",
+}
+_CLOSES = (events.Next, events.Received, events.LastReport)
+
+ENDINGS = (events.Cancel(), events.Stop(), events.HookFailed())
+INPUTS = (
+    events.Steer(),
+    events.FollowUp(),
+    events.Clear(steering=False),
+    events.Clear(follow_ups=False),
+    events.SwitchRetry(enabled=False),
+    events.SwitchRetry(enabled=True),
+    events.WindDown(),
+    events.RetryCancelled(),
+    events.Recovered(),
+    *ENDINGS,
+    events.Deadline(),
+    events.ToolDone(operation=LATE),
+)
+FAILURES = (
+    events.Failed(kind="retry"),
+    events.Failed(kind="fatal"),
+    events.Failed(kind="context_overflow", compactable=True),
+    events.Failed(kind="context_overflow"),
+)
+
+
+@frozen(kw_only=True)
+class Menu:
+    """The facts that events may carry in one search."""
+
+    replies: Sequence[events.Received]
+    failures: Sequence[events.Failed] = ()
+    scores: Sequence[int] = (0,)
+    outcomes: Sequence[Literal["ok", "error", "denied"]] = ("ok",)
+    amendments: Sequence[int | None] = ()  # the policy that rejects the new arguments, if any
+    inputs: Sequence[Event] = ()
+    strays: bool = False  # duplicate results
+    token_marks: Sequence[int] = ()  # any event may bring the tokens used up to one of these
+    time_marks: Sequence[float] = ()
+
+
+class Host(NamedTuple):
+    """What is under way."""
+
+    stage: Stage = "start"
+    asked: tuple[int, ...] | None = None
+    running: tuple[tuple[int, bool], ...] = ()  # each slot, and whether a hook may still amend it
+    spenders: tuple[bool, ...] = ()  # for each call of the reply, whether it is a sub-agent
+    started: bool = False  # a tool of this operation has been started
+
+    @property
+    def paused(self) -> bool:
+        return self.asked is not None and not self.running
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.stage and self.asked is None and not self.running
+
+    def after(self, event: Event, asked_for: Sequence[effects.Effect]) -> "Host":
+        """The host once it has raised a current event and been handed the step's effects."""
+        if self.stage == "ended":
+            return self
+        host = self._raised(event)
+        for effect in asked_for:
+            host = host._handed(effect)
+        return host
+
+    def awaited(self, menu: Menu, *, token_limit: bool) -> Iterator[Event]:
+        """The events of which one is bound to arrive."""
+        match self.stage:
+            case "start":
+                yield events.Next()
+            case "call":
+                yield events.FirstChunk()
+                yield from menu.failures
+            case "stream":
+                yield from menu.replies
+                yield from menu.failures
+                if token_limit and menu.failures:
+                    yield events.Overspent()
+            case "review":
+                yield events.Replied()
+            case "countdown":
+                yield events.RetryDue()
+            case "score":
+                yield from (events.Scored(score=score) for score in menu.scores)
+        if self.asked is not None:
+            yield from _decisions(self.asked)
+        for slot, amendable in self.running:
+            yield from (events.ToolDone(slot=slot, outcome=each) for each in menu.outcomes)
+            if amendable:
+                yield from (events.Amended(slot=slot, rejected_by=each) for each in menu.amendments)
+
+    def unprompted(self, menu: Menu) -> Iterator[Event]:
+        """The events that may arrive any number of times, or never."""
+        yield from menu.inputs
+        if self.asked:
+            yield events.Decided()
+        running = {slot for slot, _ in self.running}
+        if any(self.spenders[slot] for slot in running):
+            yield events.Spent()
+        if menu.strays and self.started:
+            for slot in sorted(set(range(len(self.spenders))) - running):
+                yield events.ToolDone(slot=slot)
+                yield events.Amended(slot=slot)
+
+    def _raised(self, event: Event) -> "Host":
+        if isinstance(event, events.CallReport):
+            running = tuple(each for each in self.running if each[0] != event.slot)
+            return self._replace(running=running)
+        if isinstance(event, events.Received):
+            return Host("", spenders=tuple(call.spends for call in event.calls))
+        if isinstance(event, _CLOSES):
+            return Host("", spenders=self.spenders)
+        if isinstance(event, events.FirstChunk):
+            return Host("stream")
+        if isinstance(event, events.Decided):
+            return self._replace(asked=None)
+        if isinstance(event, events.Recovered):
+            return Host("", spenders=self.spenders)
+        return self
+
+    def _handed(self, effect: effects.Effect) -> "Host":
+        if stage := _OPENS.get(type(effect)):
+            self._expect_idle(effect, busy=bool(self.running) or self.asked is not None)
+            return Host(stage, spenders=self.spenders if stage == "review" else ())
+        if isinstance(effect, effects.StartTool):
+            self._expect_idle(effect)
+            running = tuple(sorted((*self.running, (effect.slot, not effect.amended))))
+            return self._replace(running=running, started=True)
+        if isinstance(effect, effects.Ask):
+            self._expect_idle(effect)
+            return self._replace(asked=effect.slots)
+        return Host("ended") if isinstance(effect, effects.Finish) else self
+
+    def _expect_idle(self, effect: effects.Effect, *, busy: bool = False) -> None:
+        if self.stage or busy:
+            raise Broken(
+                "host_protocol",
+                f"{type(effect).__name__} is asked for while other work is still under way.",
+            )
+
+
+def _decisions(asked: tuple[int, ...]) -> Iterator[events.Decided]:
+    """Every way to decide at least one of the calls, or the empty decision if there is none."""
+    for choice in product(("approve", "deny", "wait"), repeat=len(asked)):
+        if not asked or set(choice) != {"wait"}:
+            chosen = list(zip(asked, choice, strict=True))
+            yield events.Decided(
+                approved=tuple(slot for slot, word in chosen if word == "approve"),
+                denied=tuple(slot for slot, word in chosen if word == "deny"),
+            )

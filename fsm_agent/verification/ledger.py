@@ -1,0 +1,181 @@
+"""The monitor's books on the calls of the current reply."""
+
+from typing import Any, Literal, NamedTuple
+
+from attrs import define
+
+from fsm_agent.core import effects, events
+from fsm_agent.core.control import Call
+from fsm_agent.core.settings import Settings
+from fsm_agent.verification import rules
+from fsm_agent.verification.properties import Broken
+
+
+class Entry(NamedTuple):
+    call: Call
+    stage: Literal["waiting", "running", "finished", "answered"] = "waiting"
+    approval: Literal["", "needed", "given", "denied"] = ""
+    rejected: bool = False  # its arguments break a policy
+    crashed: bool = False  # it was running at a crash, so it may have run
+    beside: frozenset[str] = frozenset()  # the resetting tools that ended while it was running
+
+
+@define
+class Ledger:
+    settings: Settings
+    marks: tuple[int, ...]  # one for each policy
+    entries: tuple[Entry, ...] = ()
+
+    def open_batch(self, calls: tuple[Call, ...]) -> None:
+        self.entries = tuple(
+            Entry(call, "waiting", "needed" if call.approval else "", call.rejected_by is not None)
+            for call in calls
+        )
+
+    def close_batch(self) -> None:
+        self.entries, self.marks = (), rules.new_batch(self.settings.policies, self.marks)
+
+    def asked(self, effect: effects.Ask) -> None:
+        for slot in effect.slots:
+            if self._entry(slot).stage != "waiting":
+                raise Broken("host_protocol", f"a person is asked about {self._name(slot)} late.")
+            if self.entries[slot].approval != "denied":
+                self._update(slot, approval="needed")
+
+    def decided(self, event: events.Decided) -> None:
+        for slot, entry in enumerate(self.entries):
+            if entry.approval == "needed" and slot in (*event.approved, *event.denied):
+                self._update(slot, approval="denied" if slot in event.denied else "given")
+
+    def reported(self, event: events.CallReport) -> None:
+        slot = event.slot
+        if slot not in range(len(self.entries)) or self.entries[slot].stage != "running":
+            return
+        if isinstance(event, events.Amended):
+            approval = "needed" if self.entries[slot].approval else ""
+            rejected = event.rejected_by is not None
+            self._update(slot, stage="waiting", approval=approval, rejected=rejected)
+        elif isinstance(event, events.ToolDone):
+            self._update(slot, stage="finished")
+            if event.outcome != "denied" or self.entries[slot].crashed:
+                self._count_run(slot, ok=event.outcome == "ok")
+
+    def recovered(self) -> None:
+        for slot, entry in enumerate(self.entries):
+            if entry.stage == "running":
+                self._update(slot, stage="waiting", crashed=True)
+
+    def start(self, slot: int) -> None:
+        entry, name = self._entry(slot), self._name(slot)
+        if entry.stage != "waiting" or (entry.crashed and not entry.call.idempotent):
+            raise Broken("tool_results", f"{name} starts again, or after it has its result.")
+        if not entry.call.valid:
+            raise Broken("forbidden_calls", f"{name} starts although it is invalid.")
+        if entry.approval in ("needed", "denied"):
+            raise Broken("forbidden_calls", f"{name} starts without approval.")
+        if entry.rejected:
+            raise Broken("policy", f"{name} starts with arguments that a policy rejects.")
+        if self._shares(slot):
+            raise Broken("tool_results", f"{name} starts although an identical call runs for it.")
+        self._check_order(slot)
+        self._check_policies(slot)
+        self._update(slot, stage="running", beside=frozenset())
+
+    def keep(self, slot: int) -> None:
+        if self._entry(slot).stage != "finished":
+            raise Broken("tool_results", f"{self._name(slot)} gets a result that is not its own.")
+        self._answer(slot)
+
+    def share(self, slot: int, source: int) -> None:
+        entry, origin = self._entry(slot), self._entry(source)
+        alike = entry.call.same_as in (source, origin.call.same_as) and self._shares(slot)
+        if entry.stage != "waiting" or origin.stage != "answered" or not alike:
+            raise Broken("tool_results", f"{self._name(slot)} gets a result that is not its own.")
+        self._answer(slot)
+
+    def decline(self, effect: effects.Decline, *, ending: bool) -> None:
+        slot = effect.slot
+        entry, name = self._entry(slot), self._name(slot)
+        if entry.stage in ("finished", "answered"):
+            raise Broken("tool_results", f"{name} is declined although it has a result.")
+        ruled = any(policy.tool == entry.call.tool for policy in self.settings.policies)
+        true = {
+            "invalid": not entry.call.valid,
+            "policy": entry.rejected or ruled,
+            "denied": entry.approval == "denied",
+            "not_started": ending and not entry.crashed,
+            "interrupted": ending and (entry.crashed or entry.stage == "running"),
+            "crashed": entry.crashed,
+        }
+        if not true[effect.cause] or (entry.stage == "running" and effect.cause != "interrupted"):
+            raise Broken("tool_results", f"{name} is declined as {effect.cause}, which is untrue.")
+        if entry.crashed:
+            self._count_run(slot, ok=False)
+        self._answer(slot)
+
+    def expect_kept(self) -> None:
+        for slot, entry in enumerate(self.entries):
+            if entry.stage == "finished":
+                raise Broken("tool_results", f"the result of {self._name(slot)} is not kept.")
+
+    def expect_answered(self, effect: effects.Effect) -> None:
+        for slot, entry in enumerate(self.entries):
+            if entry.stage != "answered":
+                what = type(effect).__name__
+                raise Broken("tool_results", f"{self._name(slot)} has no result at {what}.")
+
+    def _shares(self, slot: int) -> bool:
+        call, detection = self.entries[slot].call, self.settings.loop_detection
+        if call.same_as is None:
+            return False
+        if detection.enabled and detection.match == "arguments":
+            return True
+        neighbours = (slot - 1, self.entries[slot - 1].call.same_as)
+        return call.idempotent and call.same_as in neighbours
+
+    def _check_order(self, slot: int) -> None:
+        alone = not self.settings.parallel_tool_calls or self.entries[slot].call.sequential
+        for other, entry in enumerate(self.entries):
+            in_the_way = entry.stage == "running" or (other < slot and entry.stage == "waiting")
+            if in_the_way and (alone or entry.call.sequential):
+                raise Broken(
+                    "tool_results",
+                    f"{self._name(slot)} starts out of turn: {self._name(other)} has no result.",
+                )
+
+    def _check_policies(self, slot: int) -> None:
+        running = [
+            entry.call.tool
+            for other, entry in enumerate(self.entries)
+            if other != slot
+            and (entry.stage == "running" or (entry.stage == "waiting" and entry.crashed))
+        ]
+        tool = self.entries[slot].call.tool
+        if policy := rules.broken_by_start(self.settings.policies, self.marks, tool, running):
+            raise Broken("policy", f"{self._name(slot)} starts, which breaks the rule: {policy}.")
+
+    def _count_run(self, slot: int, *, ok: bool) -> None:
+        policies, entry = self.settings.policies, self.entries[slot]
+        self.marks = rules.after_run(policies, self.marks, entry.call.tool, ok, entry.beside)
+        if rules.resets(policies, entry.call.tool):
+            for other, each in enumerate(self.entries):
+                if each.stage == "running":
+                    self._update(other, beside=each.beside | {entry.call.tool})
+
+    def _answer(self, slot: int) -> None:
+        """Nothing more can follow from an answered call, so its history is dropped."""
+        self._put(slot, Entry(self.entries[slot].call, "answered"))
+
+    def _update(self, slot: int, **changes: Any) -> None:
+        self._put(slot, self.entries[slot]._replace(**changes))
+
+    def _put(self, slot: int, entry: Entry) -> None:
+        self.entries = (*self.entries[:slot], entry, *self.entries[slot + 1 :])
+
+    def _entry(self, slot: int) -> Entry:
+        if not 0 <= slot < len(self.entries):
+            raise Broken("tool_results", f"the current reply has no call {slot}.")
+        return self.entries[slot]
+
+    def _name(self, slot: int) -> str:
+        return f"call {slot} ({self.entries[slot].call.tool})"

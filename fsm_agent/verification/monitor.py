@@ -1,0 +1,273 @@
+"""The promises, judged step by step from events and effects alone.
+
+The monitor keeps its own books. It reads the core's counters only to audit them.
+"""
+
+from operator import attrgetter
+from typing import Any, Literal
+
+from attrs import define, fields
+
+from fsm_agent.core import effects, events
+from fsm_agent.core.control import Control, StopReason
+from fsm_agent.core.machine import Step
+from fsm_agent.core.settings import Settings
+from fsm_agent.spec.table import TERMINATED
+from fsm_agent.verification.ledger import Ledger
+from fsm_agent.verification.properties import Broken
+
+Books = tuple[Any, ...]  # the fields of a monitor but its settings, in a form that can be hashed
+Rung = Literal["nudge", "strong nudge", "re-prompt", "stop"]
+
+_DEMANDS: dict[type, StopReason] = {
+    events.Cancel: StopReason.CANCELLED,
+    events.Stop: StopReason.STOPPED,
+    events.HookFailed: StopReason.ERROR,
+    events.Deadline: StopReason.MAX_DURATION_EXCEEDED,
+}
+_SPEAKS = (
+    *(effects.CallModel, effects.ScoreBatch, effects.Finish, effects.Deliver, effects.Compact),
+    *(effects.Correct, effects.RejectAnswer, effects.Nudge, effects.Reprompt),
+)
+
+
+@define
+class Monitor(Ledger):
+    replies: int = 0
+    tokens: int = 0
+    seconds: float = 0
+    failure: str = ""  # the kind of the last model call's failure
+    retries: int = 0
+    retry_on: bool = True
+    reply: str = ""  # what the last model call's reply amounts to
+    unscored: bool = False
+    due: int = 0  # the score that the ladder has yet to act on
+    climbed: int = 0
+    steering: bool = False
+    follow_ups: int = 0
+    winding_down: bool = False
+    ended: StopReason | None = None
+
+    @property
+    def books(self) -> Books:
+        books: Books = _books(self)
+        return books
+
+    def watch(self, before: Control, event: events.Event, step: Step, *, paused: bool) -> None:
+        """Enter a step that a current event caused, or raise `Broken`."""
+        if self.ended:
+            if step.effects or step.control != before:
+                raise Broken("finality", f"{event.name} changes a run that has ended.")
+            return
+        # A host carries the usage on an ignored event over to its next one.
+        if step.rows or isinstance(event, events.Spent):
+            self.tokens += event.tokens
+            self.seconds = max(self.seconds, event.elapsed)
+        self._enter(event)
+        for effect in step.effects:
+            self._judge(effect, event, step)
+        self.expect_kept()
+        self._check_heeded(event, step, paused)
+        self._audit(before, event, step)
+
+    def _enter(self, event: events.Event) -> None:
+        match event:
+            case events.CallReport():
+                self.reported(event)
+            case events.Received():
+                self.replies, self.retries, self.reply = self.replies + 1, 0, _amounts_to(event)
+                self.unscored = bool(event.calls) and self.settings.loop_detection.enabled
+                self.open_batch(event.calls)
+            case events.Failed():
+                self.failure = event.kind
+            case events.Decided():
+                self.decided(event)
+            case events.Recovered():
+                self.recovered()
+            case events.Scored() if self.unscored:
+                floor = self.settings.loop_detection.max_repeats_before_nudge
+                next_rung = min(event.score, max(self.climbed, floor) + 1)
+                self.unscored, self.due = False, next_rung if next_rung > floor else 0
+            case events.SwitchRetry():
+                self.retry_on = event.enabled
+            case events.WindDown():
+                self.winding_down = True
+
+    def _judge(self, effect: effects.Effect, event: events.Event, step: Step) -> None:
+        if self.ended:
+            raise Broken("finality", f"{type(effect).__name__} follows the end of the run.")
+        if isinstance(effect, _SPEAKS):
+            self.expect_answered(effect)
+        if getattr(effect, "operation", step.control.operation) != step.control.operation:
+            raise Broken("host_protocol", f"{type(effect).__name__} has a stale operation id.")
+        match effect:
+            case effects.Finish():
+                self._finish(effect.reason, event)
+            case effects.CallModel():
+                self._call_model(effect)
+            case effects.StartTool():
+                self._start_tool(effect)
+            case effects.KeepResult():
+                self.keep(effect.slot)
+            case effects.Decline():
+                self.decline(effect, ending=step.control.stop_reason is not None)
+            case effects.ShareResult():
+                self.share(effect.slot, effect.source)
+            case effects.Ask():
+                self.asked(effect)
+            case effects.Enqueue() | effects.Deliver() | effects.Discard():
+                self._move_input(effect)
+            case effects.BackOff():
+                self._back_off()
+            case effects.Nudge():
+                self._climb("strong nudge" if effect.strong else "nudge")
+            case effects.Reprompt():
+                self._climb("re-prompt")
+            case effects.ReviewReply() | effects.ScoreBatch() if not self.reply:
+                raise Broken("host_protocol", f"{type(effect).__name__} has no reply to act on.")
+            case effects.Correct() if self.reply != "unusable":
+                raise Broken("host_protocol", "a reply is corrected that was not unusable.")
+            case effects.RejectAnswer() if self.reply != "invalid answer":
+                raise Broken("host_protocol", "an answer is rejected that was not invalid.")
+
+    def _spent(self) -> list[StopReason]:
+        limits = self.settings.limits
+        budgets = (
+            (StopReason.MAX_ITERATIONS, limits.iterations, self.replies),
+            (StopReason.TOKEN_BUDGET_EXCEEDED, limits.tokens, self.tokens),
+            (StopReason.MAX_DURATION_EXCEEDED, limits.seconds, self.seconds),
+        )
+        return [reason for reason, limit, used in budgets if limit and used >= limit]
+
+    def _call_model(self, effect: effects.CallModel) -> None:
+        if spent := self._spent():
+            raise Broken("budgets", f"a model call starts although {spent[0]} is due.")
+        limit = self.settings.limits.tokens
+        if effect.allowance != (limit - self.tokens if limit else None):
+            raise Broken("budgets", "a model call's allowance is not what is left of the tokens.")
+        if self.winding_down:
+            raise Broken("stop_reason", "a model call starts after the run was asked to wind down.")
+        if self.steering:
+            raise Broken("queued_input", "a model call starts without the queued steering.")
+        if self.unscored:
+            raise Broken("ladder", "a model call starts before the last batch was scored.")
+        if self.due:
+            raise Broken("ladder", f"a model call starts although a {self._rung()} is due.")
+        self.reply = self.failure = ""
+        self.close_batch()
+
+    def _start_tool(self, effect: effects.StartTool) -> None:
+        if self.reply == "refused":
+            raise Broken("forbidden_calls", "a call starts from a reply that was refused.")
+        self.start(effect.slot)
+        limit, share = self.settings.limits.tokens, effect.allowance
+        within = share is not None and share <= max(limit - self.tokens, 0)
+        if limit and self.entries[effect.slot].call.spends and not within:
+            raise Broken("budgets", "a sub-agent may use more tokens than are left.")
+
+    def _back_off(self) -> None:
+        self.retries += 1
+        if self.retries > self.settings.retry.retries:
+            raise Broken("termination", "a model call is retried more often than is allowed.")
+        if self.failure != "retry" or not self.retry_on:
+            raise Broken("host_protocol", "a countdown starts for a call that may not be retried.")
+
+    def _rung(self) -> Rung | None:
+        ladder = self.settings.loop_detection
+        if self.due > ladder.max_repeats_before_stop:
+            return "stop"
+        if self.due > ladder.max_repeats_before_reprompt:
+            return "re-prompt"
+        if self.due > ladder.max_repeats_before_nudge + 1:
+            return "strong nudge"
+        return "nudge" if self.due else None
+
+    def _climb(self, rung: Rung) -> None:
+        if rung != (due := self._rung()):
+            wanted = f"a {due}" if due else "no rung"
+            raise Broken("ladder", f"the ladder gives a {rung} where {wanted} is due.")
+        self.climbed, self.due = max(self.climbed, self.due), 0
+
+    def _move_input(self, effect: effects.Enqueue | effects.Deliver | effects.Discard) -> None:
+        steering = effect.queue == "steering"
+        if isinstance(effect, effects.Deliver):
+            if not (self.steering if steering else self.follow_ups):
+                raise Broken("queued_input", f"{effect.queue} is delivered from an empty queue.")
+            self.climbed, self.due, self.unscored = 0, 0, False
+            self.reply = "answered" if self.reply == "answer" else self.reply
+        if steering:
+            self.steering = isinstance(effect, effects.Enqueue)
+        elif isinstance(effect, effects.Discard):
+            self.follow_ups = 0
+        else:
+            self.follow_ups += 1 if isinstance(effect, effects.Enqueue) else -1
+
+    def _finish(self, reason: StopReason, event: events.Event) -> None:
+        demanded = _DEMANDS.get(type(event))
+        if reason == StopReason.TOOL_LOOP_TERMINATED and not demanded:
+            self._climb("stop")
+        elif reason != demanded if demanded else not self._has_grounds(reason):
+            raise Broken("stop_reason", f"the run ends as {reason}, which is not what happened.")
+        queued = self.steering or self.follow_ups
+        if reason == StopReason.COMPLETED and queued and not self.winding_down:
+            raise Broken("queued_input", "the run completes although input is queued.")
+        self.ended = reason
+
+    def _has_grounds(self, reason: StopReason) -> bool:
+        match reason:
+            case StopReason.COMPLETED:
+                return self.reply == "answer"
+            case StopReason.REFUSED:
+                return self.reply == "refused"
+            case StopReason.OUTPUT_TRUNCATED:
+                return self.reply == "cut"
+            case StopReason.ERROR:
+                return bool(self.failure) or self.reply in ("unusable", "invalid answer")
+            case StopReason.CANCELLED:
+                return self.winding_down
+        return reason in self._spent()
+
+    def _check_heeded(self, event: events.Event, step: Step, paused: bool) -> None:
+        if self.ended:
+            return
+        if type(event) in _DEMANDS and not (paused and isinstance(event, events.Deadline)):
+            raise Broken("stop_reason", f"the run goes on after {event.name}.")
+        wanted: list[effects.Effect] = []
+        if isinstance(event, events.Steer | events.FollowUp):
+            wanted = [effects.Enqueue("steering" if event.name == "steer" else "follow_up")]
+        elif isinstance(event, events.Clear):
+            wanted = [effects.Discard("steering")] if event.steering else []
+            wanted += [effects.Discard("follow_up")] if event.follow_ups else []
+        done = [
+            each for each in step.effects if isinstance(each, effects.Enqueue | effects.Discard)
+        ]
+        if done != wanted:
+            raise Broken("queued_input", f"{event.name} does not change the queues as asked.")
+
+    def _audit(self, before: Control, event: events.Event, step: Step) -> None:
+        control = step.control
+        if (control.state == TERMINATED) != bool(self.ended) or control.stop_reason != self.ended:
+            said = f"ends as {self.ended}" if self.ended else "has no stop reason"
+            raise Broken("stop_reason", f"the run {said}, but is in the state {control.state}.")
+        counted = (control.iterations, control.tokens, control.elapsed)
+        if counted != (self.replies, self.tokens, self.seconds):
+            raise Broken("budgets", f"the budgets are miscounted after {event.name}.")
+        if control.operation != before.operation + isinstance(event, events.LastReport):
+            raise Broken("host_protocol", f"after {event.name}, late results cannot be told apart.")
+
+
+_books = attrgetter(*(each.name for each in fields(Monitor)[1:]))
+
+
+def new_monitor(settings: Settings) -> Monitor:
+    return Monitor(settings, (0,) * len(settings.policies))
+
+
+def _amounts_to(reply: events.Received) -> str:
+    if reply.finish == "refused":
+        return "refused"
+    if reply.finish != "stop":
+        return "cut" if reply.finish == "length" else "unfinished"
+    if reply.calls:
+        return "calls"
+    return "unusable" if reply.unusable else "invalid answer" if reply.invalid_answer else "answer"

@@ -1,0 +1,106 @@
+"""Events, effects and settings written as calls with literal arguments, and read back."""
+
+import ast
+from collections.abc import Iterator
+from typing import Any, Literal, get_args, get_origin
+
+import attrs
+
+from fsm_agent.core.control import Call
+from fsm_agent.core.events import EVENTS, Event
+from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
+from fsm_agent.support.text import suggestion
+
+_PARTS = {"limits": Limits, "loop_detection": LoopDetection, "retry": Retry}
+_SETTINGS = (*_PARTS, "parallel_tool_calls", "policy", "spec")
+
+
+def write(name: str, record: Any) -> str:
+    """A record, less its operation id and the fields that have their defaults."""
+    parts = [
+        f"{field.name}={_value(value)}"
+        for field in attrs.fields(type(record))
+        if (value := getattr(record, field.name)) != field.default and field.name != "operation"
+    ]
+    return f"{name}({', '.join(parts)})" if parts else name
+
+
+def write_settings(settings: Settings) -> Iterator[str]:
+    for name, kind in _PARTS.items():
+        if (part := getattr(settings, name)) != kind():
+            yield write(name, part)
+    if not settings.parallel_tool_calls:
+        yield "parallel_tool_calls(False)"
+    yield from (write("policy", policy) for policy in settings.policies)
+
+
+def read_event(text: str) -> Event:
+    name, values, facts = _read(text, tuple(EVENTS))
+    event = EVENTS[name](*values, **facts)
+    for field in attrs.fields(type(event)):
+        _check_fact(field, getattr(event, field.name))
+    return event
+
+
+def read_setting(text: str, settings: Settings) -> Settings | str:
+    """The settings with one more made, or else the path of the spec that the line names."""
+    name, values, named = _read(text, _SETTINGS)
+    if name in _PARTS:
+        return attrs.evolve(settings, **{name: _PARTS[name](*values, **named)})
+    if name == "policy":
+        return attrs.evolve(settings, policies=(*settings.policies, named))
+    if len(values) != 1 or named:
+        raise ValueError(f"{name} takes one value")
+    return str(values[0]) if name == "spec" else attrs.evolve(settings, **{name: values[0]})
+
+
+def _value(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(_value(each) for each in value)}]"
+    if isinstance(value, Call):
+        return write("call", value).replace("tool=", "", 1)
+    return repr(value)
+
+
+def _read(text: str, known: tuple[str, ...]) -> tuple[str, list[Any], dict[str, Any]]:
+    return _call(ast.parse(text, mode="eval").body, known)
+
+
+def _call(node: ast.expr, known: tuple[str, ...]) -> tuple[str, list[Any], dict[str, Any]]:
+    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+    name = ast.unparse(call.func)
+    if name not in known:
+        raise ValueError(f"there is no {name!r} here.{suggestion(name, known)}")
+    named = {str(each.arg): _literal(each.value) for each in call.keywords}
+    return name, [_literal(each) for each in call.args], named
+
+
+def _literal(node: ast.expr) -> Any:
+    if isinstance(node, ast.List | ast.Tuple):
+        return tuple(_literal(each) for each in node.elts)
+    if isinstance(node, ast.Call):
+        _, values, facts = _call(node, ("call",))
+        return Call(*values, **facts)
+    if isinstance(node, ast.Constant | ast.UnaryOp):
+        return ast.literal_eval(node)
+    raise ValueError(f"{ast.unparse(node)} is not a plain value")
+
+
+def _check_fact(field: "attrs.Attribute[Any]", value: object) -> None:
+    """Events have no validators, because hosts make them. People make mistakes."""
+    if not _fits(field.type, value):
+        raise ValueError(f"{field.name} cannot be {_value(value)}")
+    for call in value if isinstance(value, tuple) and field.name == "calls" else ():
+        for part in attrs.fields(Call):
+            _check_fact(part, getattr(call, part.name))
+
+
+def _fits(kind: Any, value: object) -> bool:
+    choices = get_args(kind)
+    if get_origin(kind) is Literal:
+        return value in choices
+    if get_origin(kind) is tuple:
+        return isinstance(value, tuple) and all(_fits(choices[0], each) for each in value)
+    if choices:
+        return any(_fits(each, value) for each in choices)
+    return isinstance(value, int | float if kind is float else kind)

@@ -1,0 +1,208 @@
+"""Termination and the budget gate for every limit, shown on the real guards and actions.
+
+A shape is a control record less its numbers and flags, with what the host has under way. Every
+shape that can be reached is stepped with every kind of event, each time with all numbers and flags
+free. So whatever holds on those steps holds in every run, however long. They show that:
+
+1. The budgets count exactly what the events report.
+2. A model call starts only while every budget has room. So replies cannot outnumber their limit.
+3. Between two replies the rank (compaction left, retries left) never rises on an awaited event.
+4. The awaited steps on which it does not fall form no cycle, and some event is always awaited.
+"""
+
+from collections.abc import Iterator
+from copy import copy
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from attrs import evolve
+
+from fsm_agent.core import effects, events
+from fsm_agent.core.control import Control
+from fsm_agent.core.events import Event
+from fsm_agent.core.machine import Machine, Step
+from fsm_agent.core.settings import Settings
+from fsm_agent.spec.table import TERMINATED
+from fsm_agent.verification import searches
+from fsm_agent.verification.graphs import before_cycles, shortest_cycle
+from fsm_agent.verification.host import Host
+from fsm_agent.verification.properties import Broken
+from fsm_agent.verification.report import Proof
+from fsm_agent.verification.symbols import Forks, Symbol, Undecided
+from fsm_agent.verification.world import take
+
+T = TypeVar("T")
+
+MAX_SHAPES = 200_000
+
+_COUNTS = ("iterations", "tokens", "retries", "follow_ups", "rung")
+_FLAGS = ("retry_on", "compacted", "corrected", "last_turn", "steering")
+_CLEARED: dict[str, Any] = dict.fromkeys((*_COUNTS, *_FLAGS, "elapsed", "operation"), 0)
+
+
+class _Shape(NamedTuple):
+    control: Control  # its score is 0 if it is known to be, and 1 if it may be anything
+    host: Host
+
+
+class _Move(NamedTuple):
+    target: _Shape
+    falls: bool
+
+
+def prove_machine(machine: Machine, settings: Settings, calls: int) -> Proof:
+    """`settings` gives only what is no number: the order of calls, and the detector's mode."""
+    try:
+        shapes = _Prover(machine, settings, calls).shapes_checked()
+    except (Broken, Undecided) as obstacle:
+        cause = obstacle.message if isinstance(obstacle, Broken) else f"{obstacle}."
+        return Proof(False, cause)
+    return Proof(
+        True,
+        "termination for every finite iteration limit, and the budget gate for every limit, with "
+        f"any number of retries and any thresholds. Enumerated: {shapes:,} shapes of the control "
+        f"record, with batches of up to {calls} call{'s' * (calls != 1)}.",
+    )
+
+
+class _Prover:
+    def __init__(self, machine: Machine, settings: Settings, calls: int) -> None:
+        self._machine, self._forks = machine, Forks()
+        variable = self._forks.variable
+        self._settings = _free_settings(settings, self._forks)
+        self._numbers = {name: variable(name) for name in (*_COUNTS, *_FLAGS)}
+        self._numbers["elapsed"] = variable("elapsed", real=True)
+        for flag in _FLAGS:
+            self._forks.assume(self._numbers[flag] <= 1)
+        self._score = variable("score")
+        self._usage = {
+            "tokens": variable("event.tokens"),
+            "elapsed": variable("event.elapsed", real=True),
+        }
+        self._menu = evolve(searches.shapes(calls), scores=(variable("event.score"),))
+
+    def shapes_checked(self) -> int:
+        for row in self._machine.spec.rows:
+            if row.source == TERMINATED and (row.actions or row.target):
+                raise Undecided(f"the row on line {row.line} acts after the end")
+        shapes = [_Shape(evolve(self._machine.start(self._settings), **_CLEARED), Host())]
+        numbers, level = {shapes[0]: 0}, list[dict[int, str]]()
+        for shape in shapes:  # the list grows as it is walked
+            level.append({})
+            for event, awaited, move in self._moves(shape):
+                number = numbers.setdefault(move.target, len(shapes))
+                shapes += [move.target] if number == len(shapes) else []
+                if awaited and not move.falls:
+                    level[-1][number] = f"{event.name} in {shape.control.state}"
+            if len(shapes) > MAX_SHAPES:
+                raise Undecided(f"there are more than {MAX_SHAPES:,} shapes")
+        for number in before_cycles(level):
+            if cycle := shortest_cycle(level, number):
+                raise Undecided(f"nothing is used up on the way round: {', '.join(cycle)}")
+        return len(shapes)
+
+    def _moves(self, shape: _Shape) -> Iterator[tuple[Event, bool, _Move]]:
+        score = self._score if shape.control.score else 0
+        control = evolve(shape.control, score=score, **self._numbers)
+        awaited = list(shape.host.awaited(self._menu, token_limit=True))
+        for index, plain in enumerate((*awaited, *shape.host.unprompted(self._menu))):
+            event, is_awaited = evolve(plain, **self._usage), index < len(awaited)
+            for move in self._forks.paths(
+                partial(self._move, control, shape.host, event, is_awaited)
+            ):
+                if move:
+                    yield event, is_awaited, move
+
+    def _move(self, before: Control, host: Host, event: Event, awaited: bool) -> _Move | None:
+        """One path through a step. None if it ends the run, or if no host could cause it."""
+        limit = self._settings.limits.tokens
+        if isinstance(event, events.Overspent) and not 0 < limit <= before.tokens + event.tokens:
+            return None
+        if event.is_late(before):
+            return None
+        step = take(self._machine, self._settings, before, event)
+        after, host = step.control, host.after(event, step.effects)
+        place = f"{event.name} in {before.state}"
+        if step.rows or isinstance(event, events.Received | events.Spent):
+            self._check_counting(before, event, after, place)
+        self._check_gate(step, place)
+        if (host.stage == "ended") != (after.state == TERMINATED):
+            raise Undecided(f"after {place}, Terminated and the stop reason do not go together")
+        if host.is_idle:
+            raise Undecided(f"after {place}, the run may wait with nothing under way")
+        if host.stage == "ended":
+            return None
+        falls = awaited and (
+            isinstance(event, events.Received) or _falls(self._settings, before, after, place)
+        )
+        score = int(isinstance(after.score, Symbol) or after.score != 0)
+        return _Move(_Shape(evolve(after, score=score, **_CLEARED), host), falls)
+
+    def _check_counting(self, before: Control, event: Event, after: Control, place: str) -> None:
+        if (
+            after.iterations != before.iterations + isinstance(event, events.Received)
+            or after.tokens != before.tokens + event.tokens
+            or after.elapsed != max(before.elapsed, event.elapsed)
+        ):
+            values = self._forks.example("iterations", "tokens", "elapsed")
+            raise Undecided(f"{place} may miscount a budget, as when {values}")
+        if after.operation != isinstance(event, events.LastReport):
+            raise Undecided(f"after {place}, late results cannot be told apart")
+
+    def _check_gate(self, step: Step, place: str) -> None:
+        after, limits = step.control, self._settings.limits
+        for effect in step.effects:
+            if getattr(effect, "operation", after.operation) != after.operation:
+                raise Undecided(f"after {place}, an effect has a stale operation id")
+        if any(isinstance(effect, effects.CallModel) for effect in step.effects):
+            for used, name in {
+                "iterations": "iterations",
+                "tokens": "tokens",
+                "elapsed": "seconds",
+            }.items():
+                if 0 < getattr(limits, name) <= getattr(after, used):
+                    values = self._forks.example(f"limits.{name}", used)
+                    raise Undecided(
+                        f"{place} may start a model call with the {name} spent, as when {values}"
+                    )
+
+
+def _falls(settings: Settings, before: Control, after: Control, place: str) -> bool:
+    if after.compacted is before.compacted and after.retries is before.retries:
+        return False
+    if after.compacted and not before.compacted:
+        return True
+    if (before.compacted and not after.compacted) or after.retries < before.retries:
+        raise Undecided(f"{place} may give back a retry or the compaction")
+    return bool(after.retries > before.retries and before.retries < settings.retry.retries)
+
+
+def _free_settings(settings: Settings, forks: Forks) -> Settings:
+    nudge, reprompt, stop = (forks.variable(name) for name in ("nudge", "reprompt", "stop"))
+    for condition in (nudge > 0, nudge < reprompt, reprompt < stop):
+        forks.assume(condition)
+    return _unchecked(
+        settings,
+        limits=_unchecked(
+            settings.limits,
+            iterations=forks.variable("limits.iterations"),
+            tokens=forks.variable("limits.tokens"),
+            seconds=forks.variable("limits.seconds", real=True),
+        ),
+        loop_detection=_unchecked(
+            settings.loop_detection,
+            max_repeats_before_nudge=nudge,
+            max_repeats_before_reprompt=reprompt,
+            max_repeats_before_stop=stop,
+        ),
+        retry=_unchecked(settings.retry, retries=forks.variable("retry.retries")),
+        policies=(),
+    )
+
+
+def _unchecked(record: T, **changes: object) -> T:
+    """A changed copy. Validators would refuse a symbol, and switching them off is process-wide."""
+    changed = copy(record)
+    for name, value in changes.items():
+        object.__setattr__(changed, name, value)
+    return changed

@@ -1,0 +1,54 @@
+"""What a verification found, and what it covered."""
+
+from typing import Any
+
+from attrs import asdict, frozen
+
+
+@frozen
+class Violation:
+    """A broken property. `trace` is a scenario: saved as a file, it plays as it is."""
+
+    property: str
+    message: str
+    trace: str
+
+
+@frozen
+class Proof:
+    """`detail` says what was proved, or else what stood in the way."""
+
+    proved: bool
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{'proved' if self.proved else 'not proved'}: {self.detail}"
+
+
+@frozen(kw_only=True)
+class Report:
+    """`states` is the sum over the searches, and `bounds` says in words what each covered."""
+
+    states: int
+    violations: tuple[Violation, ...]
+    properties: tuple[str, ...]
+    bounds: tuple[str, ...]
+    notes: tuple[str, ...]
+    proof: Proof | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Nothing is violated, and a proof that was asked for was found."""
+        return not self.violations and (self.proof is None or self.proof.proved)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data."""
+        return {
+            "ok": self.ok,
+            "states": self.states,
+            "violations": [asdict(each) for each in self.violations],
+            "properties": list(self.properties),
+            "bounds": list(self.bounds),
+            "notes": list(self.notes),
+            "proof": self.proof and {**asdict(self.proof), "summary": str(self.proof)},
+        }

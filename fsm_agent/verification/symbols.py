@@ -1,0 +1,146 @@
+"""Numbers that stand for every value at once, so that ordinary code can be run on all of them.
+
+Arithmetic builds a term. Asking for a term's truth forks the run: the code is run again for each
+answer that z3 finds possible. Any other use raises, except `is` and `isinstance`, which Python
+does not let an object see.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from fsm_agent.support.extras import require
+
+T = TypeVar("T")
+Term = Any  # a number, a variable's name, or a tuple of an operator's name and its operands
+
+MAX_FORKS = 200  # on one path: more means a loop over a symbol
+SOLVER_MILLISECONDS = 10_000
+
+
+class Undecided(BaseException):
+    """Not an `Exception`, so that the code under proof cannot swallow it."""
+
+
+class Symbol:
+    __slots__ = ("_forks", "term")
+    __hash__ = None  # type: ignore[assignment]  # or `x in {7}` would be false without a fork
+
+    def __init__(self, term: Term, forks: "Forks") -> None:
+        self.term, self._forks = term, forks
+
+    def __bool__(self) -> bool:
+        compares = isinstance(self.term, tuple) and self.term[0] in _COMPARISONS
+        return self._forks.decide(self.term if compares else ("ne", self.term, 0))
+
+    def __str__(self) -> str:
+        raise Undecided("a guard or action turns a number into text")
+
+    __repr__ = __str__
+
+    def _combine(self, name: str, other: object, flipped: bool) -> "Symbol":
+        if not isinstance(other, Symbol | int | float):
+            raise Undecided(f"a number meets a {type(other).__name__}")
+        term = other.term if isinstance(other, Symbol) else +other
+        if name in ("floordiv", "mod") and (flipped or type(term) is not int or term <= 0):
+            raise Undecided("a number is divided by something that is not a positive constant")
+        return Symbol((name, term, self.term) if flipped else (name, self.term, term), self._forks)
+
+
+def _method(name: str, flipped: bool = False) -> Callable[[Symbol, object], Symbol]:
+    return lambda self, other: self._combine(name, other, flipped)
+
+
+_COMPARISONS = ("lt", "le", "eq", "ne", "ge", "gt")
+_ARITHMETIC = ("add", "sub", "mul", "floordiv", "mod")
+for _name in (*_COMPARISONS, *_ARITHMETIC):
+    setattr(Symbol, f"__{_name}__", _method(_name))
+for _name in _ARITHMETIC:
+    setattr(Symbol, f"__r{_name}__", _method(_name, flipped=True))
+
+
+class Forks:
+    """Owns the variables, what is assumed of them, and the path now being run."""
+
+    def __init__(self) -> None:
+        self._z3 = require("z3", extra="prove", purpose="The proof")
+        self._context = self._z3.Context()  # z3's shared one is not safe across threads
+        self._solver = self._z3.Solver(ctx=self._context)
+        self._solver.set(timeout=SOLVER_MILLISECONDS)
+        self._formulas: dict[Term, Any] = {}
+        self._answers: dict[Term, list[bool]] = {}
+        self._path: tuple[tuple[Term, bool], ...] = ()
+        self._script: tuple[bool, ...] = ()
+        self._pending: list[tuple[bool, ...]] = []
+
+    def variable(self, name: str, *, real: bool = False) -> Any:
+        """Any number that is 0 or more."""
+        self._formulas[name] = (self._z3.Real if real else self._z3.Int)(name, self._context)
+        self._solver.add(self._formulas[name] >= 0)
+        return Symbol(name, self)
+
+    def assume(self, condition: Symbol) -> None:
+        """To be called before any path is run."""
+        self._solver.add(self._formula(condition.term))
+
+    def paths(self, function: Callable[[], T]) -> Iterator[T]:
+        """The function's result on every path that some values of the variables take."""
+        self._pending = [()]
+        while self._pending:
+            self._script, self._path = self._pending.pop(), ()
+            yield function()
+
+    def decide(self, condition: Term) -> bool:
+        depth = len(self._path)
+        if depth > MAX_FORKS:
+            raise Undecided("a guard or action loops over a number")
+        if depth < len(self._script):
+            answer = self._script[depth]
+        else:
+            answer, *others = self._possible_answers(condition)
+            self._pending += [(*(taken for _, taken in self._path), each) for each in others]
+        self._path += ((condition, answer),)
+        return answer
+
+    def example(self, *names: str) -> str:
+        """Values of these variables that take the current path."""
+        self._holds_together(self._path)
+        model = self._solver.model()
+        values = (model.eval(self._formulas[name], model_completion=True) for name in names)
+        return ", ".join(f"{name} = {value}" for name, value in zip(names, values, strict=True))
+
+    def _possible_answers(self, condition: Term) -> list[bool]:
+        if (key := (self._path, condition)) not in self._answers:
+            self._answers[key] = [
+                answer
+                for answer in (False, True)
+                if self._holds_together((*self._path, (condition, answer)))
+            ]
+        return self._answers[key]
+
+    def _holds_together(self, path: tuple[tuple[Term, bool], ...]) -> bool:
+        verdict = self._solver.check(*(self._formula(("holds", *each)) for each in path))
+        if verdict == self._z3.unknown:
+            raise Undecided(f"z3 gave up ({self._solver.reason_unknown()})")
+        return bool(verdict == self._z3.sat)
+
+    def _formula(self, term: Term) -> Any:
+        if not isinstance(term, tuple | str):
+            return term
+        if term not in self._formulas:
+            self._formulas[term] = self._apply(term[0], *map(self._formula, term[1:]))
+        return self._formulas[term]
+
+    def _apply(self, name: str, left: Any, right: Any) -> Any:
+        if name == "holds":
+            return left if right else self._z3.Not(left)
+        if isinstance(left, float) or isinstance(right, float):  # z3 would cut it to an integer
+            left, right = (self._as_real(each) for each in (left, right))
+        if name in ("floordiv", "mod") and not self._z3.is_int(left):
+            raise Undecided("a fraction is rounded")
+        return left / right if name == "floordiv" else getattr(operator, name)(left, right)
+
+    def _as_real(self, value: Any) -> Any:
+        if isinstance(value, float):
+            return self._z3.RealVal(value, self._context)
+        return self._z3.ToReal(value) if self._z3.is_int(value) else value

@@ -1,0 +1,54 @@
+"""The real core, a host and the monitor, moved together one event at a time."""
+
+from typing import NamedTuple
+
+from fsm_agent.core.control import Control
+from fsm_agent.core.events import Event
+from fsm_agent.core.machine import EndlessStepError, Machine, Step
+from fsm_agent.core.settings import Settings
+from fsm_agent.errors import IllegalEventError
+from fsm_agent.support.text import describe
+from fsm_agent.verification.host import Host
+from fsm_agent.verification.monitor import Books, Monitor, new_monitor
+from fsm_agent.verification.properties import Broken
+
+
+class World(NamedTuple):
+    control: Control
+    host: Host
+    books: Books
+
+
+def new_world(machine: Machine, settings: Settings) -> World:
+    return World(machine.start(settings), Host(), new_monitor(settings).books)
+
+
+def take(machine: Machine, settings: Settings, control: Control, event: Event) -> Step:
+    """The core's step. If it raises, that is a broken property."""
+    try:
+        return machine.step(settings, control, event)
+    except EndlessStepError as error:
+        raise Broken("termination", str(error)) from None
+    except IllegalEventError:
+        if (control.state, event.name) in machine.spec.illegal:
+            raise Broken(
+                "illegal_event",
+                f"{event.name} is declared illegal in {control.state}, but a host can raise it.",
+            ) from None
+        raise Broken(
+            "undeclared_event",
+            f"no row takes {event.name} in {control.state}, and it is not declared ignored.",
+        ) from None
+    except Exception as error:
+        raise Broken("host_protocol", f"a guard or action raises {describe(error)}.") from None
+
+
+def judged(settings: Settings, world: World, event: Event, step: Step) -> World:
+    """The world after a step, or `Broken`."""
+    if event.is_late(world.control):
+        if step.effects or step.control != world.control:
+            raise Broken("host_protocol", f"a late {event.name} changes the run.")
+        return world
+    monitor = Monitor(settings, *world.books)
+    monitor.watch(world.control, event, step, paused=world.host.paused)
+    return World(step.control, world.host.after(event, step.effects), monitor.books)
