@@ -1,0 +1,95 @@
+import subprocess
+import sys
+
+import pytest
+
+from fsm_agent.errors import ConfigError, MissingExtraError
+from fsm_agent.integrations.mcp import MCPServer
+
+URL = "http://127.0.0.1:8000/mcp"
+
+
+def load(entry):
+    return MCPServer.from_config("files", entry, approval=True)
+
+
+def test_a_usual_stdio_entry_loads(monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "secret-123456")
+    env = {"A": "${MY_TOKEN}", "B": "${env:MY_TOKEN}", "C": "${UNSET_ONE:-x}", "D": True}
+    server = load(
+        {"type": "stdio", "command": "npx", "args": ["-p", 80], "env": env, "autoApprove": ["a"]}
+    )
+    assert (server.command, server.args, server.allow) == ("npx", ("-p", "80"), ("a",))
+    assert server.env == {"A": "secret-123456", "B": "secret-123456", "C": "x", "D": "true"}
+    assert server.approval and "secret" not in repr(server)
+
+
+@pytest.mark.parametrize("key", ["type", "transport"])
+@pytest.mark.parametrize("kind", ["http", "streamable-http", "streamableHttp", "streamable_http"])
+def test_a_usual_http_entry_loads(monkeypatch, key, kind):
+    monkeypatch.setenv("MY_TOKEN", "secret-123456")
+    headers = {"Authorization": "Bearer ${MY_TOKEN}"}
+    server = load({key: kind, "url": URL + "?key=${MY_TOKEN}", "headers": headers, "env": {}})
+    assert server.headers == {"Authorization": "Bearer secret-123456"}
+    assert server.url.endswith("secret-123456") and "secret" not in repr(server)
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"), [("30s", 30), ("5m", 300), ("500ms", 0.5), (60, 60), (30_000, 30)]
+)
+def test_timeouts(written, seconds):
+    assert load({"command": "x", "timeout": written}).timeout == seconds
+
+
+async def test_a_disabled_server_is_not_started():
+    entry = {"command": "no-such-program", "env": {"A": "${UNSET_ONE}"}, "disabled": True}
+    async with load(entry).connect() as tools:
+        assert list(tools) == []
+
+
+def test_an_unknown_key_is_a_warning(caplog):
+    assert load({"command": "x", "arg": ["y"]}).args == ()
+    assert "unknown key 'arg'. Did you mean 'args'?" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ("python server.py", "write a mapping"),
+        ({}, "give either 'command'"),
+        ({"command": "x", "url": URL}, "give either 'command'"),
+        ({"command": ["x"]}, "'command' must be text"),
+        ({"command": "x", "args": "a b"}, "'args' must be a list"),
+        ({"command": "x", "env": ["A=1"]}, "'env' must map"),
+        ({"command": "x", "env": {"A": "${UNSET_ONE}"}}, "UNSET_ONE, which is not set"),
+        ({"command": "x", "headers": {"A": "b"}}, "'headers' goes with 'url'"),
+        ({"command": "x", "allow": "add"}, "'allow' must be a list"),
+        ({"command": "x", "timeout": "soon"}, "'timeout' must be a duration"),
+        ({"command": "x", "timeout": -1}, "'timeout' must be a number"),
+        ({"command": "x", "disabled": "yes"}, "true or false"),
+        ({"command": "x", "type": "http"}, "needs a 'url'"),
+        ({"url": URL, "type": "sse"}, "must be stdio or http"),
+        ({"url": "localhost:8000"}, "'url' must be an address"),
+        ({"url": "http://localhost:secret"}, "'url' must be an address"),
+        ({"url": URL, "headers": {"A": "secret\nB: c"}}, "one line of ASCII"),
+    ],
+)
+def test_a_bad_entry_names_the_server_and_the_cure(entry, cause):
+    with pytest.raises(ConfigError, match=cause) as caught:
+        load(entry)
+    assert "'files'" in str(caught.value) and "secret" not in str(caught.value)
+
+
+async def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    with pytest.raises(MissingExtraError, match=r"\[mcp\]"):
+        async with MCPServer("files", command="x").connect():
+            pass
+
+
+def test_nothing_heavy_is_imported_before_connecting():
+    code = (
+        "import sys; from fsm_agent.integrations.mcp import MCPServer; MCPServer('a', command='b');"
+        "print({'mcp', 'pydantic', 'docstring_parser', 'jsonschema'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
