@@ -12,9 +12,7 @@ from fsm_agent.tools.shapes import MismatchError, Shape
 
 T = TypeVar("T")
 
-# No line of JSON starts with backticks, so a fence inside a string does not close this one.
-_FENCE = re.compile(r"^[ \t]*+```[^\n`]*+\n(.*?)```[ \t\r]*+$", re.DOTALL | re.MULTILINE)
-_ONE_LINE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_LANGUAGE = re.compile(r"\A(?:json[c5]?|javascript|js)", re.IGNORECASE)
 
 
 class InvalidAnswerError(FsmAgentError, ValueError):
@@ -39,11 +37,8 @@ class AnswerType(Generic[T]):
         """The answer in `text`, which is JSON, bare or in one code fence."""
         if len(text) > MAX_CHARACTERS:
             raise InvalidAnswerError(f"The answer is longer than {MAX_CHARACTERS:,} characters.")
-        text = _unfenced(encodable(text).strip())
-        if nests_deeper(text, MAX_DEPTH):
-            raise InvalidAnswerError(f"The answer is nested more than {MAX_DEPTH} levels deep.")
         try:
-            value: T = self._shape.convert(msgspec.json.decode(text))
+            value: T = self._shape.convert(_data(encodable(text).removeprefix("\ufeff")))
         except msgspec.DecodeError as error:
             raise InvalidAnswerError(f"The answer is not valid JSON ({error}).") from None
         except MismatchError as error:
@@ -52,7 +47,17 @@ class AnswerType(Generic[T]):
         return value
 
 
-def _unfenced(text: str) -> str:
-    if text.count("\n```") <= 2 and (found := _FENCE.search(text)):
-        return text if "```" in text[found.end() :] else found[1]
-    return found[1] if (found := _ONE_LINE_FENCE.fullmatch(text)) else text
+def _data(text: str) -> object:
+    try:
+        return _decoded(text)  # first, because a string in bare JSON may hold a fence
+    except msgspec.DecodeError:
+        fenced, closed, _ = text.partition("```")[2].rpartition("```")
+        if not closed:
+            raise
+    return _decoded(_LANGUAGE.sub("", fenced))
+
+
+def _decoded(text: str) -> object:
+    if nests_deeper(text, MAX_DEPTH):
+        raise InvalidAnswerError(f"The answer is nested more than {MAX_DEPTH} levels deep.")
+    return msgspec.json.decode(text)

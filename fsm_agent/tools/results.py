@@ -26,6 +26,13 @@ class ToolError(FsmAgentError):
     """Raised by a tool to show the model this message, without the name of an exception."""
 
 
+def causes(error: BaseException) -> list[BaseException]:
+    """The exceptions inside a group, whose own message says nothing; else the one given."""
+    if isinstance(error, BaseExceptionGroup):
+        return [cause for each in error.exceptions for cause in causes(each)]
+    return [error]
+
+
 def result_of(value: object) -> ToolResult:
     """Any value as a result: valid UTF-8, and at most 25,000 characters of head and tail."""
     if isinstance(value, ToolResult):

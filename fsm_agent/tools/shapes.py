@@ -138,9 +138,10 @@ def _annotated(kind: Any, within: tuple[Any, ...]) -> Any:
 def _first_of(members: tuple[Any, ...]) -> _StandIn:
     def read(data: object) -> Any:
         reasons = []
-        # A record ignores unknown keys, so the one that knows most of them is tried first.
+        # A record ignores unknown keys, so only those that know most of the keys may have a try.
         keys = data.keys() if isinstance(data, dict) else set()
-        for member, _ in sorted(known, key=lambda each: -len(keys & each[1])):
+        most = max(len(keys & names) for _, names in known)
+        for member in (each for each, names in known if not names or len(keys & names) == most):
             try:
                 return _convert(member, data)
             except msgspec.ValidationError as error:

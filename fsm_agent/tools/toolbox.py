@@ -14,7 +14,7 @@ from fsm_agent.conversation.messages import ToolCall, ToolSchema
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import clip, describe, preview, suggestion
 from fsm_agent.tools.context import ToolContext
-from fsm_agent.tools.results import ToolError, ToolResult
+from fsm_agent.tools.results import ToolError, ToolResult, causes
 from fsm_agent.tools.results import result_of as result_of
 from fsm_agent.tools.tool import MAX_NAME, FunctionTool, Tool, legal_name, tool
 
@@ -128,7 +128,7 @@ async def _outcome(chosen: Tool, values: dict[str, Any], context: ToolContext) -
         raise
     except BaseException as error:
         _log.debug("The tool %s raised %s", chosen.name, type(error).__name__)
-        return _failure(describe(error))
+        return _failure("; ".join(map(describe, causes(error))))
 
 
 def _last_words(task: asyncio.Task[ToolResult]) -> str:

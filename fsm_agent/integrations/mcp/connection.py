@@ -18,7 +18,7 @@ from fsm_agent.integrations.mcp.translation import result_from, schema_of, valid
 from fsm_agent.integrations.mcp.transports import Http, Stdio
 from fsm_agent.support.text import describe, printable, redact, suggestion
 from fsm_agent.tools.context import ToolContext
-from fsm_agent.tools.results import ToolError, ToolResult
+from fsm_agent.tools.results import ToolError, ToolResult, causes
 from fsm_agent.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -158,8 +158,7 @@ async def _listing(client: Client) -> list[wire.Tool]:
 
 
 def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = causes(error)[0]
     if isinstance(error, ConnectionClosedError) and error.__cause__:
         return describe(error.__cause__)
     if isinstance(error, OSError) and error.filename:
