@@ -33,8 +33,11 @@ def _covers(entry: str, url: httpx.URL) -> bool:
     name = name.partition("/")[0]
     if name in ("*", ""):
         return entry == "*" or bool(scheme)
-    suffix = name.lstrip("*") if name[0] in ".*" else f".{name}"
-    return any(host == name or host.endswith(suffix) for host in (url.host, url.netloc.decode()))
+    hosts = (url.host, url.netloc.decode())
+    if name[0] not in ".*" and (scheme or name == "localhost"):
+        return name in hosts
+    name = name.removeprefix("*")
+    return any(host == name or host.endswith(f".{name.lstrip('.')}") for host in hosts)
 
 
 def tls_context(needed: bool) -> ssl.SSLContext:

@@ -5,6 +5,8 @@ import httpx
 from aiohttp.http import HttpProcessingError
 from httpx_aiohttp import AiohttpTransport
 
+MAX_PLAIN_BODY_BYTES = 1 << 20
+
 
 class FastClient(AiohttpTransport):
     reused = False
@@ -26,6 +28,14 @@ class FastClient(AiohttpTransport):
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         self.reused = False
+        if len(request.content) > MAX_PLAIN_BODY_BYTES:  # aiohttp warns unless it is a stream
+            request = httpx.Request(
+                request.method,
+                request.url,
+                headers=request.headers,
+                stream=request.stream,
+                extensions=request.extensions,
+            )
         return await self.handle_async_request(request)
 
     async def _note_reuse(self, *_details: object) -> None:

@@ -181,9 +181,14 @@ class ChatDecoder(Decoder):
         call_id = "" if fragment.id is None else str(fragment.id)
         name, text = function.name or "", argument_text(function.arguments)
         place = self._places.get((fragment.index, call_id), self._latest.get(fragment.index))
-        if place is None and not (call_id or name or text):
-            return
+        if place is None and not (call_id or name):
+            if fragment.index is None and self._drafts:
+                place = len(self._drafts) - 1
+            elif not text:
+                return
         if place is None or (name and _is_another(self._drafts[place], call_id, text)):
+            if place is not None and _is_echo(self._drafts[place], call_id, name, text):
+                return
             self._add_part()
             place = len(self._drafts)
             self._drafts.append(Call())
@@ -229,3 +234,12 @@ def _is_another(call: Call, call_id: str, text: str) -> bool:
     except arguments.UnparseableError:
         return False
     return True
+
+
+def _is_echo(call: Call, call_id: str, name: str, text: str) -> bool:
+    """Whether a whole call is sent once more, id and all. It must not run twice."""
+    return bool(call_id) and (call_id, name, text) == (
+        call.id,
+        call.name,
+        call.arguments.getvalue(),
+    )

@@ -1,6 +1,7 @@
 """Streams of OpenAI Responses."""
 
 import io
+from collections import defaultdict, deque
 from typing import Any
 
 from attrs import define, field
@@ -26,15 +27,18 @@ _CALL_FIELDS = ("call_id", "name", "arguments", "status")
 class _Slot:
     """An item as it was last sent, and its text or arguments as they have streamed."""
 
-    item: Json
+    place: int
+    item: Json = field(factory=dict)
     streamed: io.StringIO = field(factory=io.StringIO)
     done: bool = False
+    anonymous: bool = False
 
 
 class ResponsesDecoder(Decoder):
     def __init__(self, origin: str, output_limit: int | None = None) -> None:
         super().__init__(origin, output_limit)
-        self._slots: dict[int | str, _Slot] = {}
+        self._slots: list[_Slot] = []
+        self._by_key: dict[int | str, _Slot] = {}
         self._indexed = self._refused = False
         self._usage: Json = {}
 
@@ -50,31 +54,42 @@ class ResponsesDecoder(Decoder):
         match string(event.get("type")).removeprefix("response."):
             case "output_text.delta" | "refusal.delta" as kind:
                 self._refused |= kind == "refusal.delta"
-                slot = self._slot(event, event.get("item_id"), "message")
+                slot = self._slot(event, "message")
                 self._say(string(event.get("delta")), slot.streamed)
             case "function_call_arguments.delta":
-                slot = self._slot(event, event.get("item_id"), "function_call")
+                slot = self._slot(event, "function_call")
                 self._argue(string(event.get("delta")), slot.streamed)
             case "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta":
                 self._think(string(event.get("delta")))
             case "output_item.added" | "output_item.done" as kind:
                 item = mapping(event.get("item"))
-                slot = self._slot(event, item.get("id") or item.get("call_id"), item.get("type"))
+                slot = self._slot(event, string(item.get("type")), item)
                 self._fill(slot, item, done=kind == "output_item.done")
             case "completed" | "incomplete" | "failed" | "cancelled" as status:
                 self._end(status, mapping(event.get("response")))
             case kind if kind == "error" or event.get("error"):
                 raise failures.from_event(event)
 
-    def _slot(self, event: Json, item_id: object, kind: object) -> _Slot:
+    def _slot(self, event: Json, kind: str, item: Json | None = None) -> _Slot:
         """Copilot changes its ids from event to event, and llama.cpp sends no index."""
         place = index(event.get("output_index"))
         self._indexed |= place is not None
-        key = string(item_id) if place is None else place
-        if key not in self._slots:
-            self._add_part()
-            self._slots[self._keep(key)] = _Slot({"type": string(kind)})
-        return self._slots[key]
+        name = (item.get("id") or item.get("call_id")) if item else event.get("item_id")
+        key = string(name) if place is None else place
+        if key not in self._by_key or (key == "" and self._by_key[key].done):
+            last = self._slots[-1] if self._slots else None
+            alike = last and not last.done and last.item["type"] == kind
+            # Deltas that do not say where they belong are those of the item at hand.
+            if last and alike and (last.anonymous if item else place is None):
+                return last
+            slot = self._by_key[self._keep(key)] = self._add(place)
+            slot.item, slot.anonymous = {"type": kind}, not item and place is None
+        return self._by_key[key]
+
+    def _add(self, place: int | None) -> _Slot:
+        self._add_part()
+        self._slots.append(_Slot(len(self._slots) if place is None else place))
+        return self._slots[-1]
 
     def _fill(self, slot: _Slot, item: Json, *, done: bool) -> None:
         if not string(item.get("type")):
@@ -82,7 +97,7 @@ class ResponsesDecoder(Decoder):
         if slot.done and slot.item.get("call_id") != item.get("call_id"):
             raise damaged("two items have one place.")
         slot.item = self._keep({name: value for name, value in item.items() if value is not None})
-        slot.done = done
+        slot.done, slot.anonymous = done, False
         if done and item["type"] == "message":
             self._refused |= any(part.get("refusal") for part in mappings(item.get("content")))
             if not slot.streamed.tell():
@@ -98,18 +113,17 @@ class ResponsesDecoder(Decoder):
         self._finish, self.ended = self._outcome("incomplete" in statuses, reason), True
 
     def _take_missed(self, output: list[Json]) -> None:
-        """The last event repeats the items, but in a form that may not be replayed."""
-        if not self._indexed and self._slots:
-            return
-        known = {str(slot.item.get("call_id")) for slot in self._slots.values() if slot.done}
-        in_step = all(
-            place in range(len(output)) and output[int(place)].get("type") == slot.item["type"]
-            for place, slot in self._slots.items()
-        )
-        for place, item in enumerate(output if in_step else ()):
-            slot = self._slots.get(place)
-            if not (slot and slot.done) and str(item.get("call_id", "")) not in known:
-                self._fill(self._slot({"output_index": place}, "", ""), item, done=True)
+        """The last event repeats the items, but only those not yet done are taken from it."""
+        known: dict[str, deque[_Slot]] = defaultdict(deque)
+        for slot in self._ordered():
+            known[slot.item["type"]].append(slot)
+        for place, item in enumerate(output):
+            if alike := known[string(item.get("type"))]:
+                slot = alike.popleft()
+            else:
+                slot = self._add(place)
+            if not slot.done:
+                self._fill(slot, item, done=True)
 
     def _outcome(self, incomplete: bool, reason: object) -> Finish:
         if self._refused or reason == "content_filter":
@@ -124,8 +138,7 @@ class ResponsesDecoder(Decoder):
         return "continue" if more else "stop"
 
     def _ordered(self) -> list[_Slot]:
-        keys = sorted(self._slots, key=lambda key: key if isinstance(key, int) else 0)
-        return [self._slots[key] for key in keys]
+        return sorted(self._slots, key=lambda slot: slot.place)
 
     def _contents(self) -> tuple[str, list[Call], Any]:
         """The stored items keep only the place of a call: the message has the call itself."""

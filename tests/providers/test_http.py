@@ -1,0 +1,339 @@
+"""Faults and connections, against real servers on loopback, under both transports."""
+
+import asyncio
+import email.utils
+import gc
+import gzip
+import itertools
+import os
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+import time
+import tracemalloc
+
+import httpx
+import pytest
+
+from fsm_agent.conversation.messages import Message, Usage
+from fsm_agent.providers import ModelError, ReasoningDelta, Request, resolve
+from fsm_agent.providers.http import pool, remote
+from tests import needs
+from tests.providers import wire
+from tests.providers.server import (
+    HANG_UP,
+    SILENCE,
+    Response,
+    Server,
+    answer,
+    delta,
+    failure,
+    fragment,
+)
+from tests.providers.wire import GO, ask
+
+KEY = "sk-test-0123456789"
+OK = answer("ok")
+
+
+@pytest.fixture(autouse=True, params=["httpx", "aiohttp"])
+def transport(request, monkeypatch):
+    if request.param == "aiohttp":
+        needs.module("httpx_aiohttp")
+    monkeypatch.setenv("FSM_AGENT_TRANSPORT", request.param)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+def model_at(server, **settings):
+    return resolve("openai/m", base_url=server.url, api_key=KEY, **settings)
+
+
+async def error_of(model):
+    with pytest.raises(ModelError) as caught:
+        await ask(model)
+    return caught.value
+
+
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+def connections(server):
+    return [request.connection for request in server.requests]
+
+
+@pytest.mark.parametrize(
+    ("provider", "stream"),
+    [
+        ("openai", OK.body),
+        ("anthropic", wire.blocks(wire.text_block(0, "ok"))),
+        ("openai-responses", wire.items(wire.message_item("ok"))),
+    ],
+    ids=["chat", "anthropic", "responses"],
+)
+async def test_consecutive_streams_share_a_connection(provider, stream):
+    with Server(default=Response(wire.split(stream, 5))) as server:
+        model = resolve(f"{provider}/m", base_url=server.url)
+        assert [(await ask(model)).message.content for _ in range(3)] == ["ok"] * 3
+        assert connections(server) == [0, 0, 0]
+        await model.aclose()
+        await until(lambda: not server.open_connections)
+
+
+async def test_concurrent_streams_have_their_own_and_few_are_kept(monkeypatch):
+    monkeypatch.setattr(pool, "MAX_IDLE", 3)
+    go = threading.Event()
+    with Server(default=Response([go, OK.body])) as server:
+        model = model_at(server)
+        streams = asyncio.gather(*(ask(model) for _ in range(8)))
+        await until(lambda: len(set(connections(server))) == 8)
+        go.set()
+        await streams
+        await until(lambda: server.open_connections == 3)
+
+
+async def test_a_dropped_model_closes_its_connections():
+    with Server(OK) as server:
+        await ask(model_at(server))
+        gc.collect()
+        await until(lambda: not server.open_connections)
+
+
+SHUTDOWN = """
+import asyncio, gc, sys
+from fsm_agent.conversation.messages import Message
+from fsm_agent.providers import Request, resolve
+async def ask(model):
+    async for chunk in model.stream(Request([Message("user", "x" * 2_000_000)])): pass
+    print(chunk.message.content)
+async def ask_and_drop():
+    await ask(resolve("openai/m", base_url=sys.argv[1]))
+kept = resolve("openai/m", base_url=sys.argv[1])
+for work in (ask(kept), ask(kept), ask_and_drop()):
+    asyncio.run(work)
+gc.collect()
+"""
+
+
+def test_loops_that_end_leave_no_warning():
+    with Server(default=OK) as server:
+        command = [sys.executable, "-W", "always::ResourceWarning", "-c", SHUTDOWN, server.url]
+        done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.stdout.split(), done.stderr) == (["ok"] * 3, "")
+    assert len(server.requests[0].body) > 2_000_000
+
+
+@pytest.mark.parametrize("closing", [HANG_UP, Response(status=None, then="reset")])
+@pytest.mark.parametrize("own_client", [False, True])
+async def test_only_a_reused_connection_is_reopened(closing, own_client):
+    with Server(closing, OK, closing, OK, closing, closing, OK) as server:
+        async with httpx.AsyncClient(verify=False) as client:
+            model = model_at(server, http_client=client if own_client else None)
+            assert (await error_of(model)).kind == "retry"
+            await ask(model)
+            await ask(model)
+            assert (await error_of(model)).kind == "retry"
+    assert connections(server) == [0, 1, 1, 2, 2, 3]
+
+
+async def test_a_connection_closed_while_idle_is_no_failure():
+    with Server(default=Response(OK.body, then="close")) as server:
+        model = model_at(server)
+        assert [(await ask(model)).message.content for _ in range(20)] == ["ok"] * 20
+
+
+async def test_a_port_where_nothing_listens():
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{held.getsockname()[1]}"
+        error = await error_of(resolve("openai/m", base_url=f"http://me:password1@{address}"))
+    assert error.kind == "retry" and address in str(error) and "password1" not in str(error)
+
+
+@pytest.mark.parametrize("then", ["end", "drop", "reset"])
+async def test_a_stream_that_ends_inside_a_call(then):
+    with Server(Response([fragment("write", '{"body":"fir', id="c"), 0.02], then=then)) as server:
+        assert (await error_of(model_at(server))).kind == "retry"
+    assert len(server.requests) == 1
+
+
+async def test_a_failure_carries_the_usage_so_far():
+    with Server(Response([wire.MESSAGE_START, 0.2], then="drop")) as server:
+        error = await error_of(resolve("anthropic/m", base_url=server.root))
+    assert (error.kind, error.usage) == ("retry", Usage(7, 1))
+
+
+@pytest.mark.parametrize("then", ["drop", "stall"])
+async def test_a_whole_reply_stands_whatever_follows_it(then):
+    with Server(Response([OK.body, 0.2], then=then), OK) as server:
+        model = model_at(server)
+        assert [(await ask(model)).message.content for _ in range(2)] == ["ok", "ok"]
+
+
+async def test_something_other_than_http():
+    with Server(Response(b"SSH-2.0-test\r\n\r\n", status=None, then="drop")) as server:
+        assert "No answer from" in str(await error_of(model_at(server)))
+
+
+async def test_an_error_has_the_message_status_and_id_but_no_key():
+    headers = {"x-request-id": "req_7", "retry-after": "2.5"}
+    message = f"Slow down,\n{KEY}\x1b[2J " + "x" * 9000
+    with Server(failure(429, message, headers=headers)) as server:
+        error = await error_of(model_at(server))
+    assert (error.kind, error.status, error.request_id) == ("retry", 429, "req_7")
+    assert error.retry_after == 2.5 and len(str(error)) < 1200
+    assert str(error).startswith(r"openai/m: Slow down, [redacted]\x1b[2J xx")
+    assert str(error).endswith("(HTTP 429, request req_7)")
+
+
+async def test_headers_that_steer_a_retry():
+    date = email.utils.formatdate(time.time() + 1000, usegmt=True)
+    with Server(
+        failure(400, headers={"x-should-retry": "true", "retry-after-ms": "250"}),
+        failure(503, headers={"x-should-retry": "false", "retry-after": date}),
+        failure(500, "tools param requires --jinja flag", headers={"retry-after": "nan"}),
+    ) as server:
+        model = model_at(server)
+        errors = [await error_of(model) for _ in range(3)]
+    assert [error.kind for error in errors] == ["retry", "fatal", "fatal"]
+    assert [error.retry_after for error in errors] == [0.25, pytest.approx(1000, abs=120), None]
+
+
+async def test_an_error_body_that_stalls(monkeypatch):
+    monkeypatch.setattr(remote, "ERROR_BODY_SECONDS", 0.3)
+    with Server(Response(b"Overloaded", 503, then="stall")) as server:
+        assert "Overloaded (HTTP 503)" in str(await error_of(model_at(server)))
+
+
+@pytest.mark.parametrize("own_client", [False, True])
+async def test_no_redirect_is_followed(own_client):
+    with Server() as other, Server(Response(b"", 307, {"location": other.url})) as server:
+        async with httpx.AsyncClient(follow_redirects=True, verify=False) as client:
+            error = await error_of(model_at(server, http_client=client if own_client else None))
+    assert error.kind == "fatal" and other.url in str(error) and not other.requests
+
+
+def endless(start, filler, **more):
+    return Response(
+        itertools.chain([start], itertools.repeat(filler * (65536 // len(filler)))), **more
+    )
+
+
+def bomb(filler, **more):
+    packed = gzip.compress(b"data: " + filler * ((40 << 20) // len(filler)), 1)
+    return Response(packed, headers={"content-encoding": "gzip"}, **more)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: endless(b"data: ", b"x"), "line or event"),
+        (lambda: endless(b"", b"data: " + b"x" * 999 + b"\n"), "line or event"),
+        (lambda: endless(b"<html>", b"<p>Hello</p>\n"), "HTML page"),
+        (lambda: endless(b"", b"x"), "event stream was due"),
+        (lambda: endless(b"", b"x", status=400), "HTTP 400"),
+        (lambda: endless(b"", delta(content="x" * 5000)), "longer than"),
+        (lambda: bomb(b"x"), "line or event"),
+        (lambda: bomb(b"x", status=400), "HTTP 400"),
+        (lambda: bomb(b"x" * 9999 + b"\n:"), "inflates"),
+        (lambda: Response(b"x", headers={"content-encoding": "br"}), "compressed as 'br'"),
+    ],
+)
+async def test_a_body_without_end_is_refused_in_bounded_memory(make, words):
+    with Server(make()) as server:
+        model = model_at(server)
+        tracemalloc.start()
+        try:
+            error = await error_of(model)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert error.kind == "fatal" and words in str(error) and peak < 24 << 20
+        await until(lambda: not server.open_connections)
+
+
+async def test_a_compressed_stream_is_read():
+    text = "word " * 50_000
+    pieces = wire.split(gzip.compress(answer(text).body), 100)
+    with Server(Response(pieces, headers={"content-encoding": "gzip"})) as server:
+        assert (await ask(model_at(server))).message.content == text
+
+
+@pytest.mark.parametrize("leave", ["close", "cancel", "cancel before the response"])
+async def test_leaving_early_closes_the_connection_and_leaves_no_task(leave):
+    thinking = Response(delta(reasoning_content="Hm"), then="stall")
+    with Server(SILENCE if "before" in leave else thinking) as server:
+        model, tasks = model_at(server), asyncio.all_tasks()
+        stream = model.stream(Request([GO]))
+        if "before" not in leave:
+            assert await anext(stream) == ReasoningDelta("Hm")
+        if leave == "close":
+            await stream.aclose()
+        else:
+            waiting = asyncio.ensure_future(anext(stream))
+            await asyncio.sleep(0)
+            await until(lambda: server.requests)
+            waiting.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await waiting
+        await until(lambda: not server.open_connections and asyncio.all_tasks() == tasks)
+        assert len(server.requests) == 1
+
+
+async def test_the_users_client_keeps_its_headers_and_hooks_and_stays_open():
+    timeouts = []
+
+    async def look(response):
+        timeouts.append(response.request.extensions["timeout"]["read"])
+        await response.aread()
+
+    settings = {"headers": {"x-team": "a"}, "event_hooks": {"response": [look]}, "verify": False}
+    with Server(default=OK) as server:
+        async with httpx.AsyncClient(**settings) as client:
+            model = model_at(server, http_client=client)
+            await ask(model)
+            await model.aclose()
+            client.timeout = 77
+            assert (await ask(model)).message == Message("assistant", "ok")
+    assert timeouts == [None, 77] and server.requests[0].headers["x-team"] == "a"
+
+
+async def test_proxy_variables(monkeypatch):
+    with Server(OK) as server, Server(OK) as proxy:
+        monkeypatch.setenv("HTTP_PROXY", f"http://me:pw@127.0.0.1:{proxy.port}")
+        await ask(model_at(server))
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        await ask(model_at(server))
+    (passed,), (direct,) = proxy.requests, server.requests
+    assert (passed.path, direct.path) == (f"{server.url}/chat/completions", "/v1/chat/completions")
+    assert passed.headers["proxy-authorization"] == "Basic bWU6cHc="
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
+    names = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+    arguments = [needs.program("openssl"), *command.split(), *names.split()]
+    subprocess.run(arguments, cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    return folder / "cert.pem", context
+
+
+async def test_certificate_variables_also_through_a_proxy(certificate, monkeypatch):
+    file, context = certificate
+    with Server(default=OK, tls=context) as server, Server(tunnel_to=server) as proxy:
+        error = await error_of(model_at(server))
+        assert error.kind == "fatal" and "SSL_CERT_FILE" in str(error) and not server.requests
+        monkeypatch.setenv("SSL_CERT_FILE", str(file))
+        await ask(model_at(server))
+        monkeypatch.setenv("HTTPS_PROXY", proxy.root)
+        await ask(model_at(server))
+    assert [request.method for request in proxy.requests] == ["CONNECT"]
+    assert KEY not in str(proxy.requests) and len(server.requests) == 2
