@@ -62,7 +62,7 @@ _NOTHING = Finding()
 
 
 class Detector:
-    """Scores the batches of one run. It keeps a digest and two numbers for each distinct call."""
+    """Scores the batches of one run. It keeps digests and counts, never a text."""
 
     def __init__(
         self, match: Literal["outcome", "arguments"], traits: Mapping[str, Traits]
@@ -76,6 +76,7 @@ class Detector:
         self._tallies: dict[Hashable, _Tally] = {}
         self._recent: dict[bytes, int] = {}
         self._streaks: dict[bytes, int] = {}
+        self._verdicts: dict[bytes, bool] = {}
 
     def key(self, call: ToolCall, result: Message) -> Hashable:
         """A value that is equal for calls that repeat each other."""
@@ -138,14 +139,22 @@ class Detector:
             return []
         self._streaks = {each.answer: 1 for each in sightings}
         # Reading a result for signs is the costly part, so only an answer that recurs is read.
-        again = [each for each in sightings if each.answer in before and _is_fruitless(each.result)]
-        if not again or not all(_is_fruitless(each.result) for each in new):
+        again = [each for each in sightings if each.answer in before and self._is_fruitless(each)]
+        if not again or not all(map(self._is_fruitless, new)):
             return []
         findings = []
         for each in again:
             turns = self._streaks[each.answer] = before[each.answer] + 1
             findings.append(Finding(turns - FRUITLESS_ALLOWANCE, each.slot, turns, fruitless=True))
         return findings
+
+    def _is_fruitless(self, sighting: _Sighting) -> bool:
+        result = sighting.result
+        if result.is_error:
+            return not _is_empty(result)
+        if sighting.answer not in self._verdicts:
+            self._verdicts[sighting.answer] = signs.is_fruitless(result.content)
+        return self._verdicts[sighting.answer]
 
     def _sight(self, slot: int, call: ToolCall, result: Message) -> _Sighting:
         traits = self._traits.get(call.name, _UNDECLARED)
@@ -169,10 +178,6 @@ def _essential(name: str, fields: dict[str, Any], traits: Traits) -> str:
 
 def _is_empty(result: Message) -> bool:
     return not result.images and (not result.content or result.content.isspace())
-
-
-def _is_fruitless(result: Message) -> bool:
-    return not _is_empty(result) and (result.is_error or signs.is_fruitless(result.content))
 
 
 def _digest(*texts: str) -> bytes:

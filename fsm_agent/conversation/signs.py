@@ -16,7 +16,7 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _SLEEP = re.compile(r"sleep(?<!\wsleep)[ (]{1,3}[0-9.$]")
 _FAILURE = re.compile(
     r"(?:exit|exited|return)[ _]?(?:with )?(?:code|status)[\\\"'>:= ]{1,5}-?[1-9]"
-    r"|traceback \(most recent call last\)"
+    r"|traceback \(most recent call last\)|\"error\": ?[\"{][^\"}]"
     r"|(?:^|[:.] )\W{0,3}(?:tool_use_)?(?:[a-z.]{0,40}(?:error|exception):|fatal:"
     r"|(?:error|failed|invalid|unknown|cannot|could not|unable to|denied|refused|forbidden)\b"
     r"(?![\\\"':= ]{1,5}(?:null|none|false|0\b|\[\]|[\"'][,}])))"
@@ -26,8 +26,9 @@ _FAILURE = re.compile(
 )
 _NOTHING = re.compile(
     r"\A\s{0,9}(?:\[\s{0,9}\]|\{\s{0,9}\"(?!errors|warnings)\w{1,40}\": ?\[\]\s{0,9}\})\s{0,9}\Z"
-    r"|\"(?:results|matches|items|hits|data|rows)\": ?\[\]|nothing (?:was )?found"
-    r"|\b(?:no|0) (?:matching |search )?(?:results?|match(?:es)?|hits|items|records|entries)\b"
+    r"|\"(?:results|matches|items|hits|rows)\": ?\[\]|nothing (?:was )?found"
+    r"|\b(?:no|0) (?:matching |search )?(?:results?|match(?:es)?|hits)\b"
+    r"|\Ano (?:matching )?(?:items|records|entries|rows|data|files)\b"
     r"|\bno (?!errors?|issues?|problems?|warnings?)\w{1,20} (?:was |were )?found"
 )
 

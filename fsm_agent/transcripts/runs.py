@@ -27,14 +27,17 @@ class _Gathered:
     marks: int = 0
     broken: int = 0
 
-    def excess(self) -> str:
+    def hopeless(self) -> str:
+        """Why gathering more is of no use, if so."""
+        if len(self.items) == limits.MAX_UNREADABLE and not formats.of_items(self.items):
+            return _unknown(self.items[0])
         for amount, limit, unit in (
             (len(self.items), limits.MAX_RUN_RECORDS, "records"),
             (self.characters, limits.MAX_RUN_CHARACTERS, "characters"),
             (self.marks, limits.MAX_MARKS, "commas and brackets"),
         ):
             if amount > limit:
-                return f"{limit:,} {unit}"
+                return f"this run is over the limit of {limit:,} {unit}."
         return ""
 
 
@@ -66,25 +69,29 @@ class Runs:
         return self._listed or self._events
 
     def _outcomes(self, records: Iterable[Record | Broken | Bracket]) -> _Outcomes:
+        previous = None
         for record in records:
             match record:
                 case Bracket(line, opens):
+                    if isinstance(previous, Bracket) and previous.opens:
+                        yield self._broken(previous.line, "this list is empty.")
                     yield from self._flush_list()
                     self._listed, self._list_line = _Gathered() if opens else None, line
                 case Broken(line, cause):
                     yield self._broken(line, cause)
                 case Record():
                     yield from self._take(record)
-            if limit := self._gathered.excess():
-                first = self._gathered.items[0]
-                is_known = formats.of_items(self._gathered.items)
-                cause = f"this run is over the limit of {limit}." if is_known else _unknown(first)
-                yield Unreadable(self._file, first.line, f"{cause} The rest is left out.")
+            if cause := self._gathered.hopeless():
+                line = self._gathered.items[0].line
+                yield Unreadable(self._file, line, f"{cause} The rest is left out.")
                 return
+            previous = record
         yield from self._flush_events()
 
     def _broken(self, line: int, cause: str) -> Unreadable:
-        self._gathered.broken += 1
+        self._events.broken += 1
+        if self._listed:
+            self._listed.broken += 1
         return Unreadable(self._file, line, cause)
 
     def _take(self, record: Record) -> _Outcomes:
