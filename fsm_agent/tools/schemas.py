@@ -24,6 +24,8 @@ def inlined(schema: Schema, recursive: dict[str, Schema]) -> Schema:
         if not isinstance(node, dict):
             return node
         plain = {key: member(key, node[key], within) for key in node if key not in _DROPPED}
+        if "type" not in plain and {type(each) for each in plain.get("enum", ())} == {str}:
+            plain["type"] = "string"  # some providers refuse an enum without it
         name = node.get("$ref", "").removeprefix("#/$defs/")
         if name in within:
             looping.add(name)

@@ -10,7 +10,7 @@ import os
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
 
@@ -98,6 +98,10 @@ def _adapted(kind: Any, within: tuple[Any, ...]) -> Any:
     origin, members = get_origin(kind), get_args(kind)
     if origin is Annotated:
         return _annotated(kind, within)
+    if kind is object:
+        return Any
+    if origin in (Iterable, Collection):
+        origin = list
     if _is_pydantic(kind):
         return _foreign(kind)
     if origin in (typing.Union, types.UnionType):
@@ -109,7 +113,7 @@ def _adapted(kind: Any, within: tuple[Any, ...]) -> Any:
         return types.GenericAlias(origin, tuple(_adapted(member, within) for member in members))
     if _is_record(kind) and not _is_taken(kind):
         if kind in within:
-            raise TypeError(f"{kind.__name__} holds both itself and a union of records")
+            raise TypeError(f"{kind.__name__} holds itself, so its other fields must be plain")
         return _record(kind, (*within, kind))
     if type(kind).__name__ == "TypeAliasType":
         return _adapted(kind.__value__, within)
@@ -119,6 +123,7 @@ def _adapted(kind: Any, within: tuple[Any, ...]) -> Any:
 def _is_taken(kind: Any) -> bool:
     try:
         msgspec.json.Decoder(kind)
+        _schema(kind, {})  # fails at a default that msgspec cannot write, such as a path
     except TypeError:
         return False
     return True

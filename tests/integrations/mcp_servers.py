@@ -124,6 +124,8 @@ if __name__ == "__main__":
         serve_http(sys.argv[2])
     elif sys.argv[1] == "shop":
         print("Welcome to the shop", flush=True)
+        if note := os.environ.get("PID_FILE"):
+            Path(note).write_text(f"{os.getpid()}\n")
         shop.run()
         if farewell := os.environ.get("FAREWELL"):
             Path(farewell).write_text("exited by itself")

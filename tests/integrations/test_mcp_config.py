@@ -47,9 +47,13 @@ async def test_a_disabled_server_is_not_started():
         assert list(tools) == []
 
 
-def test_an_unknown_key_is_a_warning(caplog):
-    assert load({"command": "x", "arg": ["y"]}).args == ()
-    assert "unknown key 'arg'. Did you mean 'args'?" in caplog.text
+def test_an_unknown_key_is_a_warning():
+    with pytest.warns(UserWarning, match="unknown key 'arg'. Did you mean 'args'"):
+        assert load({"command": "x", "arg": ["y"]}).args == ()
+
+
+def test_an_entry_can_ask_for_approval():
+    assert MCPServer.from_config("a", {"command": "x", "approval": True}, approval=False).approval
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import enum
 import functools
 import inspect
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, TypedDict
 
@@ -45,6 +46,12 @@ class Label(TypedDict):
 class Drawing:
     figure: Circle | Square
     file: str | Path = "a"
+
+
+@attrs.frozen
+class Export:
+    _pages: int
+    folder: Path = Path("out")
 
 
 @dataclasses.dataclass
@@ -89,6 +96,8 @@ TYPES = [
     (Circle | Square, {"side": 2}, Square(2), 5),
     (Circle | Square, {"side": 2}, Square(2), {"side": "long"}),
     (list[Circle | Square], [{"radius": 2}], [Circle(2.0)], [1]),
+    (Export, {"_pages": 1}, Export(1), {"_pages": 1, "folder": 2}),
+    (Iterable[object], [1, "a"], [1, "a"], 1),
     (Drawing, {"figure": {"side": 3}}, Drawing(Square(3)), {"file": "b"}),
     (
         Tree,

@@ -1,15 +1,13 @@
 """One entry of an `mcpServers` block, as editors and other agents write it."""
 
-import logging
 import os
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import suggestion
-
-_log = logging.getLogger(__name__)
 
 _ALIASES = {"autoapprove": "allow", "alwaysallow": "allow", "httpurl": "url", "serverurl": "url"}
 _TRANSPORTS = {
@@ -35,7 +33,8 @@ def read_entry(name: str, entry: object) -> dict[str, Any]:
     for written, value in entry.items():
         key = _ALIASES.get(_folded(written), _folded(written))
         if key not in _READERS:
-            _log.warning("%s: unknown key %r.%s", place, written, suggestion(key, _READERS))
+            hint = suggestion(key, _READERS)
+            warnings.warn(f"{place}: unknown key {written!r}.{hint}", stacklevel=3)
         elif value is not None:
             try:
                 found[key] = _READERS[key](value)
@@ -117,6 +116,7 @@ _READERS: dict[str, Callable[[object], object]] = {
     "cwd": _text,
     "url": _expanded,
     "headers": _table,
+    "approval": _flag,
     "allow": _allowed,
     "timeout": _seconds,
     "type": _transport,

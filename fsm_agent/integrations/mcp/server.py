@@ -44,8 +44,8 @@ class MCPServer:
 
     @classmethod
     def from_config(cls, name: str, entry: object, *, approval: bool) -> Self:
-        """The server of one entry of an `mcpServers` block."""
-        return cls(name, approval=approval, **read_entry(name, entry))
+        """The server of one entry of an `mcpServers` block, which may set its own `approval`."""
+        return cls(name, **{"approval": approval, **read_entry(name, entry)})
 
     @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[Sequence[Tool]]:
