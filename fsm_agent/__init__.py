@@ -1,1 +1,49 @@
 """An agent loop as an explicit, verifiable finite-state machine."""
+
+import logging
+
+from fsm_agent.agent import Agent
+from fsm_agent.checking import verify
+from fsm_agent.conversation.messages import Image, Message, ToolCall, ToolSchema, Usage
+from fsm_agent.core.control import StopReason
+from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
+from fsm_agent.core.settings import Limits, LoopDetection, Retry
+from fsm_agent.errors import FsmAgentError
+from fsm_agent.providers import ModelOptions
+from fsm_agent.result import ParsedCall, Result, Snapshot
+from fsm_agent.runtime.run import Run
+from fsm_agent.support.signal import CancelSignal
+from fsm_agent.tools import Tool, ToolContext, ToolError, ToolResult, builtin_tools, tool
+
+__all__ = [
+    "Agent",
+    "AtMost",
+    "CancelSignal",
+    "FsmAgentError",
+    "Image",
+    "Limits",
+    "LoopDetection",
+    "Message",
+    "ModelOptions",
+    "NeverAfter",
+    "ParsedCall",
+    "Patterns",
+    "Requires",
+    "Result",
+    "Retry",
+    "Run",
+    "Snapshot",
+    "StopReason",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "ToolResult",
+    "ToolSchema",
+    "Usage",
+    "builtin_tools",
+    "tool",
+    "verify",
+]
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())

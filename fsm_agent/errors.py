@@ -22,7 +22,11 @@ class TranscriptError(InputError):
 
 
 class JournalError(InputError):
-    """A journal is damaged, too new, in use, or cannot be written."""
+    """A journal is damaged, too new or in use."""
+
+
+class JournalWriteError(JournalError):
+    """A journal cannot be written, as on a full disk. The run went no further."""
 
 
 class MissingExtraError(ConfigError, ImportError):

@@ -1,7 +1,8 @@
 """Validators and converters for the records that users fill in."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
 from typing import Any
 
 from fsm_agent.errors import ConfigError
@@ -36,6 +37,22 @@ def texts(_: object, field: Any, value: tuple[object, ...] | None) -> None:
     for each in value or ():
         if not isinstance(each, str):
             raise refuse(f"each item of {field.name}", "text", each)
+
+
+def text(_: object, field: Any, value: Any) -> None:
+    if not isinstance(value, str | None):  # the value may be a key, so it is not quoted
+        raise ConfigError(f"{field.name} must be text, not {type(value).__name__}.")
+
+
+def listed(_: object, field: Any, value: Any) -> None:
+    if isinstance(value, str | dict) or not isinstance(value, Iterable):
+        raise refuse(field.name, "a list", value)
+
+
+def arguments(check: Callable[[object, Any, Any], None], **values: object) -> None:
+    """Apply one of these checks to the arguments of a function."""
+    for key, value in values.items():
+        check(None, SimpleNamespace(name=key), value)
 
 
 def several(value: str | Iterable[str]) -> tuple[str, ...]:

@@ -39,9 +39,8 @@ def parse(text: str, place: str, error: type[InputError]) -> Any:
         root = yaml.compose(text, _Loader)
         return None if root is None else reader.value(root, 0)
     except yaml.MarkedYAMLError as cause:
-        mark = cause.problem_mark or cause.context_mark
-        line = mark.line + 1 if mark else 1
-        start = cause.context_mark.line + 1 if cause.context_mark else line
+        lines = [mark.line + 1 for mark in (cause.context_mark, cause.problem_mark) if mark] or [1]
+        start, line = lines[0], lines[-1]
         within = f" ({cause.context} from line {start})" if cause.context and start != line else ""
         reader.fail(line, f"this is not valid YAML: {cause.problem}{within}.")
     except yaml.reader.ReaderError as cause:

@@ -1,0 +1,149 @@
+"""A run's events as they happen, and its result."""
+
+import os
+import shlex
+import sys
+from typing import Any
+
+import click
+
+from fsm_agent import events
+from fsm_agent.cli.common import Status, count, print_json, say
+from fsm_agent.core.control import StopReason
+from fsm_agent.result import Result
+from fsm_agent.support.text import preview, printable
+
+_STATUS = {
+    StopReason.COMPLETED: Status.FINE,
+    StopReason.ERROR: Status.ERROR,
+    StopReason.PAUSED: Status.PAUSED,
+    StopReason.CANCELLED: Status.CANCELLED,
+}
+_RUNGS = {"nudge": "nudge", "reprompt": "re-prompt", "stop": "stop"}
+
+
+class Display:
+    """Nobody knows that streaming text is the answer until the run ends.
+
+    So it streams on standard output only where that is a terminal, or is standard error too.
+    Otherwise it streams on standard error, and standard output gets the answer alone.
+    """
+
+    def __init__(self, *, as_json: bool = False, first_line: str = "") -> None:
+        self._as_json, self._first_line = as_json, first_line
+        self._on_stdout = not as_json and (sys.stdout.isatty() or _streams_are_one())
+        self._open_line = False  # text was streamed, and its line has not ended
+        self._reasoning = False
+        self._streamed: list[str] = []
+
+    def show(self, event: events.Event) -> None:
+        if self._first_line:
+            self.line(self._first_line, "dim")
+            self._first_line = ""
+        match event:
+            case events.TextDelta(text) if not self._as_json:
+                self._stream(text)
+            case events.ReasoningDelta() if not self._reasoning:
+                self._reasoning = True
+                self.line("(reasoning)", "dim")
+            case events.StateChanged(target="AwaitingModel"):
+                self._end_line()
+                self._reasoning = False
+            case events.StateChanged(target="Streaming"):
+                self._streamed = []
+            case events.ReplyDropped() if self._streamed:
+                self._streamed = []
+                self.line("(that reply is incomplete, and was dropped)", "yellow")
+            case _:
+                if status := status_line(event):
+                    self.line(*status)
+
+    def finish(self, result: Result[Any]) -> Status:
+        self._end_line()
+        if self._as_json:
+            print_json(result.to_dict())
+        elif result.text and not (self._on_stdout and "".join(self._streamed) == result.text):
+            click.echo(printable(result.text).removesuffix("\n"))
+        if result.error:
+            say(f"Error: {result.error}", "red")
+        if result.stop_detail:
+            say(f"A hook stopped the run: {result.stop_detail}")
+        if result.stop_reason == StopReason.PAUSED:
+            _explain_pause(result)
+        status = _STATUS.get(result.stop_reason, Status.ENDED_EARLY)
+        tokens = ("about " if result.usage.estimated else "") + count(
+            result.usage.total_tokens, "token"
+        )
+        figures = f"{count(result.iterations, 'iteration')}, {tokens}, {result.seconds:.1f} s"
+        say(
+            f"{result.stop_reason}: {figures}",
+            "bold green" if status == Status.FINE else "bold yellow",
+        )
+        return status
+
+    def line(self, text: str, style: str = "") -> None:
+        self._end_line()
+        say(text, style)
+
+    def _stream(self, text: str) -> None:
+        if text:
+            self._streamed.append(text)
+            self._open_line = not text.endswith("\n")
+            click.echo(printable(text), nl=False, err=not self._on_stdout)
+
+    def _end_line(self) -> None:
+        if self._open_line:
+            self._open_line = False
+            click.echo(err=not self._on_stdout)
+
+
+def status_line(event: events.Event) -> tuple[str, str] | None:
+    """The line that an event is worth, with its style."""
+    match event:
+        case events.ReplyReceived(message) if message.tool_calls:
+            calls = [
+                f"→ {preview(c.name)} {preview(c.arguments, 120)}" for c in message.tool_calls[:20]
+            ]
+            more = len(message.tool_calls) - len(calls)
+            return "\n".join(calls + ([f"→ and {more:,} more"] if more else [])), "cyan"
+        case events.ToolProgress(call, text):
+            return f"  {call.name}: {preview(text, 120)}", "dim"
+        case events.ToolFinished(call, result):
+            shown = preview(result.content, 160) or "(empty)"
+            return f"← {preview(call.name)}: {shown}", "red" if result.is_error else "dim"
+        case events.LoopDetected(rung, tool, times, strong):
+            name = "stronger nudge" if strong else _RUNGS[rung]
+            return f"! loop, {name}: {preview(tool)} repeated {times} times", "yellow"
+        case events.RetryScheduled(attempt, seconds, error):
+            return f"! retry {attempt} in {seconds:.1f} s: {preview(error, 200)}", "yellow"
+        case events.Compacted():
+            return "! the context overflowed, and was compacted", "yellow"
+        case events.Corrected(text):
+            return f"! correction: {preview(text, 160)}", "yellow"
+        case events.InputDelivered(queue, message):
+            return f"+ {queue.replace('_', '-')}: {preview(message.content, 120)}", "dim"
+    return None
+
+
+def resume_command(journal: object, *flags: str) -> str:
+    return shlex.join(["fsm-agent", "resume", str(journal), *flags])
+
+
+def _explain_pause(result: Result[Any]) -> None:
+    for call in result.pending:
+        say(f"Awaiting approval: {preview(call.id)}: {describe_call(call.name, call.arguments)}")
+    for flag in ("--approve", "--deny"):
+        flags = [word for call in result.pending for word in (flag, call.id)]
+        say(f"To {flag[2:]}: {resume_command(result.journal, *flags)}")
+
+
+def describe_call(name: str, arguments: dict[str, object]) -> str:
+    """A call in full, since a person decides on what they see."""
+    return f"{name}({', '.join(f'{preview(key)}={value!r}' for key, value in arguments.items())})"
+
+
+def _streams_are_one() -> bool:
+    try:
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    except (OSError, ValueError):
+        return False

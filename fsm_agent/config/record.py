@@ -1,0 +1,147 @@
+"""A configuration as data, and the step from it to the arguments of an agent."""
+
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from fsm_agent.config.section import blaming
+from fsm_agent.core.settings import Settings
+from fsm_agent.errors import ConfigError
+from fsm_agent.providers import ModelOptions
+from fsm_agent.runtime.models import same_provider
+from fsm_agent.support.text import describe, suggestion
+from fsm_agent.tools import BUILTIN_NAMES, Tool, ToolSource, builtin_tools, tool
+from fsm_agent.tools.tool import DEFAULT_TIMEOUT
+
+
+@frozen
+class Named:
+    """Something that the file names, and where."""
+
+    name: str
+    where: str
+    entry: Any = field(default=None, repr=False)
+
+
+@frozen(kw_only=True)
+class Config:
+    """None stands for a key that the file does not set."""
+
+    path: Path | None = None
+    model: str | None = None
+    base_url: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default=None, repr=False)
+    api_key_env: Named | None = None
+    system: str | None = None
+    spec: Path | None = None
+    settings: Settings = field(factory=Settings)
+    options: ModelOptions | None = None
+    tools: tuple[Named, ...] | None = None
+    tool_timeout: float | None = None
+    hooks: tuple[Named, ...] = ()
+    hook_timeout: float | None = None
+    max_concurrent_tools: int | None = None
+    mcp_servers: tuple[Named, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def agent_arguments(
+        self, overrides: Mapping[str, Any], *, mcp_approval: bool = False
+    ) -> dict[str, Any]:
+        """The arguments of `Agent`. This is the step that imports what the file names."""
+        settings = self.settings
+        arguments: dict[str, Any] = {
+            "system": self.system,
+            "spec": self.spec,
+            "limits": settings.limits,
+            "loop_detection": settings.loop_detection,
+            "retry": settings.retry,
+            "parallel_tool_calls": settings.parallel_tool_calls,
+            "policies": settings.policies,
+            "hook_timeout": self.hook_timeout,
+            "max_concurrent_tools": self.max_concurrent_tools,
+            **self._model_arguments(overrides),
+        }
+        if "tools" not in overrides:
+            arguments["tools"] = [*map(self._tool, self.tools or ()), *self._servers(mcp_approval)]
+        if "hooks" not in overrides:
+            arguments["hooks"] = [*map(self._hook, self.hooks)]
+        return {key: value for key, value in arguments.items() if value is not None} | {**overrides}
+
+    def launch(self) -> dict[str, Any]:
+        """What a journal keeps, so that the command line can make the same agent to resume it."""
+        return {"config": self.path and str(self.path), "folder": os.getcwd()}
+
+    def _model_arguments(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """The file's address, key and headers do not follow a switch to another provider."""
+        model = overrides.get("model") or self.model
+        if not isinstance(model, str | None):
+            return {}
+        if self.model is not None and not same_provider(model, self.model):
+            options = self.options and evolve(self.options, extra_headers={}, extra_body={})
+            return {"options": options}
+        key = self.api_key
+        if self.api_key_env is not None and "api_key" not in overrides:
+            key = os.environ.get(self.api_key_env.name)
+            if not key:
+                raise ConfigError(f"{self.api_key_env.where}: that variable is not set.")
+        return {"model": model, "base_url": self.base_url, "api_key": key, "options": self.options}
+
+    def _tool(self, named: Named) -> Tool | ToolSource:
+        with blaming(named.where):
+            found = (
+                builtin_tools(named.name)[0] if named.name in BUILTIN_NAMES else self._load(named)
+            )
+            if isinstance(found, ToolSource):
+                return found
+            made = found if isinstance(found, Tool) else tool(found)
+            undeclared = self.tool_timeout is not None and made.timeout == DEFAULT_TIMEOUT
+            return evolve(made, timeout=self.tool_timeout or 0) if undeclared else made
+
+    def _hook(self, named: Named) -> object:
+        with blaming(named.where):
+            found = self._load(named)
+            try:
+                return found() if isinstance(found, type) else found
+            except Exception as error:
+                raise ConfigError(f"{named.name}() failed: {describe(error)}") from None
+
+    def _servers(self, approval: bool) -> list[ToolSource]:
+        servers: list[ToolSource] = []
+        for named in self.mcp_servers:
+            from fsm_agent.integrations.mcp import MCPServer
+
+            with blaming(named.where):
+                servers.append(MCPServer.from_config(named.name, named.entry, approval=approval))
+        return servers
+
+    def _load(self, named: Named) -> Any:
+        """Import `module:name`, looking first in the file's own folder."""
+        name, _, attribute = named.name.partition(":")
+        folder = str(self.path.parent) if self.path else None
+        added = folder is not None and folder not in sys.path
+        if folder is not None and added:
+            sys.path.insert(0, folder)
+        try:
+            importlib.invalidate_caches()
+            module = importlib.import_module(name)
+        except (Exception, SystemExit) as error:
+            missing = isinstance(error, ModuleNotFoundError) and error.name == name.split(".")[0]
+            cure = " Put it beside the configuration file, or on PYTHONPATH." if missing else ""
+            raise ConfigError(f"{name!r} cannot be imported ({describe(error)}).{cure}") from None
+        finally:
+            if folder is not None and added:  # it stays for the module's own later imports
+                sys.path.remove(folder)
+                sys.path.append(folder)
+        try:
+            return functools.reduce(getattr, attribute.split("."), module)
+        except AttributeError:
+            public = [each for each in vars(module) if not each.startswith("_")]
+            raise ConfigError(
+                f"{name} has no {attribute!r}.{suggestion(attribute, public)}"
+            ) from None

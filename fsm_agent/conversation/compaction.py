@@ -1,0 +1,59 @@
+"""A shorter conversation, for a model whose context has overflowed."""
+
+from collections.abc import Callable, Sequence
+
+from attrs import evolve
+
+from fsm_agent.conversation import wording
+from fsm_agent.conversation.estimates import size
+from fsm_agent.conversation.messages import Message
+from fsm_agent.support.text import clip
+
+NEWEST_RESULTS_ROOM = 2_000  # characters that the last batch may keep, however tight the target
+SHORTEST_RESULT = 200
+
+
+def compact(
+    messages: Sequence[Message], target: int, keep: Callable[[Message], bool]
+) -> list[Message]:
+    """Get down to `target` bytes, as far as that can be done.
+
+    Old results go first, then the middle of the newest results, then whole old turns. A message
+    that `keep` names always stays, and so does the last reply.
+    """
+    shorter = list(messages)
+    last_reply = max((at for at, each in enumerate(shorter) if each.role == "assistant"), default=0)
+    excess = sum(map(size, shorter)) - target
+
+    def shorten(at: int, content: str) -> int:
+        old, new = shorter[at], evolve(shorter[at], content=content, images=())
+        if size(new) < size(old):
+            shorter[at] = new
+        return size(old) - size(shorter[at])
+
+    results = [at for at, each in enumerate(shorter) if each.role == "tool"]
+    for at in results:
+        if at < last_reply and excess > 0:
+            excess -= shorten(at, wording.COMPACTED)
+    if excess > 0 and (newest := [at for at in results if at > last_reply]):
+        length = sum(len(shorter[at].content) for at in newest)
+        room = max(target // 2, min(NEWEST_RESULTS_ROOM, length // 2))
+        for at in newest:
+            excess -= shorten(
+                at, clip(shorter[at].content, max(room // len(newest), SHORTEST_RESULT))
+            )
+    return _without_old_turns(shorter[:last_reply], excess, keep) + shorter[last_reply:]
+
+
+def _without_old_turns(
+    messages: list[Message], excess: int, keep: Callable[[Message], bool]
+) -> list[Message]:
+    kept, dropping = [], False
+    for message in messages:
+        if message.role != "tool":  # a result shares the fate of its call
+            dropping = excess > 0 and not keep(message)
+        if dropping:
+            excess -= size(message)
+        else:
+            kept.append(message)
+    return kept

@@ -1,0 +1,75 @@
+"""Everything that the loop itself says to a model."""
+
+from fsm_agent.conversation.messages import Message, ToolCall
+from fsm_agent.conversation.repeats import Finding
+from fsm_agent.core.policies import Policy
+from fsm_agent.support.text import clip, preview
+
+NO_RESULT = "Error: no result was recorded for this call, so its outcome is unknown."
+NOT_STARTED = "Error: this call was not run, because the run ended first."
+INTERRUPTED = (
+    "Error: this call was interrupted because the run ended. "
+    "Its outcome is unknown: it may have taken effect."
+)
+CRASHED = (
+    "Error: this call was interrupted by a crash, and was not run again. "
+    "Its outcome is unknown: check whether it took effect before you repeat it."
+)
+CUT_OFF = (
+    "Error: this call was cut off by the output limit, and was not run. "
+    "Send it again, with shorter arguments if you can."
+)
+WITHHELD = "Error: the tool ran, but its result was withheld because a hook failed."
+COMPACTED = "[This result was removed to save space. Call the tool again if you need it.]"
+EMPTY_REPLY = "Your reply was empty. Answer in plain text, or call a tool."
+CALL_AS_TEXT = (
+    "Your reply was a tool call written as text, so nothing ran. "
+    "Make a real tool call, or answer in plain text."
+)
+
+
+def too_many_calls(limit: int) -> str:
+    return f"Error: this call was not run. One reply may make at most {limit} calls."
+
+
+def denied(reason: str) -> str:
+    return "Error: this call was denied, and was not run." + (
+        f" Reason: {reason}" if reason else ""
+    )
+
+
+def refused(policy: Policy) -> str:
+    return f"Error: this call was refused, and was not run. Policy: {policy}. {policy.advice}"
+
+
+def rejected_answer(reason: str) -> str:
+    return (
+        f"Your answer does not fit the required format: {reason}\nAnswer again, with only the JSON."
+    )
+
+
+def nudge(call: ToolCall, result: Message, finding: Finding, *, strong: bool) -> str:
+    if strong:
+        return (
+            f"[Loop warning] {_repeats(call, finding)} Stop repeating it. Do something different, "
+            "or tell the user what is in the way. If you go on, the run will be ended."
+        )
+    return (
+        f"[Loop notice] {_repeats(call, finding)} The result was: {preview(result.content, 200)}\n"
+        "Use that result, or try another way."
+    )
+
+
+def reprompt(call: ToolCall, result: Message, finding: Finding) -> str:
+    return (
+        f"{_repeats(call, finding)} The last result was:\n\n{clip(result.content, 1_000)}\n\n"
+        "Do not repeat that call. What happened? Say what the result means for the task, "
+        "and either answer or take a different approach."
+    )
+
+
+def _repeats(call: ToolCall, finding: Finding) -> str:
+    shown = f"{preview(call.name)}({preview(call.arguments, 200)})"
+    if finding.fruitless:
+        return f"Your last {finding.count} turns came to the same dead end, most recently {shown}."
+    return f"You have called {shown} {finding.count} times."

@@ -1,0 +1,148 @@
+"""What a listener is told, in the order in which it happened. Later releases may add kinds."""
+
+from typing import Any, Literal
+
+from attrs import frozen
+
+from fsm_agent.conversation.messages import Message, ToolCall, Usage
+from fsm_agent.providers.model import ReasoningDelta, TextDelta
+from fsm_agent.result import ParsedCall, Result
+
+__all__ = [
+    "ApprovalRequested",
+    "Compacted",
+    "Corrected",
+    "Event",
+    "InputDelivered",
+    "LoopDetected",
+    "ReasoningDelta",
+    "ReplyDropped",
+    "ReplyReceived",
+    "RetryScheduled",
+    "RunFinished",
+    "StateChanged",
+    "TextDelta",
+    "TokensSpent",
+    "ToolFinished",
+    "ToolProgress",
+    "ToolStarted",
+]
+
+
+@frozen
+class StateChanged:
+    """A row of the spec took the machine to another state."""
+
+    source: str
+    target: str
+    event: str
+
+
+@frozen
+class ReplyReceived:
+    """A whole reply is on record."""
+
+    message: Message
+    iteration: int
+
+
+@frozen
+class ReplyDropped:
+    """The deltas since the last reply belong to an attempt that failed or was cut. Discard them."""
+
+
+@frozen
+class TokensSpent:
+    """An attempt, or a sub-agent, used this much of the budget."""
+
+    usage: Usage
+
+
+@frozen
+class RetryScheduled:
+    """The model call will be made again in `seconds`. `attempt` counts from 1."""
+
+    attempt: int
+    seconds: float
+    error: str
+
+
+@frozen
+class Compacted:
+    """The context overflowed, and what the model sees was shortened."""
+
+
+@frozen
+class Corrected:
+    """The model was told why its reply cannot be used."""
+
+    text: str
+
+
+@frozen
+class ApprovalRequested:
+    calls: tuple[ParsedCall, ...]
+
+
+@frozen
+class ToolStarted:
+    call: ToolCall
+
+
+@frozen
+class ToolProgress:
+    call: ToolCall
+    text: str
+
+
+@frozen
+class ToolFinished:
+    """A call has its one result. One that never ran had no `ToolStarted`."""
+
+    call: ToolCall
+    result: Message
+
+
+@frozen
+class LoopDetected:
+    """A rung of the ladder. `count` is how often the call was seen; `strong` marks later nudges."""
+
+    rung: Literal["nudge", "reprompt", "stop"]
+    tool: str
+    count: int
+    strong: bool = False
+
+
+@frozen
+class InputDelivered:
+    """A queued message joined the conversation."""
+
+    queue: Literal["steering", "follow_up"]
+    message: Message
+
+
+@frozen
+class RunFinished:
+    """The last event, at an ending or at a pause that nobody is there to decide."""
+
+    result: Result[Any]
+
+
+Event = (
+    StateChanged
+    | TextDelta
+    | ReasoningDelta
+    | ReplyReceived
+    | ReplyDropped
+    | TokensSpent
+    | RetryScheduled
+    | Compacted
+    | Corrected
+    | ApprovalRequested
+    | ToolStarted
+    | ToolProgress
+    | ToolFinished
+    | LoopDetected
+    | InputDelivered
+    | RunFinished
+)

@@ -1,0 +1,37 @@
+"""What a run is made of: its opening, and then entries. The same ones always give the same run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import field, frozen
+
+from fsm_agent.conversation.messages import Message, Usage
+from fsm_agent.conversation.repeats import Finding, Traits
+from fsm_agent.core.events import Event
+from fsm_agent.core.machine import Machine
+from fsm_agent.core.settings import Settings
+
+
+@frozen(kw_only=True)
+class Opening:
+    machine: Machine
+    settings: Settings
+    messages: tuple[Message, ...]
+    task: int = 0  # where in `messages` this run's prompt begins
+    instruction: str = ""  # added to the system prompt as the model sees it
+    traits: Mapping[str, Traits] = field(factory=dict)
+    id: str = ""
+    model: str = ""
+    launch: Mapping[str, Any] = field(factory=dict)  # how the command line made the agent
+
+
+@frozen
+class Entry:
+    """An event for the core, with the payload that only the record needs."""
+
+    event: Event
+    message: Message | None = None  # a reply, a result, or queued input
+    usage: Usage | None = None  # the event's `tokens`, itemised
+    text: str = ""  # an error, a reason, or amended arguments
+    notes: Mapping[int, str] | None = None  # by slot: why a call is invalid, or was denied
+    finding: Finding | None = None

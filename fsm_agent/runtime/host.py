@@ -1,0 +1,143 @@
+"""The host of a live run: tasks, timers and the journal, on asyncio."""
+
+import asyncio
+import random
+from collections.abc import Mapping
+
+from attrs import evolve
+
+from fsm_agent import events as news
+from fsm_agent.conversation.messages import Message
+from fsm_agent.core import effects, events
+from fsm_agent.core.machine import Step
+from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.journal import Journal
+from fsm_agent.runtime.kit import Kit
+from fsm_agent.runtime.listeners import Listeners
+from fsm_agent.runtime.mailbox import Mailbox
+from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.stopwatch import Stopwatch
+from fsm_agent.runtime.work import Job, Work, countdown, decided
+
+GRACE_SECONDS = 0.08  # how long cancelled work is waited for
+
+_INTERRUPTIONS = (events.Cancel, events.Stop, events.HookFailed, events.Deadline)
+
+
+class AsyncioHost:
+    """Both the loop's `Host` and its work's `Port`."""
+
+    def __init__(
+        self,
+        run: RunState,
+        kit: Kit,
+        listeners: Listeners,
+        journal: Journal | None,
+        decisions: Mapping[int, bool | str] | None,
+    ) -> None:
+        self._run, self._journal = run, journal
+        self.mailbox = mailbox = Mailbox()
+        self.stopwatch = Stopwatch(
+            run.control.elapsed,
+            run.settings.limits.seconds,
+            lambda: mailbox.post(Entry(events.Deadline())),
+        )
+        self.publish = listeners.publish
+        self.work = Work(run, kit, self)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._decisions = decisions  # given to `resume`, for the first pause only
+        self._asked: set[tuple[int, int, bool]] = set()  # the approver is asked once about a call
+        self._consults = kit.approve is not None
+        for queue, messages in run.record.queues.items():
+            mailbox.hold(queue, messages)
+
+    async def next_entry(self) -> Entry | None:
+        try:
+            entry = await self.mailbox.take()
+        except asyncio.CancelledError:  # the event loop is shutting down
+            if task := asyncio.current_task():
+                task.uncancel()
+            entry = Entry(events.Cancel())
+        if entry is None:
+            return None
+        event, usage = evolve(entry.event, elapsed=self.stopwatch.elapsed), entry.usage
+        if isinstance(event, _INTERRUPTIONS) and (usage := self.work.charge_interrupted_attempt()):
+            event = evolve(event, tokens=usage.total_tokens)
+        elif isinstance(event, events.Decided):
+            self.stopwatch.start()
+        return Entry(event, entry.message, usage, entry.text, entry.notes, entry.finding)
+
+    def write(self, entry: Entry, step: Step) -> None:
+        if self._journal is not None:
+            self._journal.append(self._run.steps + 1, entry, step)
+
+    def start(self, effect: effects.Effect) -> None:
+        match effect:
+            case effects.BackOff():
+                seconds = countdown(effect, self._run.settings.retry, random.random())
+                self.publish(news.RetryScheduled(effect.attempt, seconds, self._run.record.trouble))
+                self.spawn(self._count_down(effect, seconds))
+            case effects.Ask():
+                self.stopwatch.stop()
+                self.spawn(self._ask(effect))
+            case _:
+                if job := self.work.start(effect):
+                    self.spawn(job)
+
+    def spawn(self, job: Job) -> None:
+        task = asyncio.create_task(job)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+
+    async def shut_down(self) -> None:
+        self.stopwatch.stop()
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=GRACE_SECONDS)
+
+    def post(self, entry: Entry) -> None:
+        self.mailbox.post(entry)
+
+    def post_from_thread(self, entry: Entry) -> None:
+        self.mailbox.post_from_thread(entry)
+
+    def offer(self, queue: effects.Queue, message: Message) -> bool:
+        return self.mailbox.offer(queue, message)
+
+    async def settle(self) -> None:
+        if self._run.ended:  # user code swallowed the cancellation
+            raise asyncio.CancelledError
+        await self.mailbox.settle()
+
+    async def make_durable(self) -> None:
+        if self._journal is not None:
+            await self._journal.sync()
+
+    async def _count_down(self, effect: effects.BackOff, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        self.post(Entry(events.RetryDue(operation=effect.operation)))
+
+    async def _ask(self, effect: effects.Ask) -> None:
+        given, self._decisions = self._decisions, None
+        decisions = dict(given or {})
+        calls = {
+            (effect.operation, slot, self._run.control.slots[slot].amended): slot
+            for slot in effect.slots
+            if slot not in decisions
+        }
+        fresh = tuple(slot for call, slot in calls.items() if call not in self._asked)
+        self._asked.update(calls)
+        if fresh:
+            self.publish(news.ApprovalRequested(tuple(map(self._run.parsed_call, fresh))))
+            decisions |= await self.work.consult_approver(fresh)
+        somebody_is_there = self._consults or given is not None
+        if decisions or (somebody_is_there and not effect.slots):
+            self.post(decided(effect.operation, decisions))
+        else:
+            self.mailbox.post(None)
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()) is not None:
+            self.mailbox.post(error)

@@ -1,0 +1,175 @@
+"""A journal on disk: private to its user, held by one run at a time, and only ever added to."""
+
+import contextlib
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from fsm_agent.core.machine import Step
+from fsm_agent.errors import IllegalEventError, JournalError, JournalWriteError
+from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.journal_format import Decoder, Encoder
+from fsm_agent.runtime.state import RunState
+from fsm_agent.support.files import StrPath, encoding_of
+from fsm_agent.support.threads import in_thread
+
+MAX_BYTES = 1 << 30
+
+_BINARY = getattr(os, "O_BINARY", 0)
+
+
+class Journal:
+    def __init__(self, path: StrPath, flags: int) -> None:
+        self.path = Path(path).absolute()
+        try:
+            if flags & os.O_CREAT:
+                self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._file = io.FileIO(os.open(path, flags | os.O_APPEND | _BINARY, 0o600), "r+")
+        except OSError as error:
+            raise JournalError(f"{path}: the journal cannot be opened: {error.strerror}.") from None
+        status = os.fstat(self._file.fileno())
+        self._regular = stat.S_ISREG(status.st_mode)
+        if self._regular and not _lock(self._file.fileno()):
+            self.close()
+            raise JournalError(f"{path}: the journal is in use by another run or process.")
+        self._size = os.fstat(self._file.fileno()).st_size  # of the whole lines
+        self._codec = "utf-8"
+        self._mend: bytes | None = None  # if set: cut back to `_size`, and write this first
+        self._encoder: Encoder
+
+    @classmethod
+    def create(cls, path: StrPath, opening: Opening, secrets: Iterable[str]) -> Self:
+        journal = cls(path, os.O_RDWR | os.O_CREAT)
+        try:
+            if journal._size:
+                raise JournalError(
+                    f"{path}: the file already exists. Resume it, or choose another journal."
+                )
+            if journal._regular:
+                with contextlib.suppress(OSError):
+                    os.chmod(path, 0o600)
+            journal.keep_out(opening, secrets)
+            journal._write(journal._encoder.opening())
+        except BaseException:
+            journal.close()
+            raise
+        return journal
+
+    @classmethod
+    def reopen(cls, path: StrPath) -> tuple[Self, RunState]:
+        """The journal, and the run as it left off. The file is not changed."""
+        journal = cls(path, os.O_RDWR)
+        try:
+            return journal, journal._restore(str(path))
+        except BaseException:
+            journal.close()
+            raise
+
+    def keep_out(self, opening: Opening, secrets: Iterable[str]) -> None:
+        self._encoder = Encoder(opening, secrets)
+
+    def append(self, number: int, entry: Entry, step: Step) -> None:
+        self._write(self._encoder.step(number, entry, step))
+
+    async def sync(self) -> None:
+        try:
+            if self._regular:
+                await in_thread(os.fsync, self._file.fileno())
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def close(self) -> None:
+        self._file.close()
+
+    def discard(self) -> None:
+        """Remove a journal whose run could not start, so that its name is free again."""
+        self.close()
+        if self._regular:
+            with contextlib.suppress(OSError):
+                self.path.unlink()
+
+    def _write(self, line: bytes) -> None:
+        try:
+            if self._mend is not None:
+                self._file.truncate(self._size)
+                line = self._mend + line
+            data = line if self._codec == "utf-8" else line.decode().encode(self._codec)
+            written = 0
+            while written < len(data):
+                written += os.write(self._file.fileno(), data[written:])
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                self._file.truncate(self._size)
+            raise self._unwritable(error) from None
+        self._size, self._mend = self._size + len(data), None
+
+    def _unwritable(self, error: OSError) -> JournalWriteError:
+        return JournalWriteError(
+            f"{self.path}: the journal cannot be written: {error.strerror}. "
+            "The run went no further, and what the journal holds can be resumed."
+        )
+
+    def _restore(self, place: str) -> RunState:
+        if not self._regular or self._size > MAX_BYTES:
+            raise JournalError(f"{place}: a journal is a file of at most {MAX_BYTES:,} bytes.")
+        data = self._file.readall()
+        self._codec = _codec_of(data)
+        if self._codec != "utf-8":
+            data = data.decode(self._codec, "ignore").encode()
+        lines = data.splitlines(keepends=True)
+        decoder = Decoder(lines, place)
+        run = restore(decoder)
+        whole = b"".join(lines if decoder.torn is None else lines[: decoder.torn - 1])
+        self._size = len(whole if self._codec == "utf-8" else whole.decode().encode(self._codec))
+        self._mend = b"" if whole.endswith(b"\n") else b"\n"
+        return run
+
+
+def restore(decoder: Decoder) -> RunState:
+    """Take every recorded step again, performing none of its effects."""
+    if not decoder.opening_intact:
+        raise decoder.damage(1, "it fails its checksum")
+    run, encoder = RunState(decoder.opening), Encoder(decoder.opening)
+    for line in decoder:
+        if not line.intact:
+            raise decoder.damage(line.number, "it fails its checksum")
+        if line.step != run.steps + 1:
+            raise decoder.damage(line.number, f"step {run.steps + 1} is due, not {line.step}")
+        try:
+            step = run.step(line.entry)
+            if encoder.outcome(step) != line.outcome:
+                raise decoder.damage(line.number, "the machine takes another step than it records")
+            run.commit(line.entry, step)
+        except (IllegalEventError, LookupError) as error:
+            raise decoder.damage(line.number, str(error).rstrip(".")) from None
+    return run
+
+
+def _codec_of(data: bytes) -> str:
+    """A codec that neither adds nor drops a byte order mark."""
+    name = encoding_of(data).removesuffix("-sig")
+    if name in ("utf-16", "utf-32"):
+        return name + ("-le" if data.startswith(b"\xff") else "-be")
+    return name
+
+
+def _lock(descriptor: int) -> bool:
+    """Take a lock that the system drops when its process dies."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            os.lseek(descriptor, MAX_BYTES + 1, os.SEEK_SET)  # past the data, which stays readable
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+            os.lseek(descriptor, 0, os.SEEK_SET)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True

@@ -1,0 +1,216 @@
+"""The lines of a journal: an opening, then one line a step. docs/journal.md describes them."""
+
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from attrs import frozen
+
+from fsm_agent.conversation.chat_format import from_chat, to_chat
+from fsm_agent.conversation.messages import Usage
+from fsm_agent.conversation.repeats import Finding, Traits
+from fsm_agent.core import events
+from fsm_agent.core.machine import Step, parse_machine
+from fsm_agent.core.settings import Settings
+from fsm_agent.errors import InputError, JournalError
+from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.support.text import SHORTEST_SECRET, redact
+
+MARK = "fsm_agent_journal"
+VERSION = 1
+
+_encode = msgspec.json.Encoder().encode
+_UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
+
+
+@frozen
+class Outcome:
+    """What a step led to: rows by their place in the spec, and effects by name."""
+
+    rows: tuple[int, ...]
+    effects: tuple[str, ...]
+    state: str
+
+
+@frozen
+class Line:
+    """A recorded step. One that is not `intact` fails its checksum: it was changed."""
+
+    number: int  # in the file
+    step: int
+    entry: Entry
+    outcome: Outcome
+    intact: bool
+
+
+class Encoder:
+    """Writes the lines of one run."""
+
+    def __init__(self, opening: Opening, secrets: Iterable[str] = ()) -> None:
+        self._opening = opening
+        self._places = {id(row): at for at, row in enumerate(opening.machine.spec.rows)}
+        self._secrets = [each for each in secrets if len(each) >= SHORTEST_SECRET]
+
+    def opening(self) -> bytes:
+        opening = self._opening
+        return _sealed(
+            {
+                MARK: VERSION,
+                "id": opening.id,
+                "model": self._blanked(opening.model),
+                "launch": self._blanked(dict(opening.launch)),
+                "settings": opening.settings.to_dict(),
+                "traits": dict(opening.traits),
+                "instruction": opening.instruction,
+                "task": opening.task,
+                "messages": self._blanked([to_chat(each) for each in opening.messages]),
+                "spec": opening.machine.spec.text,
+            }
+        )
+
+    def step(self, number: int, entry: Entry, step: Step) -> bytes:
+        line: dict[str, Any] = {"step": number, "event": entry.event.name, "facts": entry.event}
+        if entry.message is not None:
+            line["message"] = self._blanked(to_chat(entry.message))
+        if entry.text:
+            line["text"] = self._blanked(entry.text)
+        if entry.notes:
+            line["notes"] = self._blanked({str(slot): note for slot, note in entry.notes.items()})
+        if entry.usage is not None:
+            line["usage"] = entry.usage
+        if entry.finding is not None:
+            line["finding"] = entry.finding
+        line["outcome"] = self.outcome(step)
+        return _sealed(line)
+
+    def outcome(self, step: Step) -> Outcome:
+        return Outcome(
+            tuple([self._places[id(row)] for row in step.rows]),
+            tuple([type(effect).__name__ for effect in step.effects]),
+            step.control.state,
+        )
+
+    def _blanked(self, data: Any) -> Any:
+        if not self._secrets:
+            return data
+        if isinstance(data, dict):
+            return {key: self._blanked(value) for key, value in data.items()}
+        if isinstance(data, list | tuple):
+            return [self._blanked(each) for each in data]
+        return redact(data, self._secrets) if isinstance(data, str) else data
+
+
+def _sealed(line: dict[str, Any]) -> bytes:
+    body = _encode(line)
+    return b'%s,"crc":%d}\n' % (body[:-1], zlib.crc32(body))
+
+
+class _Head(msgspec.Struct):
+    id: str
+    model: str
+    launch: dict[str, Any]
+    settings: dict[str, Any]
+    traits: dict[str, Traits]
+    instruction: str
+    task: int
+    messages: list[dict[str, Any]]
+    spec: str
+
+
+class _Body(msgspec.Struct):
+    step: int
+    event: str
+    facts: dict[str, Any]
+    outcome: Outcome
+    message: dict[str, Any] | None = None
+    text: str = ""
+    notes: dict[int, str] | None = None
+    usage: Usage | None = None
+    finding: Finding | None = None
+
+
+class Decoder:
+    """Reads a journal's lines, lazily. A torn last line is left out, and its number is `torn`."""
+
+    def __init__(self, lines: Iterable[bytes], place: str) -> None:
+        self._place = place
+        self._lines = ((at, line) for at, line in enumerate(lines, 1) if line.strip())
+        self.torn: int | None = None
+        number, first = next(self._lines, (1, b""))
+        self.opening, self.opening_intact = self._read_opening(number, first)
+
+    def __iter__(self) -> Iterator[Line]:
+        for number, raw in self._lines:
+            try:
+                data = msgspec.json.decode(raw)
+            except _UNREADABLE as error:
+                if _is_torn(raw) and next(self._lines, None) is None:
+                    self.torn = number
+                    return
+                raise self.damage(number, f"it is not valid JSON ({error})") from None
+            try:
+                yield _line(number, data)
+            except (*_UNREADABLE, LookupError, TypeError) as error:
+                raise self.damage(number, f"it is not a step ({error})") from None
+
+    def damage(self, number: int, cause: str) -> JournalError:
+        return JournalError(f"{self._place}, line {number}: the journal is damaged: {cause}.")
+
+    def _read_opening(self, number: int, raw: bytes) -> tuple[Opening, bool]:
+        if not raw:
+            raise JournalError(f"{self._place}: the file is empty, so no run had started.")
+        try:
+            data = msgspec.json.decode(raw.removeprefix(b"\xef\xbb\xbf"))
+            version = data[MARK]
+        except (*_UNREADABLE, LookupError, TypeError):
+            raise JournalError(
+                f"{self._place}, line {number}: this is not the start of an fsm_agent journal, "
+                "or it is damaged."
+            ) from None
+        if version != VERSION:
+            raise JournalError(
+                f"{self._place}, line {number}: the journal has format version {version!r:.20}, "
+                f"and this release reads version {VERSION}. Upgrade fsm_agent to open a newer one."
+            )
+        try:
+            return _opening(msgspec.convert(data, _Head), self._place), _is_intact(data)
+        except (*_UNREADABLE, LookupError, TypeError) as error:
+            raise self.damage(number, str(error).rstrip(".")) from None
+
+
+def _opening(head: _Head, place: str) -> Opening:
+    return Opening(
+        machine=parse_machine(head.spec, f"the spec in {place}"),
+        settings=Settings.from_dict(head.settings),
+        messages=tuple(map(from_chat, head.messages)),
+        task=head.task,
+        instruction=head.instruction,
+        traits=head.traits,
+        id=head.id,
+        model=head.model,
+        launch=head.launch,
+    )
+
+
+def _line(number: int, data: Any) -> Line:
+    body = msgspec.convert(data, _Body, str_keys=True)
+    if body.event not in events.EVENTS:
+        raise InputError(f"there is no event {body.event!r:.60}")
+    event = msgspec.convert(body.facts, events.EVENTS[body.event])
+    message = None if body.message is None else from_chat(body.message)
+    calls: Sequence[object] = message.tool_calls if message else ()
+    if isinstance(event, events.Received) and len(event.calls) != len(calls):
+        raise InputError("its facts and its message differ in the number of calls")
+    entry = Entry(event, message, body.usage, body.text, body.notes, body.finding)
+    return Line(number, body.step, entry, body.outcome, _is_intact(data))
+
+
+def _is_intact(data: dict[str, Any]) -> bool:
+    checksum = data.pop("crc", None)
+    return bool(checksum == zlib.crc32(_encode(data)))
+
+
+def _is_torn(raw: bytes) -> bool:
+    """Whether a write broke off. A whole line that was garbled later may have started a tool."""
+    return not raw.endswith(b"\n") or b'"crc":' not in raw[-32:]

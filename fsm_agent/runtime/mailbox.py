@@ -1,0 +1,114 @@
+"""The one queue of a live run, which puts everything that happens in order."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections import deque
+
+from fsm_agent.conversation.messages import Message
+from fsm_agent.core import events
+from fsm_agent.core.effects import Queue
+from fsm_agent.runtime.entries import Entry
+
+CAPACITY: dict[Queue, int] = {"steering": 256, "follow_up": 64}
+
+# An exception ends the loop with it, None suspends the loop, and a future marks a place in line.
+Item = Entry | BaseException | asyncio.Future[None] | None
+
+_log = logging.getLogger(__name__)
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._items: deque[Item] = deque()
+        self._waiter: asyncio.Future[None] | None = None
+        self._lock = threading.RLock()  # re-entrant, because a signal handler may cancel
+        self._open = True
+        self._undelivered: dict[Queue, list[Message]] = {queue: [] for queue in CAPACITY}
+
+    def post(self, item: Item) -> None:
+        self._items.append(item)
+        self._wake()
+
+    def post_from_thread(self, entry: Entry) -> bool:
+        with self._lock:
+            if not self._open:
+                return False
+            self._items.append(entry)
+        with contextlib.suppress(RuntimeError):  # the loop has closed meanwhile
+            self._loop.call_soon_threadsafe(self._wake)
+        return True
+
+    def offer(self, queue: Queue, message: Message) -> bool:
+        event = events.Steer() if queue == "steering" else events.FollowUp()
+        with self._lock:
+            waiting = self._undelivered[queue]
+            if len(waiting) >= CAPACITY[queue]:
+                _log.warning(
+                    "The %s queue is full (%d): a message was dropped.", queue, len(waiting)
+                )
+                return False
+            if accepted := self.post_from_thread(Entry(event, message)):
+                waiting.append(message)
+            return accepted
+
+    def clear(self, *, steering: bool, follow_ups: bool) -> None:
+        with self._lock:
+            self.post_from_thread(Entry(events.Clear(steering=steering, follow_ups=follow_ups)))
+            if steering:
+                self._undelivered["steering"].clear()
+            if follow_ups:
+                self._undelivered["follow_up"].clear()
+
+    def hold(self, queue: Queue, messages: deque[Message]) -> None:
+        """Count input that a resumed run already has."""
+        self._undelivered[queue] += messages
+
+    def delivered(self, queue: Queue, message: Message) -> None:
+        with self._lock:
+            waiting = self._undelivered[queue]
+            if waiting and waiting[0] is message:  # else the queue was cleared meanwhile
+                del waiting[0]
+
+    async def take(self) -> Entry | None:
+        while True:
+            while not self._items:
+                self._waiter = self._loop.create_future()
+                await self._waiter
+            item = self._items.popleft()
+            if isinstance(item, BaseException):
+                raise item
+            if item is None and self._stays_open():
+                continue
+            if not isinstance(item, asyncio.Future):
+                return item
+            if not item.done():
+                item.set_result(None)
+
+    async def settle(self) -> None:
+        while self._items:
+            self.post(place := self._loop.create_future())
+            await place
+            if all(isinstance(item, asyncio.Future) for item in tuple(self._items)):
+                return
+
+    def close(self) -> list[Message]:
+        """Take nothing more. Gives the input that was accepted and never delivered."""
+        with self._lock:
+            self._open = False
+            self._items.clear()
+            return [message for queue in self._undelivered.values() for message in queue]
+
+    def _stays_open(self) -> bool:
+        """A suspension waits for whatever was posted behind it."""
+        with self._lock:
+            self._open = bool(self._items)
+            if self._open:
+                self._items.append(None)
+            return self._open
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)

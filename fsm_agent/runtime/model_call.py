@@ -1,0 +1,163 @@
+"""One attempt at a model call, from the request to `received`, `failed` or `overspent`."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from typing import Any
+
+from fsm_agent.conversation import estimates
+from fsm_agent.conversation.messages import Usage
+from fsm_agent.core import events
+from fsm_agent.core.effects import CallModel
+from fsm_agent.hooks import ChunkContext, ModelCallContext
+from fsm_agent.providers.model import Chunk, ModelError, Progress, Reply, Request
+from fsm_agent.runtime import facts
+from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.hook_chain import HookChain, is_cancelled
+from fsm_agent.runtime.kit import Kit
+from fsm_agent.runtime.port import Port
+from fsm_agent.runtime.state import RunState
+from fsm_agent.support.text import clip, encodable, redact
+
+CHUNKS_BETWEEN_YIELDS = 256  # a stream that never waits must not starve a cancel or other runs
+
+
+class ModelCall:
+    def __init__(
+        self,
+        effect: CallModel,
+        run: RunState,
+        kit: Kit,
+        hooks: HookChain,
+        port: Port,
+        cache: dict[Any, Any],
+    ) -> None:
+        self._effect, self._run, self._kit, self._hooks, self._port = effect, run, kit, hooks, port
+        self._request = Request(tuple(run.record.view.messages), kit.toolbox.schemas, cache)
+        self._output = 0  # bytes so far
+        self._owing = False  # the stream has begun, and its tokens are not yet counted
+        self._heard = 0.0  # when the stream last gave anything
+
+    async def perform(self) -> None:
+        if self._hooks.has("before_model_call"):
+            await self._consult_hooks()
+        outcome: Reply | ModelError | None
+        with self._kit.tracer.model_call(self._run.opening.model, self._request) as trace:
+            try:
+                outcome = await self._read_unless_idle()
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
+                if is_cancelled():
+                    raise asyncio.CancelledError from None
+                outcome, self._hooks.cause = self._as_model_error(error), error
+            if outcome is not None:
+                trace(outcome)
+        self._port.post(self._entry(outcome))
+
+    def charge(self, reported: Usage | None = None) -> Usage | None:
+        """What the attempt has cost, once. A request that never got an answer costs nothing."""
+        owing, self._owing = self._owing, False
+        if reported is not None and min(reported.input_tokens, reported.output_tokens) > 0:
+            return reported
+        if not owing:
+            return None
+        size = sum(map(estimates.size, self._request.messages))
+        guess = estimates.usage(size + estimates.schemas_size(self._request.tools), self._output)
+        return estimates.completed(reported, guess)
+
+    async def _consult_hooks(self) -> None:
+        context = ModelCallContext(list(self._request.messages), list(self._request.tools))
+        if halt := await self._hooks.call("before_model_call", context):
+            self._port.post(halt)
+        await self._port.settle()
+        self._request = Request(tuple(context.messages), tuple(context.tools), self._request.cache)
+
+    async def _read_unless_idle(self) -> Reply | None:
+        idle, loop = self._run.settings.retry.idle_seconds, asyncio.get_running_loop()
+        if not idle:
+            return await self._read()
+        limit = asyncio.timeout(None)
+        timer: asyncio.TimerHandle
+
+        def check(heard: float) -> None:
+            nonlocal timer
+            if self._heard == heard:
+                limit.reschedule(loop.time())
+            else:
+                timer = loop.call_at(self._heard + idle, check, self._heard)
+
+        self._heard = loop.time()
+        timer = loop.call_later(idle, check, self._heard)
+        try:
+            async with limit:
+                return await self._read()
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise ModelError(f"The model sent nothing for {idle:g} s.", "retry") from None
+        finally:
+            timer.cancel()
+
+    async def _read(self) -> Reply | None:
+        stream = self._kit.model.stream(self._request)
+        try:
+            return await self._follow(stream)
+        finally:
+            if close := getattr(stream, "aclose", None):
+                await close()
+
+    async def _follow(self, stream: AsyncIterator[Chunk]) -> Reply | None:
+        """The reply, or None if the stream passed the token budget."""
+        allowance, port, now = self._effect.allowance, self._port, asyncio.get_running_loop().time
+        room = math.inf if allowance is None else allowance * estimates.BYTES_A_TOKEN
+        hooked, count = self._hooks.has("on_stream_chunk"), 0
+        async for chunk in stream:
+            if count == 0:
+                self._owing = True
+                port.post(Entry(events.FirstChunk(operation=self._effect.operation)))
+                await port.settle()
+            count += 1
+            if isinstance(chunk, Reply):
+                return chunk
+            if isinstance(chunk, Progress):
+                self._output += chunk.characters
+            else:
+                self._output += estimates.text_size(chunk.text)
+                if hooked and (
+                    halt := await self._hooks.call("on_stream_chunk", ChunkContext(chunk))
+                ):
+                    port.post(halt)
+                    await port.settle()
+                port.publish(chunk)
+            if self._output > room:
+                return None
+            if count % CHUNKS_BETWEEN_YIELDS == 0:
+                await asyncio.sleep(0)
+            self._heard = now()
+        raise ModelError("The stream ended before the reply was complete.", "retry")
+
+    def _as_model_error(self, error: BaseException) -> ModelError:
+        if isinstance(error, ModelError):
+            return error
+        return ModelError(f"The model call failed: {self._hooks.quote(error)}")
+
+    def _entry(self, outcome: Reply | ModelError | None) -> Entry:
+        if isinstance(outcome, Reply):
+            self._output = max(self._output, estimates.size(outcome.message))
+        usage = self.charge(outcome.usage if outcome else None)
+        operation, tokens = self._effect.operation, usage.total_tokens if usage else 0
+        if outcome is None:
+            return Entry(events.Overspent(operation=operation, tokens=tokens), usage=usage)
+        if isinstance(outcome, Reply):
+            self._hooks.cause = None
+            offered = {schema.name for schema in self._request.tools}
+            return facts.received(outcome, usage or Usage(), self._run, self._kit, offered)
+        wait = outcome.retry_after
+        failed = events.Failed(
+            operation=operation,
+            tokens=tokens,
+            kind=outcome.kind,
+            retry_after=wait if wait is not None and 0 <= wait < math.inf else None,
+            compactable=outcome.kind == "context_overflow" and self._run.record.view.can_compact(),
+        )
+        text = clip(redact(encodable(str(outcome)), self._kit.secrets), 4_000)
+        return Entry(failed, usage=usage, text=text)

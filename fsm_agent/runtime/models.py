@@ -1,0 +1,98 @@
+"""From the name of a model to its provider."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from attrs import define, field
+
+from fsm_agent.errors import ConfigError
+from fsm_agent.providers import Model, ModelOptions, resolve
+from fsm_agent.providers.presets import KEY_VARIABLES
+from fsm_agent.providers.scripted import ScriptedModel
+
+if TYPE_CHECKING:
+    import httpx
+
+Resolver = Callable[[str], Model | None]  # None leaves the name to the default registry
+
+MODEL_VARIABLE = "FSM_AGENT_MODEL"
+WITHHELD = "withheld"
+NO_MODEL = ScriptedModel([])  # for a run that has already ended, and so needs no key
+
+
+def default_name() -> str:
+    if name := os.environ.get(MODEL_VARIABLE, "").strip():
+        return name
+    from fsm_agent.providers.local import DEFAULT_MODEL
+
+    return f"local/{DEFAULT_MODEL}"
+
+
+def same_provider(one: object, other: object) -> bool:
+    return (
+        isinstance(one, str) and isinstance(other, str) and one.split("/")[0] == other.split("/")[0]
+    )
+
+
+def shareable(base_url: str | None) -> str | None:
+    """An address as a journal may keep it. Credentials and queries can be secret."""
+    return WITHHELD if base_url and ("@" in base_url or "?" in base_url) else base_url
+
+
+def name_of(model: str | Model) -> str:
+    return model if isinstance(model, str) else str(getattr(model, "name", type(model).__name__))
+
+
+def secrets_of(model: Model) -> tuple[str, ...]:
+    """The model's own keys, and those of other providers that a tool could come across."""
+    others = (os.environ.get(name, "").strip() for name in KEY_VARIABLES)
+    keys = {*getattr(model, "secrets", ()), *filter(None, others)}
+    return tuple(sorted(keys, key=len, reverse=True))
+
+
+@define(kw_only=True)
+class Models:
+    """An agent's models. A name is resolved at its first run, so building an agent needs no key."""
+
+    own: str | Model
+    base_url: str | None = field(repr=False)
+    api_key: str | None = field(repr=False)
+    options: ModelOptions | None
+    http_client: "httpx.AsyncClient | None"
+    resolver: Resolver | None
+    _resolved: dict[str, Model] = field(factory=dict, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.own, str):
+            _checked(self.own)
+            for name in ("base_url", "api_key", "options", "http_client"):
+                if getattr(self, name) is not None:
+                    raise ConfigError(f"{name} applies to a model's name, not to a model object.")
+
+    def get(self, model: str | Model, resolver: Resolver | None) -> Model:
+        if not isinstance(model, str):
+            return _checked(model)
+        for each in (resolver, self.resolver):
+            if each is not None and (found := each(model)) is not None:
+                return _checked(found)
+        if model not in self._resolved:
+            # The agent's address, key and headers are for its own provider alone.
+            own = same_provider(model, self.own)
+            self._resolved[model] = resolve(
+                model,
+                base_url=self.base_url if own else None,
+                api_key=self.api_key if own else None,
+                options=self.options if own else None,
+                http_client=self.http_client,
+            )
+        return self._resolved[model]
+
+
+def _checked(model: Model) -> Model:
+    if isinstance(model, type) or not callable(getattr(model, "stream", None)):
+        raise ConfigError(
+            'A model is a name such as "openai/gpt-5", or an object with a stream method, '
+            f"not {type(model).__name__}."
+        )
+    return model

@@ -1,0 +1,203 @@
+"""The conversation of a run, which follows the core's effects. It performs no I/O."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Literal
+
+from attrs import evolve
+
+from fsm_agent import events as news
+from fsm_agent.conversation import wording
+from fsm_agent.conversation.history import answer
+from fsm_agent.conversation.messages import HARNESS, Message, ToolCall, Usage
+from fsm_agent.conversation.repeats import Detector, Finding, Traits
+from fsm_agent.conversation.view import View
+from fsm_agent.core import effects, events
+from fsm_agent.core.control import StopReason
+from fsm_agent.core.machine import Step
+from fsm_agent.runtime.entries import Entry, Opening
+
+_DECLINED = {
+    "not_started": wording.NOT_STARTED,
+    "interrupted": wording.INTERRUPTED,
+    "crashed": wording.CRASHED,
+}
+
+
+class Record:
+    def __init__(self, opening: Opening) -> None:
+        self.publish: Callable[[news.Event], None] = lambda event: None
+        self.view = View(opening.messages, opening.task, opening.instruction)
+        self.path = [opening.machine.spec.initial]
+        self.usage = Usage()
+        self.queues: dict[effects.Queue, deque[Message]] = {
+            "steering": deque(),
+            "follow_up": deque(),
+        }
+        self.reply = Message("assistant")
+        self.answer = ""
+        self.trouble = ""  # the last failure, or the reason that a hook gave for stopping
+        self.calls: list[ToolCall] = []  # of the last reply, with the arguments that they run with
+        self.finding: Finding | None = None  # what the detector made of them
+
+        self._settings = opening.settings
+        self._detector = _detector(opening)
+        self._messages = list(opening.messages)
+        self._results: dict[int, Message] = {}
+        self._results_at: int | None = None  # where they stand in the messages, once all are in
+        self._notes: dict[int, str] = {}
+        self._complaint = ""  # why the last reply's answer is not of the output type
+        self.streaming = False
+
+    @property
+    def messages(self) -> list[Message]:
+        unplaced = sorted(self._results.items()) if self._results_at is None else ()
+        return self._messages + [result for _, result in unplaced]
+
+    def apply(self, entry: Entry, step: Step) -> None:
+        self._note(entry, step)
+        for row in step.rows:
+            if row.target is not None:
+                self.path.append(row.target)
+                self.publish(news.StateChanged(row.source, row.target, row.event))
+        for effect in step.effects:
+            self._follow(effect, entry)
+
+    def _note(self, entry: Entry, step: Step) -> None:
+        if entry.usage is not None:
+            self.usage += entry.usage
+            self.publish(news.TokensSpent(entry.usage))
+        match entry.event:
+            case events.Received() as event:
+                self._receive(event, entry)
+                self.publish(news.ReplyReceived(self.reply, step.control.iterations))
+            case events.Scored():
+                self.finding = entry.finding
+            case events.Amended(slot=slot):
+                self.calls[slot] = evolve(self.calls[slot], arguments=entry.text)
+            case events.Decided():
+                self._notes.update(entry.notes or {})
+            case events.Failed() | events.HookFailed() | events.Stop():
+                self.trouble = entry.text
+        if isinstance(entry.event, events.FirstChunk):
+            self.streaming = True
+        elif self.streaming and any(row.target for row in step.rows):
+            self.streaming = False
+            self.publish(news.ReplyDropped())
+
+    def _receive(self, event: events.Received, entry: Entry) -> None:
+        self.reply = reply = _payload(entry)
+        self.answer = "" if reply.tool_calls or event.unusable else reply.content
+        self.calls, self.finding, self.streaming = list(reply.tool_calls), None, False
+        self._results, self._results_at, self._notes = {}, None, dict(entry.notes or {})
+        self._complaint = entry.text
+        if event.unusable:
+            fault = "a tool call written as text" if reply.content.strip() else "empty"
+            self.trouble = f"The model's reply was {fault}, also after a correction."
+        self.view.mark_accepted()
+        self._messages.append(reply)
+        # Reasoning with nothing after it is refused by some providers.
+        self.view.add(evolve(reply, native=None) if event.unusable else reply)
+
+    def _follow(self, effect: effects.Effect, entry: Entry) -> None:
+        match effect:
+            case effects.KeepResult(slot):
+                self._answer(slot, _payload(entry))
+            case effects.ScoreBatch() if self.finding is None:
+                self.finding = self._detect()
+            case effects.ShareResult(slot, source):
+                self._answer(slot, evolve(self._results[source], tool_call_id=self.calls[slot].id))
+            case effects.Decline(slot):
+                self._answer(slot, answer(self.calls[slot], self._explain(effect)))
+            case effects.Enqueue(queue):
+                self.queues[queue].append(_payload(entry))
+            case effects.Deliver(queue):
+                self._deliver(queue)
+            case effects.Discard(queue):
+                self.queues[queue].clear()
+            case effects.Compact():
+                self.view.compact()
+                self._detector.clear()  # asking again for a result that is gone is no loop
+                self.publish(news.Compacted())
+            case effects.Correct():
+                empty = not self.reply.content.strip()
+                self._correct(wording.EMPTY_REPLY if empty else wording.CALL_AS_TEXT)
+            case effects.RejectAnswer():
+                self.answer = ""
+                self._correct(wording.rejected_answer(self._complaint))
+            case effects.Nudge(strong):
+                self._climb("nudge", strong)
+            case effects.Reprompt():
+                self._climb("reprompt")
+            case effects.Finish(StopReason.TOOL_LOOP_TERMINATED):
+                self._climb("stop")
+
+    def _add(self, message: Message) -> None:
+        self._messages.append(message)
+        self.view.add(message)
+
+    def _answer(self, slot: int, result: Message) -> None:
+        self._results[slot] = result
+        if len(self._results) == len(self.calls):
+            self._results_at = len(self._messages)
+            for index in range(len(self.calls)):
+                self._add(self._results[index])
+        self.publish(news.ToolFinished(self.calls[slot], result))
+
+    def _explain(self, decline: effects.Decline) -> str:
+        note = self._notes.get(decline.slot, "")
+        if decline.policy is not None:
+            return wording.refused(self._settings.policies[decline.policy])
+        return (
+            wording.denied(note)
+            if decline.cause == "denied"
+            else _DECLINED.get(decline.cause, note)
+        )
+
+    def _deliver(self, queue: effects.Queue) -> None:
+        waiting = self.queues[queue]
+        self._detector.clear()
+        for _ in range(len(waiting) if queue == "steering" else 1):
+            self._add(message := waiting.popleft())
+            self.publish(news.InputDelivered(queue, message))
+
+    def _correct(self, text: str) -> None:
+        self._add(Message("user", text, name=HARNESS))
+        self.publish(news.Corrected(text))
+
+    def _detect(self) -> Finding:
+        if self._results_at is None or not self._settings.loop_detection.enabled:
+            return Finding()
+        calls = enumerate(self.reply.tool_calls)
+        return self._detector.observe([(call, self._results[slot]) for slot, call in calls])
+
+    def _climb(self, rung: Literal["nudge", "reprompt", "stop"], strong: bool = False) -> None:
+        finding = self.finding
+        if finding is None or self._results_at is None:  # a custom spec may climb with no batch
+            return
+        call, result = self.reply.tool_calls[finding.slot], self._results[finding.slot]
+        if rung == "nudge":
+            nudged = evolve(result, nudge=wording.nudge(call, result, finding, strong=strong))
+            self._messages[self._results_at + finding.slot] = nudged
+            self.view.replace(result, nudged)
+        elif rung == "reprompt":
+            key = self._detector.key(call, result)
+            self.view.collapse(
+                lambda other, outcome: (
+                    other.name == call.name and self._detector.key(other, outcome) == key
+                )
+            )
+            self._add(Message("user", wording.reprompt(call, result, finding), name=HARNESS))
+        self.publish(news.LoopDetected(rung, call.name, finding.count, strong))
+
+
+def _detector(opening: Opening) -> Detector:
+    detection = opening.settings.loop_detection
+    exempt = {name: Traits(exempt=True) for name in detection.exempt_tools}
+    return Detector(detection.match, {**opening.traits, **exempt})
+
+
+def _payload(entry: Entry) -> Message:
+    if entry.message is None:
+        raise LookupError(f"the event {entry.event.name} came without its message")
+    return entry.message

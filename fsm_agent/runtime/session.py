@@ -1,0 +1,174 @@
+"""A live run from its set-up to its result, or to a pause."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from attrs import evolve
+
+from fsm_agent import events as news
+from fsm_agent.conversation import estimates
+from fsm_agent.core import effects, events
+from fsm_agent.core.control import StopReason
+from fsm_agent.result import Result
+from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.equipment import equip
+from fsm_agent.runtime.hook_chain import attempt
+from fsm_agent.runtime.host import AsyncioHost
+from fsm_agent.runtime.journal import Journal
+from fsm_agent.runtime.kit import Kit
+from fsm_agent.runtime.listeners import Listeners, Reader, report_failure
+from fsm_agent.runtime.loop import drive
+from fsm_agent.runtime.state import RunState
+from fsm_agent.tools.answers import InvalidAnswerError
+
+CLOSING_SECONDS = 1.0  # what a closing hook gets when the duration budget has less than that left
+DISCONNECT_SECONDS = 10.0
+
+_log = logging.getLogger(__name__)
+
+
+class Session:
+    """`decisions` is None for a new run. For a resumed one it holds them by slot."""
+
+    def __init__(
+        self,
+        run: RunState,
+        kit: Kit,
+        listeners: Listeners,
+        journal: Journal | None,
+        decisions: Mapping[int, bool | str] | None,
+        on_event: Callable[[news.Event], Any] | None,
+    ) -> None:
+        self._run, self._kit, self._listeners, self._journal = run, kit, listeners, journal
+        self._resumed, self._ready = decisions is not None, False
+        self._host = AsyncioHost(run, kit, listeners, journal, decisions)
+        self.mailbox = self._host.mailbox
+        self._pump: asyncio.Task[None] | None = None
+        if inspect.iscoroutinefunction(on_event) or inspect.iscoroutinefunction(
+            type(on_event).__call__
+        ):
+            self._pump = asyncio.create_task(
+                self._feed(on_event, listeners.attach(from_start=False))
+            )
+        elif on_event is not None:
+            listeners.callbacks.append(on_event)
+
+    async def live(self) -> Result[Any]:
+        run, listeners = self._run, self._listeners
+        run.in_use, run.record.publish = True, self._publish
+        try:
+            with self._kit.tracer.run(run.opening) as trace:
+                if self._kit.tracer.active:
+                    listeners.callbacks.append(trace)
+                result = self._result([]) if run.ended else await self._to_rest()
+                listeners.publish(news.RunFinished(result))
+            listeners.close()
+            return result
+        except BaseException as error:
+            listeners.close(error)
+            raise
+        finally:
+            run.in_use, run.record.publish = False, lambda event: None
+            self.mailbox.close()
+            if self._journal is not None:
+                self._journal.close()
+            if self._pump is not None:
+                await _join(self._pump, self._kit.hook_timeout or None)
+
+    async def _to_rest(self) -> Result[Any]:
+        host, release = self._host, asyncio.Event()
+        equipment = asyncio.create_task(
+            equip(
+                self._run,
+                self._kit,
+                loaded=host.stopwatch.start,
+                ready=self._begin,
+                release=release,
+            )
+        )
+        equipment.add_done_callback(self._equipment_done)
+        try:
+            await drive(self._run, host)
+        except BaseException:
+            if self._journal is not None and not (self._resumed or self._ready):
+                self._journal.discard()
+            raise
+        finally:
+            undelivered = self.mailbox.close()
+            release.set()
+            if not self._ready:
+                equipment.cancel()
+            await host.shut_down()
+            await _join(equipment, DISCONNECT_SECONDS)
+        result = self._result(undelivered)
+        if self._run.ended:
+            await host.work.hooks.close(result, self._closing_seconds())
+        return result
+
+    def _begin(self) -> None:
+        self._ready = True
+        if not self._resumed:
+            return self._host.start(effects.Begin())
+        record, usage = self._run.record, None
+        if record.streaming:  # the lost attempt's request was paid for
+            usage = estimates.usage(
+                record.view.size + estimates.schemas_size(self._kit.toolbox.schemas), 0
+            )
+        self._host.post(
+            Entry(events.Recovered(tokens=usage.total_tokens if usage else 0), usage=usage)
+        )
+
+    def _equipment_done(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled() or (error := task.exception()) is None:
+            return
+        if self._ready:
+            _log.warning("A tool source failed: %s", self._host.work.hooks.quote(error))
+        else:
+            self.mailbox.post(error)
+
+    def _publish(self, event: news.Event) -> None:
+        if isinstance(event, news.InputDelivered):
+            self.mailbox.delivered(event.queue, event.message)
+        self._listeners.publish(event)
+
+    def _result(self, undelivered: list[Any]) -> Result[Any]:
+        result, answer = self._run.result(), self._kit.answer
+        output = result.output
+        if answer is not None and output is not None:
+            try:
+                output = answer.parse(output)
+            except InvalidAnswerError:  # a run that was made without this type, or a custom spec
+                output = None
+        return evolve(
+            result,
+            output=output,
+            undelivered=undelivered or result.undelivered,
+            journal=self._journal.path if self._journal else None,
+            paused=self._run if result.stop_reason == StopReason.PAUSED else None,
+        )
+
+    def _closing_seconds(self) -> float:
+        limit, timeout = self._run.settings.limits.seconds, self._kit.hook_timeout
+        if not limit:
+            return timeout
+        left = max(limit - self._run.control.elapsed, CLOSING_SECONDS)
+        return min(left, timeout or left)
+
+    async def _feed(self, on_event: Any, reader: Reader) -> None:
+        try:
+            async for event in reader:
+                if error := (await attempt(on_event, event, seconds=0))[1]:
+                    report_failure(error)
+        except Exception:  # the run's own failure, which its caller is told of
+            return
+
+
+async def _join(task: asyncio.Task[None], seconds: float | None) -> None:
+    try:
+        if not task.done():
+            await asyncio.wait((task,), timeout=seconds)
+    finally:
+        task.cancel()

@@ -1,0 +1,75 @@
+"""One run: its control record and its conversation, kept in step."""
+
+from typing import Any
+
+from fsm_agent.conversation import arguments
+from fsm_agent.core.control import StopReason
+from fsm_agent.core.machine import Step
+from fsm_agent.errors import SpecError
+from fsm_agent.result import ParsedCall, Result, Snapshot
+from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.record import Record
+from fsm_agent.spec.table import TERMINATED
+
+
+class RunState:
+    def __init__(self, opening: Opening) -> None:
+        self.opening = opening
+        self.settings = opening.settings
+        self.control = opening.machine.start(opening.settings)
+        self.record = Record(opening)
+        self.steps = 0
+        self.in_use = False  # a host is driving it
+
+    @property
+    def ended(self) -> bool:
+        return self.control.stop_reason is not None or self.control.state == TERMINATED
+
+    def step(self, entry: Entry) -> Step:
+        """What the entry would lead to. Nothing changes until `commit`."""
+        return self.opening.machine.step(self.settings, self.control, entry.event)
+
+    def commit(self, entry: Entry, step: Step) -> None:
+        self.control = step.control
+        self.steps += 1
+        self.record.apply(entry, step)
+
+    def parsed_call(self, slot: int) -> ParsedCall:
+        call = self.record.calls[slot]
+        return ParsedCall(call.id, call.name, arguments.parse(call.arguments))
+
+    def pending(self) -> dict[int, ParsedCall]:
+        slots = enumerate(self.control.slots)
+        return {at: self.parsed_call(at) for at, slot in slots if slot.status == "unapproved"}
+
+    def snapshot(self) -> Snapshot:
+        control = self.control
+        return Snapshot(
+            state=control.state,
+            iterations=control.iterations,
+            usage=self.record.usage,
+            seconds=control.elapsed,
+            retry_attempt=control.retries,
+            messages=tuple(self.record.messages),
+        )
+
+    def result(self) -> Result[Any]:
+        """The result of a run that has ended or is paused. `output` is the text, unparsed."""
+        record, reason = self.record, self.control.stop_reason
+        if self.ended and reason is None:
+            place = self.opening.machine.spec.place
+            raise SpecError(f"{place}: a row went to {TERMINATED} without a finish action.")
+        return Result(
+            stop_reason=reason or StopReason.PAUSED,
+            text=record.answer,
+            output=record.answer if reason == StopReason.COMPLETED else None,
+            iterations=self.control.iterations,
+            usage=record.usage,
+            seconds=self.control.elapsed,
+            path=list(record.path),
+            messages=record.messages,
+            pending=list(self.pending().values()),
+            undelivered=[message for queue in record.queues.values() for message in queue],
+            error=record.trouble if reason == StopReason.ERROR else None,
+            stop_detail=record.trouble if reason == StopReason.STOPPED else None,
+        )

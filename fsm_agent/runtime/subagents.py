@@ -1,0 +1,62 @@
+"""An agent as a tool of another."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from attrs import evolve
+
+from fsm_agent import events as news
+from fsm_agent.core.control import StopReason
+from fsm_agent.core.settings import Limits
+from fsm_agent.result import Result
+from fsm_agent.runtime.lineage import LINEAGE, MAX_DEPTH
+from fsm_agent.tools import Tool, ToolContext, ToolError, tool
+
+
+def as_tool(
+    run: Callable[..., Awaitable[Result[Any]]],
+    limits: Limits,
+    name: str,
+    description: str | None,
+    approval: bool,
+) -> Tool:
+    """The parent's deadline and cancel reach the child by cancelling the task that awaits it."""
+
+    async def delegate(task: str, context: ToolContext) -> str:
+        """Hand a task to another agent, and get its answer.
+
+        Args:
+            task: The whole task. The other agent sees nothing else.
+        """
+        lineage = LINEAGE.get()
+        if lineage.depth > MAX_DEPTH:
+            raise ToolError(f"agents may nest at most {MAX_DEPTH} deep. Do the task yourself.")
+        if lineage.allowance == 0:
+            raise ToolError("the token budget has nothing left for another agent.")
+
+        def listen(event: news.Event) -> None:
+            if isinstance(event, news.TokensSpent):
+                lineage.spend(event.usage)
+            elif isinstance(event, news.ToolStarted):
+                context.progress(f"calls {event.call.name}")
+
+        tokens = min(filter(None, (limits.tokens, lineage.allowance)), default=0)
+        result = await run(
+            task, limits=evolve(limits, tokens=tokens), state=context.state, on_event=listen
+        )
+        return _answer(name, result)
+
+    made = tool(delegate, name=name, approval=approval, timeout=0)
+    return evolve(made if description is None else tool(made, description=description), spends=True)
+
+
+def _answer(name: str, result: Result[Any]) -> str:
+    if result.stop_reason == StopReason.COMPLETED:
+        return result.text
+    if result.stop_reason == StopReason.PAUSED:
+        waiting = ", ".join(call.name for call in result.pending)
+        raise ToolError(f"{name} could not finish: nobody was there to approve {waiting}.")
+    detail = result.error or result.stop_detail
+    raise ToolError(
+        f"{name} did not finish: {result.stop_reason}" + (f" ({detail})" if detail else ".")
+    )
