@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from fsm_agent.core import batch, effects
-from fsm_agent.core.control import StopReason
+from fsm_agent.core.control import Status, StopReason
 from fsm_agent.core.cursor import Cursor
 from fsm_agent.core.events import (
     Amended,
@@ -125,7 +125,7 @@ def record_result(run: Cursor, event: ToolDone) -> None:
     ran = event.outcome != "denied" or run.slots[event.slot].crashed
     if ran:
         _count_run(run, event.slot, ok=event.outcome == "ok")
-    _update(run, event.slot, status="done" if ran else "refused")
+    _answer(run, event.slot, "done" if ran else "refused")
     run.effects.append(effects.KeepResult(event.slot))
     _share_results(run)
 
@@ -281,17 +281,22 @@ def _update(run: Cursor, index: int, **changes: Any) -> None:
     run.slots = (*run.slots[:index], evolve(run.slots[index], **changes), *run.slots[index + 1 :])
 
 
+def _answer(run: Cursor, index: int, status: Status) -> None:
+    """An answered call's history is dropped, which leaves fewer states to verify."""
+    _update(run, index, status=status, approved=False, amended=False, crashed=False)
+
+
 def _decline(run: Cursor, index: int, cause: effects.Cause, policy: int | None = None) -> None:
     if crashed := run.slots[index].crashed:
         _count_run(run, index, ok=False)
-    _update(run, index, status="done" if crashed else "refused")
+    _answer(run, index, "done" if crashed else "refused")
     run.effects.append(effects.Decline(index, cause, policy))
 
 
 def _share_results(run: Cursor) -> None:
     for index, slot in enumerate(run.slots):
         if slot.status == "sharing" and slot.source is not None and run.slots[slot.source].answered:
-            _update(run, index, status="done")
+            _answer(run, index, "done")
             run.effects.append(effects.ShareResult(index, slot.source))
 
 

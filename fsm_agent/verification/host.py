@@ -75,17 +75,17 @@ class Host(NamedTuple):
 
     @property
     def paused(self) -> bool:
-        return self.asked is not None and not self.running
+        return self.asked is not None
 
     @property
     def is_idle(self) -> bool:
         return not self.stage and self.asked is None and not self.running
 
-    def after(self, event: Event, asked_for: Sequence[effects.Effect]) -> "Host":
-        """The host once it has raised a current event and been handed the step's effects."""
+    def after(self, event: Event | None, asked_for: Sequence[effects.Effect]) -> "Host":
+        """The host once it has raised a current event, if any, and been handed the step's effects."""
         if self.stage == "ended":
             return self
-        host = self._raised(event)
+        host = self._raised(event) if event else self
         for effect in asked_for:
             host = host._handed(effect)
         return host
@@ -150,15 +150,15 @@ class Host(NamedTuple):
             self._expect_idle(effect, busy=bool(self.running) or self.asked is not None)
             return Host(stage, spenders=self.spenders if stage == "review" else ())
         if isinstance(effect, effects.StartTool):
-            self._expect_idle(effect)
+            self._expect_idle(effect, busy=self.asked is not None)
             running = tuple(sorted((*self.running, (effect.slot, not effect.amended))))
             return self._replace(running=running, started=True)
         if isinstance(effect, effects.Ask):
-            self._expect_idle(effect)
+            self._expect_idle(effect, busy=bool(self.running))
             return self._replace(asked=effect.slots)
         return Host("ended") if isinstance(effect, effects.Finish) else self
 
-    def _expect_idle(self, effect: effects.Effect, *, busy: bool = False) -> None:
+    def _expect_idle(self, effect: effects.Effect, *, busy: bool) -> None:
         if self.stage or busy:
             raise Broken(
                 "host_protocol",

@@ -19,22 +19,26 @@ from attrs import evolve
 
 from fsm_agent.core import effects, events
 from fsm_agent.core.control import Control
+from fsm_agent.core.cursor import freeze, thaw
 from fsm_agent.core.events import Event
-from fsm_agent.core.machine import Machine, Step
+from fsm_agent.core.machine import MAX_ROWS_IN_A_STEP, Machine, Step
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import TERMINATED
+from fsm_agent.support.text import describe
 from fsm_agent.verification import searches
 from fsm_agent.verification.graphs import before_cycles, shortest_cycle
 from fsm_agent.verification.host import Host
 from fsm_agent.verification.properties import Broken
 from fsm_agent.verification.report import Proof
 from fsm_agent.verification.symbols import Forks, Symbol, Undecided
-from fsm_agent.verification.world import take
 
 T = TypeVar("T")
 
 MAX_SHAPES = 200_000
 
+_NEXT = events.Next()
+_RUNGS = ("nudge", "reprompt", "stop")
+_LIMITS = ("limits.iterations", "limits.tokens", "limits.seconds")
 _COUNTS = ("iterations", "tokens", "retries", "follow_ups", "rung")
 _FLAGS = ("retry_on", "compacted", "corrected", "last_turn", "steering")
 _CLEARED: dict[str, Any] = dict.fromkeys((*_COUNTS, *_FLAGS, "elapsed", "operation"), 0)
@@ -43,6 +47,7 @@ _CLEARED: dict[str, Any] = dict.fromkeys((*_COUNTS, *_FLAGS, "elapsed", "operati
 class _Shape(NamedTuple):
     control: Control  # its score is 0 if it is known to be, and 1 if it may be anything
     host: Host
+    midway: bool = False  # within a step, about to raise `next`
 
 
 class _Move(NamedTuple):
@@ -52,11 +57,15 @@ class _Move(NamedTuple):
 
 def prove_machine(machine: Machine, settings: Settings, calls: int) -> Proof:
     """`settings` gives only what is no number: the order of calls, and the detector's mode."""
+    prover = _Prover(machine, settings, calls)
     try:
-        shapes = _Prover(machine, settings, calls).shapes_checked()
-    except (Broken, Undecided) as obstacle:
-        cause = obstacle.message if isinstance(obstacle, Broken) else f"{obstacle}."
-        return Proof(False, cause)
+        shapes = prover.shapes_checked()
+    except Broken as obstacle:
+        return Proof(False, obstacle.message)
+    except Undecided as obstacle:
+        return Proof(False, f"{obstacle}.")
+    except Exception as error:
+        return Proof(False, f"a guard or action cannot be run on symbols ({describe(error)}).")
     return Proof(
         True,
         "termination for every finite iteration limit, and the budget gate for every limit, with "
@@ -103,40 +112,68 @@ class _Prover:
 
     def _moves(self, shape: _Shape) -> Iterator[tuple[Event, bool, _Move]]:
         score = self._score if shape.control.score else 0
-        control = evolve(shape.control, score=score, **self._numbers)
-        awaited = list(shape.host.awaited(self._menu, token_limit=True))
-        for index, plain in enumerate((*awaited, *shape.host.unprompted(self._menu))):
-            event, is_awaited = evolve(plain, **self._usage), index < len(awaited)
-            for move in self._forks.paths(
-                partial(self._move, control, shape.host, event, is_awaited)
-            ):
+        free = shape._replace(control=evolve(shape.control, score=score, **self._numbers))
+        for event, awaited in self._events(shape):
+            for move in self._forks.paths(partial(self._move, free, event, awaited)):
                 if move:
-                    yield event, is_awaited, move
+                    yield event, awaited, move
 
-    def _move(self, before: Control, host: Host, event: Event, awaited: bool) -> _Move | None:
+    def _events(self, shape: _Shape) -> Iterator[tuple[Event, bool]]:
+        if shape.midway:
+            yield _NEXT, True
+            return
+        for event in shape.host.awaited(self._menu, token_limit=True):
+            yield evolve(event, **self._usage), True
+        for event in shape.host.unprompted(self._menu):
+            yield evolve(event, **self._usage), False
+
+    def _move(self, shape: _Shape, event: Event, awaited: bool) -> _Move | None:
         """One path through a step. None if it ends the run, or if no host could cause it."""
-        limit = self._settings.limits.tokens
+        before, limit = shape.control, self._settings.limits.tokens
         if isinstance(event, events.Overspent) and not 0 < limit <= before.tokens + event.tokens:
             return None
         if event.is_late(before):
             return None
-        step = take(self._machine, self._settings, before, event)
-        after, host = step.control, host.after(event, step.effects)
         place = f"{event.name} in {before.state}"
+        step, midway = self._step(shape, event)
+        after = step.control
+        host = shape.host.after(None if shape.midway else event, step.effects)
         if step.rows or isinstance(event, events.Received | events.Spent):
             self._check_counting(before, event, after, place)
         self._check_gate(step, place)
-        if (host.stage == "ended") != (after.state == TERMINATED):
+        if not midway and (host.stage == "ended") != (after.state == TERMINATED):
             raise Undecided(f"after {place}, Terminated and the stop reason do not go together")
-        if host.is_idle:
+        if not midway and host.is_idle:
             raise Undecided(f"after {place}, the run may wait with nothing under way")
-        if host.stage == "ended":
+        if not midway and host.stage == "ended":
             return None
-        falls = awaited and (
-            isinstance(event, events.Received) or _falls(self._settings, before, after, place)
+        falls = isinstance(event, events.Received) or (
+            awaited and _falls(self._settings, before, after, place)
         )
         score = int(isinstance(after.score, Symbol) or after.score != 0)
-        return _Move(_Shape(evolve(after, score=score, **_CLEARED), host), falls)
+        return _Move(_Shape(evolve(after, score=score, **_CLEARED), host, midway), falls)
+
+    def _step(self, shape: _Shape, event: Event) -> tuple[Step, bool]:
+        """`Machine.step`, but it can stop between two rows. True if it did.
+
+        The ladder's forks would multiply with the gate's. So it stops once it has forked on the
+        one but not the other, and goes on later with all numbers free again, which is safe.
+        """
+        machine, run = self._machine, thaw(shape.control, self._settings, event)
+        if not shape.midway:
+            event.note(run)
+        if not machine.fire(run):
+            if shape.midway or (run.state, event.name) in machine.spec.ignored:
+                return Step(shape.control), False
+            raise Undecided(f"no row may take {event.name} in {run.state}")
+        run.event = _NEXT
+        while run.begun:
+            midway = self._forks.has_forked_on(*_RUNGS) and not self._forks.has_forked_on(*_LIMITS)
+            if midway or not machine.fire(run):
+                return Step(freeze(run), tuple(run.rows), tuple(run.effects)), midway
+            if len(run.rows) > MAX_ROWS_IN_A_STEP:
+                raise Undecided(f"next may go round without end in {run.state}")
+        return Step(freeze(run), tuple(run.rows), tuple(run.effects)), False
 
     def _check_counting(self, before: Control, event: Event, after: Control, place: str) -> None:
         if (
@@ -178,7 +215,7 @@ def _falls(settings: Settings, before: Control, after: Control, place: str) -> b
 
 
 def _free_settings(settings: Settings, forks: Forks) -> Settings:
-    nudge, reprompt, stop = (forks.variable(name) for name in ("nudge", "reprompt", "stop"))
+    nudge, reprompt, stop = (forks.variable(name) for name in _RUNGS)
     for condition in (nudge > 0, nudge < reprompt, reprompt < stop):
         forks.assume(condition)
     return _unchecked(

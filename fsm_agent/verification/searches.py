@@ -3,16 +3,16 @@
 Large numbers are scaled down to ones with the same boundaries, and each search says so.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, Final, get_args
 
-from attrs import Attribute, evolve, field, frozen
+from attrs import evolve, field, frozen
 
 from fsm_agent.core import checks, events
 from fsm_agent.core.control import Call, Ending
 from fsm_agent.core.events import Received
-from fsm_agent.core.policies import AtMost, Patterns, Policy
+from fsm_agent.core.policies import AtMost, Patterns, Policy, Requires
 from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
 from fsm_agent.spec.table import Row
 from fsm_agent.verification.explorer import Search
@@ -57,9 +57,12 @@ _KINDS = (
 _PATTERNS = Patterns("plain", "text", deny=("no",))
 
 
-def _positive(_: object, part: "Attribute[Any]", value: Any) -> None:
-    if type(value) is not int or value < 1:
-        raise checks.refuse(part.name, "a whole number, 1 or more", value)
+def _up_to(most: int) -> Callable[[object, Any, Any], None]:
+    def check(_: object, part: Any, value: Any) -> None:
+        if type(value) is not int or not 1 <= value <= most:
+            raise checks.refuse(part.name, f"a whole number from 1 to {most:,}", value)
+
+    return check
 
 
 @frozen(kw_only=True)
@@ -71,10 +74,10 @@ class Bounds:
     them: `disturbances` bounds how many are in force at the same time.
     """
 
-    turns: int = field(default=2, validator=_positive)
-    retries: int = field(default=1, validator=_positive)
-    calls: int = field(default=2, validator=_positive)
-    disturbances: int = field(default=2, validator=_positive)
+    turns: int = field(default=2, validator=_up_to(1_000))
+    retries: int = field(default=1, validator=_up_to(100))
+    calls: int = field(default=2, validator=_up_to(4))
+    disturbances: int = field(default=2, validator=_up_to(12))
 
 
 def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Search]:
@@ -218,14 +221,15 @@ def shapes(calls: int) -> Menu:
 def _policies(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> Iterator[Search]:
     """A search for each policy. Policies that differ only in their tools' names share one."""
     facts = {call.tool: call for call in tools}
-    alike: dict[object, list[tuple[Policy, list[Call]]]] = {}
+    alike: dict[object, list[tuple[Policy, Policy, list[Call]]]] = {}
     for policy in settings.policies:
-        calls = [facts.get(name, Call(name)) for name in dict.fromkeys(policy.tools)]
-        alike.setdefault(_shape(policy, calls), []).append((policy, calls))
-    for (policy, calls), *others in alike.values():
-        scaled, patterned = _scaled_policy(policy), isinstance(policy, Patterns)
+        scaled = _scaled_policy(policy, facts)
+        calls = [facts.get(name, Call(name)) for name in dict.fromkeys(scaled.tools)]
+        alike.setdefault(_shape(scaled, calls), []).append((policy, scaled, calls))
+    for (policy, scaled, calls), *others in alike.values():
+        patterned = isinstance(policy, Patterns)
         kinds = [*calls, evolve(calls[0], rejected_by=0)] if patterned else calls
-        standing = " (standing for yours)" if scaled != policy else ""
+        standing = f" (standing for '{policy}')" if scaled != policy else ""
         also = f", and {_count(len(others), 'policy')} of the same shape" if others else ""
         yield Search(
             "policy",
@@ -244,14 +248,20 @@ def _policies(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> Iter
 
 def _shape(policy: Policy, calls: list[Call]) -> object:
     names = [call.tool for call in calls]
-    limit = min(policy.at_most, WIDEST_GAP) if isinstance(policy, AtMost) else 0
+    limit = policy.at_most if isinstance(policy, AtMost) else 0
     facts = tuple(evolve(call, tool="") for call in calls)
     return type(policy), limit, tuple(names.index(name) for name in policy.tools), facts
 
 
-def _scaled_policy(policy: Policy) -> Policy:
+def _scaled_policy(policy: Policy, facts: Mapping[str, Call]) -> Policy:
     if isinstance(policy, AtMost):
         return evolve(policy, at_most=min(policy.at_most, WIDEST_GAP))
+    if isinstance(policy, Requires):  # one resetting tool stands for all that are like it
+        kinds: dict[Call, str] = {}
+        for name in policy.reset_by:
+            role = name if name in (policy.tool, policy.requires) else ""
+            kinds.setdefault(evolve(facts.get(name, _PLAIN), tool=role), name)
+        return evolve(policy, reset_by=tuple(kinds.values()))
     return policy
 
 

@@ -5,6 +5,7 @@ answer that z3 finds possible. Any other use raises, except `is` and `isinstance
 does not let an object see.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -13,8 +14,9 @@ from fsm_agent.support.extras import require
 
 T = TypeVar("T")
 Term = Any  # a number, a variable's name, or a tuple of an operator's name and its operands
+Path = tuple[tuple[Term, bool], ...]  # each condition that forked, and the answer taken
 
-MAX_FORKS = 200  # on one path: more means a loop over a symbol
+MAX_QUESTIONS = 500  # on one path: more means a loop over a symbol
 SOLVER_MILLISECONDS = 10_000
 
 
@@ -59,6 +61,13 @@ for _name in _ARITHMETIC:
     setattr(Symbol, f"__r{_name}__", _method(_name, flipped=True))
 
 
+@functools.lru_cache(maxsize=4096)
+def _variables(term: Term) -> frozenset[str]:
+    if isinstance(term, tuple):
+        return _variables(term[1]) | _variables(term[2])
+    return frozenset([term] if isinstance(term, str) else [])
+
+
 class Forks:
     """Owns the variables, what is assumed of them, and the path now being run."""
 
@@ -69,9 +78,11 @@ class Forks:
         self._solver.set(timeout=SOLVER_MILLISECONDS)
         self._formulas: dict[Term, Any] = {}
         self._answers: dict[Term, list[bool]] = {}
-        self._path: tuple[tuple[Term, bool], ...] = ()
+        self._path: Path = ()
         self._script: tuple[bool, ...] = ()
         self._pending: list[tuple[bool, ...]] = []
+        self._assumed: list[frozenset[str]] = []
+        self._questions = 0
 
     def variable(self, name: str, *, real: bool = False) -> Any:
         """Any number that is 0 or more."""
@@ -82,25 +93,30 @@ class Forks:
     def assume(self, condition: Symbol) -> None:
         """To be called before any path is run."""
         self._solver.add(self._formula(condition.term))
+        self._assumed.append(_variables(condition.term))
 
     def paths(self, function: Callable[[], T]) -> Iterator[T]:
         """The function's result on every path that some values of the variables take."""
         self._pending = [()]
         while self._pending:
-            self._script, self._path = self._pending.pop(), ()
+            self._script, self._path, self._questions = self._pending.pop(), (), 0
             yield function()
 
     def decide(self, condition: Term) -> bool:
-        depth = len(self._path)
-        if depth > MAX_FORKS:
+        self._questions += 1
+        if self._questions > MAX_QUESTIONS:
             raise Undecided("a guard or action loops over a number")
-        if depth < len(self._script):
-            answer = self._script[depth]
-        else:
-            answer, *others = self._possible_answers(condition)
-            self._pending += [(*(taken for _, taken in self._path), each) for each in others]
-        self._path += ((condition, answer),)
+        answer, *others = self._possible_answers(condition)
+        if others:
+            if len(self._path) < len(self._script):
+                answer = self._script[len(self._path)]
+            else:
+                self._pending.append((*(taken for _, taken in self._path), *others))
+            self._path += ((condition, answer),)
         return answer
+
+    def has_forked_on(self, *names: str) -> bool:
+        return any(not _variables(each).isdisjoint(names) for each, _ in self._path)
 
     def example(self, *names: str) -> str:
         """Values of these variables that take the current path."""
@@ -111,14 +127,26 @@ class Forks:
 
     def _possible_answers(self, condition: Term) -> list[bool]:
         if (key := (self._path, condition)) not in self._answers:
-            self._answers[key] = [
-                answer
-                for answer in (False, True)
-                if self._holds_together((*self._path, (condition, answer)))
-            ]
+            related = self._related(condition)
+            if (related, condition) not in self._answers:
+                self._answers[related, condition] = [
+                    answer
+                    for answer in (False, True)
+                    if self._holds_together((*related, (condition, answer)))
+                ]
+            self._answers[key] = self._answers[related, condition]
         return self._answers[key]
 
-    def _holds_together(self, path: tuple[tuple[Term, bool], ...]) -> bool:
+    def _related(self, condition: Term) -> Path:
+        """The part of the path that can bear on a condition. It recurs, so z3 is seldom asked."""
+        linked = [*self._assumed, *(_variables(each) for each, _ in self._path)]
+        names, known = set(_variables(condition)), 0
+        while len(names) > known:
+            known = len(names)
+            names.update(*(each for each in linked if each & names))
+        return tuple(each for each in self._path if _variables(each[0]) & names)
+
+    def _holds_together(self, path: Path) -> bool:
         verdict = self._solver.check(*(self._formula(("holds", *each)) for each in path))
         if verdict == self._z3.unknown:
             raise Undecided(f"z3 gave up ({self._solver.reason_unknown()})")
