@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from attrs import frozen
 
 from fsm_agent.diagrams.layout import HEAD, LINE, PAD, Box, Point, Route, lay_out
+from fsm_agent.diagrams.lines import Line
 from fsm_agent.diagrams.page import escape
-from fsm_agent.diagrams.picture import Line, fold
+from fsm_agent.diagrams.picture import fold
 from fsm_agent.diagrams.values import Values
 from fsm_agent.spec.table import Row, Spec
 

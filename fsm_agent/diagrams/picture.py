@@ -4,6 +4,7 @@ Each row is on exactly one line. The lines between two states share an edge, a r
 listed inside its state, and a row that many states share is drawn once, from a node of its own.
 """
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
@@ -11,28 +12,12 @@ from pathlib import PurePath
 from attrs import evolve, frozen
 
 from fsm_agent.diagrams.changes import Entry, entries, other_changes, state_mark
+from fsm_agent.diagrams.lines import Line, line_of
 from fsm_agent.diagrams.values import Values
 from fsm_agent.spec.table import TERMINATED, Row, Spec
 
 ANY = "Any waiting state"  # no state's name has a space
 SHARED_BY = 4  # a row that this many states have is drawn once
-LEGEND = "event¹ [guards] / actions. Rows for one state and event are tried in the order ¹ ² ³."
-
-_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-
-
-@frozen
-class Line:
-    """`trigger` is the event with its guards, and `detail` whatever follows them."""
-
-    trigger: str
-    detail: str
-    rows: tuple[Row, ...]
-    mark: str
-    off: bool
-
-    def __str__(self) -> str:
-        return f"{self.trigger} {self.detail}".rstrip()
 
 
 @frozen
@@ -88,21 +73,22 @@ def fold(spec: Spec, values: Values, before: Spec | None = None) -> Picture:
     states = tuple(dict.fromkeys(spec.states + (before or spec).states))
     takers = {entry.row.source for entry in table if entry.row.event != "next"}
     waiting = [state for state in states if state in takers]
+    cycle = _main_cycle(spec)
+    steps = list(zip(cycle, cycle[1:] + cycle[:1], strict=True))
     lines: dict[tuple[str, str], tuple[Line, ...]] = defaultdict(tuple)
     for source, group in _groups(table):
         scope = _scope(group, waiting) if source == ANY else ""
-        lines[source, group[0].row.target or source] += (_line(group, scope, values),)
+        pair = source, group[0].row.target or source
+        lines[pair] += (line_of(group, values, scope, pair in steps),)
 
-    cycle = _main_cycle(spec)
     kinds = dict.fromkeys(cycle, "main") | {TERMINATED: "end"}
     nodes = [
         Node(name, kinds.get(name, "side"), lines[name, name], state_mark(name, spec, before))
         for name in states
     ]
     if any(source == ANY for source, _ in lines):
-        caption = (", ".join(waiting[start : start + 3]) for start in range(0, len(waiting), 3))
+        caption = textwrap.wrap(", ".join(waiting), 36, break_long_words=False)
         nodes.append(Node(ANY, "any", lines[ANY, ANY], caption=tuple(caption)))
-    steps = list(zip(cycle, cycle[1:] + cycle[:1], strict=True))
     pairs = [pair for pair in dict.fromkeys([*steps, *lines]) if pair[0] != pair[1]]
     edges = (Edge(*pair, lines[pair], pair in steps) for pair in pairs)
     notes = [change_note(spec, before)] if before else []
@@ -126,11 +112,6 @@ def change_note(spec: Spec, before: Spec) -> Note:
     return Note(f"Changes from {old} to {new}", tuple(items) or ("none",))
 
 
-def ranked(entry: Entry) -> str:
-    """A row's event, with its rank raised."""
-    return entry.row.event + (str(entry.rank).translate(_RAISED) if entry.rank else "")
-
-
 def _groups(table: Sequence[Entry]) -> Iterator[tuple[str, list[Entry]]]:
     """The entries that share a line, with the node that they are drawn from."""
     alike = defaultdict(list)
@@ -150,31 +131,6 @@ def _scope(group: Sequence[Entry], waiting: Sequence[str]) -> str:
     if len(others) > len(sources):
         return f"(only in {', '.join(sources)})"
     return f"(not in {', '.join(others)})" if others else ""
-
-
-def _line(group: Sequence[Entry], scope: str, values: Values) -> Line:
-    entry = group[0]
-    row = entry.row
-    guards = ", ".join(map(values.label, row.guards)) or ("else" if entry.rank > 1 else "")
-    trigger = [
-        " and ".join(entry.marks).upper(),
-        ranked(entry) + values.label(row.event).removeprefix(row.event),
-        guards and f"[{guards}]",
-    ]
-    # Elsewhere the target says enough, and the actions would crowd the picture.
-    telling = entry.marks or row.target in (None, row.source, TERMINATED)
-    detail = [
-        f"/ {', '.join(row.actions)}" if telling and row.actions else "",
-        scope,
-        entry.was and f"(was {entry.was})",
-    ]
-    return Line(
-        " ".join(filter(None, trigger)),
-        " ".join(filter(None, detail)),
-        tuple(each.row for each in group),
-        entry.marks[0] if entry.marks else "",
-        values.switch_off((row.event, *row.guards)),
-    )
 
 
 def _main_cycle(spec: Spec) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ class Values:
         seconds = _budget(limits["seconds"], " s")
         retries = f"up to {count:,}" if (count := settings["retry"]["retries"]) else OFF
         nudge, reprompt, stop = (
-            f"score > {ladder[f'max_repeats_before_{rung}']:,}" if ladder["enabled"] else OFF
+            f"score over {ladder[f'max_repeats_before_{rung}']:,}" if ladder["enabled"] else OFF
             for rung in ("nudge", "reprompt", "stop")
         )
         return cls(
@@ -57,7 +57,7 @@ class Values:
 
     def label(self, name: str) -> str:
         """A guard or an event, with its value if it has one."""
-        return f"{name}: {self.beside[name]}" if name in self.beside else name
+        return f"{name} ({self.beside[name]})" if name in self.beside else name
 
     def switch_off(self, names: Iterable[str]) -> bool:
         """Whether a row with this event and these guards can never be taken."""

@@ -1,0 +1,94 @@
+"""A picture as DOT, and as the SVG that Graphviz makes of that."""
+
+import html
+import textwrap
+from collections.abc import Iterable
+
+from fsm_agent.diagrams.lines import LEGEND, Line, legible, narrow
+from fsm_agent.diagrams.picture import Edge, Node, Note, Picture
+from fsm_agent.support.extras import require
+
+_INK, _MUTED, _WIRE, _MAIN = "#1b2430", "#5d6877", "#7d8897", "#1f5fd0"
+_MARKS = {"added": "#15753a", "removed": "#c4222f", "changed": "#946200", "reordered": "#8439d1"}
+_FILLS = {"main": "#e6efff", "side": "#f5f7fa", "end": "#e9ebef", "any": "#ffffff"}
+_BREAK = '<br align="left"/>'
+
+
+def to_dot(picture: Picture) -> str:
+    out = [
+        f'graph [fontname=Helvetica, fontsize=11, fontcolor="{_MUTED}", bgcolor=white, pad=0.2, '
+        f"nodesep=0.15, ranksep=0.3, label=<<br/>{_text(LEGEND)}>]",
+        f'node [fontname=Helvetica, fontsize=12, shape=box, margin="0.16,0.1", fontcolor="{_INK}"]',
+        "edge [fontname=Helvetica, fontsize=12, arrowsize=0.8]",
+        f'_start [shape=point, width=0.16, color="{_INK}"]',
+        *map(_node, picture.nodes),
+        f'_start -> "{picture.initial}" [weight=50]',
+        *(_edge(edge, picture) for edge in picture.edges),
+        *(_note(note, place) for place, note in enumerate(picture.notes)),
+    ]
+    return "digraph agent_loop {\n" + "".join(f"    {line}\n" for line in out) + "}\n"
+
+
+def to_svg(picture: Picture) -> str:
+    pygraphviz = require(
+        "pygraphviz",
+        extra="svg",
+        purpose="Drawing SVG",
+        hint="The formats html, mermaid and dot need no extra.",
+    )
+    svg: bytes = pygraphviz.AGraph(string=to_dot(picture)).draw(format="svg", prog="dot")
+    return svg.decode()
+
+
+def _node(node: Node) -> str:
+    main = node.kind == "main"
+    colour = _MARKS.get(node.mark, _MAIN if main else _WIRE)
+    dashed = ",dashed" if node.kind == "any" or node.mark == "removed" else ""
+    title = f'<font point-size="15"><b>{_text(node.title)}</b></font>{_BREAK}'
+    caption = "".join(f"<i>{_text(text)}</i>{_BREAK}" for text in node.caption)
+    body = _lines(((line.brief, line) for line in node.lines), _INK)
+    return (
+        f'"{node.name}" [label=<{title}{caption}{body}>, color="{colour}", '
+        f'fillcolor="{_FILLS[node.kind]}", style="rounded,filled{dashed}"'
+        + (", penwidth=2.2, group=main" if main else "")
+        + (", peripheries=2]" if node.kind == "end" else "]")
+    )
+
+
+def _edge(edge: Edge, picture: Picture) -> str:
+    colour = _MARKS.get(edge.mark, _MAIN if edge.main else _WIRE)
+    label = _lines(narrow(edge.lines, indent="\xa0" * 3), _MAIN if edge.main else _INK)
+    # The cell's padding keeps the text off the line.
+    cell = f'<table border="0" cellspacing="0" cellpadding="4"><tr><td>{label}</td></tr></table>'
+    options = [f"label=<{cell}>", f'color="{colour}"']
+    if edge.main:
+        options.append("penwidth=3")
+    if edge.main and edge.target != picture.cycle[0]:
+        options.append("weight=50")
+    if edge.off or edge.mark == "removed":
+        options.append("style=dashed")
+    return f'"{edge.source}" -> "{edge.target}" [{", ".join(options)}]'
+
+
+def _note(note: Note, place: int) -> str:
+    lines = [f"<b>{_text(note.title)}</b>"]
+    for item in note.items:
+        lines += map(_text, textwrap.wrap(f"• {legible(item)}", 56, break_on_hyphens=False))
+    return f'_note{place} [shape=note, color="{_WIRE}", label=<{_BREAK.join(lines)}{_BREAK}>]'
+
+
+def _lines(texts: Iterable[tuple[str, Line | None]], ink: str) -> str:
+    out = []
+    for words, line in texts:
+        mark, off = (line.mark, line.off) if line else ("", False)
+        text = f"<i>{_text(words)}</i>" if off else _text(words)
+        text = f"<s>{text}</s>" if mark == "removed" else text
+        out.append(
+            f'<font color="{_MARKS.get(mark, _MUTED if off else ink)}">{text}</font>{_BREAK}'
+        )
+    return "".join(out)
+
+
+def _text(text: str) -> str:
+    """Graphviz reads a label as XML, and still expands the backslash sequences in it."""
+    return html.escape(legible(text).replace("\\", "\\\\"))

@@ -1,0 +1,114 @@
+"""A picture as a Mermaid state diagram."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+from fsm_agent.diagrams.lines import LEGEND, Line, legible, narrow
+from fsm_agent.diagrams.picture import ANY, Edge, Picture
+from fsm_agent.spec.table import TERMINATED
+
+# Mermaid knows its keywords in any case, and some even as part of a longer word.
+_KEYWORD = re.compile(
+    "^(acc|as$|class|click|default|end|hide|href|note|root|scale|state|style)|direction",
+    re.IGNORECASE,
+)
+# What Mermaid's parser, Markdown or HTML could take for syntax. It is written as an entity.
+_SYNTAX = re.compile(r"[^\w ,]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) |^ | $", re.IGNORECASE)
+_OURS = re.compile(r"[\[\]()/]")
+_STYLES = {
+    "main": "fill:#3b82f62b,stroke:#3b82f6,stroke-width:3px",
+    "side": "fill:#8888881a,stroke:#888888",
+    "end": "fill:#88888844,stroke:#888888,stroke-width:3px",
+    "added": "fill:#22a04c33,stroke:#22a04c,stroke-width:3px",
+    "removed": "fill:#e5484d22,stroke:#e5484d,stroke-dasharray:5 4",
+}
+_MARKS = {"added": "#22a04c", "removed": "#e5484d", "changed": "#c98a00", "reordered": "#a064e6"}
+
+
+def to_mermaid(picture: Picture) -> str:
+    nodes = [node for node in picture.nodes if node.kind != "any"]
+    ids = {node.name: _identity(node.name, place) for place, node in enumerate(nodes)}
+    # Mermaid starts its layout from the order of the edges. This order crosses few of them.
+    edges = sorted(
+        (edge for edge in picture.edges if edge.source != ANY),
+        key=lambda edge: -1 if edge.main else list(ids).index(edge.target),
+    )
+    out = [f"%% {LEGEND}", _settings(edges), f"[*] --> {ids[picture.initial]}"]
+    for edge in edges:
+        label = "<br>".join(_styled(text, line, edge.main) for text, line in narrow(edge.lines))
+        out.append(f"{ids[edge.source]} --> {ids[edge.target]} : {label}")
+    for node in nodes:
+        out.append(f'state "{_ours(node.title)}" as {ids[node.name]}')
+        if node.lines:
+            body = "<br>".join(_styled(line.brief, line) for line in node.lines)
+            out.append(f"{ids[node.name]} : {body}")
+    out += [f"note right of {ids[TERMINATED]} : {'<br>'.join(note)}" for note in _notes(picture)]
+    for name, style in _STYLES.items():
+        if members := [ids[node.name] for node in nodes if (node.mark or node.kind) == name]:
+            out += [f"classDef is_{name} {style}", f"class {','.join(members)} is_{name}"]
+    return "stateDiagram-v2\n" + "".join(f"    {line}\n" for line in out)
+
+
+def _identity(name: str, place: int) -> str:
+    """A state's own name where that is safe. No name starts with an underscore."""
+    return name if name[0].isupper() and not _KEYWORD.search(name) else f"_{place}"
+
+
+def _notes(picture: Picture) -> Iterator[list[str]]:
+    """The shared rows are a note here, since Mermaid would put a node in the way of the edges."""
+    for node in picture.nodes:
+        if node.kind == "any":
+            yield [
+                f"<b>{node.title}</b>",
+                f"<i>{_ours(' '.join(node.caption))}</i>",
+                *(_styled(line.brief, line) for line in node.lines),
+                *(
+                    f"{_styled(line.brief, line)} → {_ours(edge.target)}"
+                    for edge in picture.edges
+                    if edge.source == ANY
+                    for line in edge.lines
+                ),
+            ]
+    for note in picture.notes:
+        # Mermaid 11 decodes entities before it reads Markdown, but reads none inside a div.
+        items = "<br>".join(f"• {_text(item)}" for item in note.items)
+        yield [f"<div><b>{_text(note.title)}</b>", f"{items}</div>"]
+
+
+def _settings(edges: Iterable[Edge]) -> str:
+    """The syntax cannot style an edge. Mermaid 11 takes this CSS; the labels say the same."""
+    rules: dict[str, list[str]] = {}
+    for number, edge in enumerate(edges, start=1):
+        style = "stroke-dasharray:6" if edge.off or edge.mark == "removed" else ""
+        if colour := _MARKS.get(edge.mark, "#3b82f6" if edge.main else ""):
+            style = f"stroke:{colour};stroke-width:{4 if edge.main else 2}px;{style}"
+        if style:
+            rules.setdefault(style, []).append(f"path[id$=edge{number}]")
+    css = "".join(f"{','.join(paths)}{{{style}}}" for style, paths in rules.items())
+    settings = {"state": {"nodeSpacing": 30, "rankSpacing": 45}, "themeCSS": css}
+    return f"%%{{init: {json.dumps(settings)}}}%%"
+
+
+def _styled(text: str, line: Line | None, main: bool = False) -> str:
+    tags = {"b": main}
+    if line:
+        tags = {"b": main or bool(line.mark), "i": line.off, "s": line.mark == "removed"}
+    text = _ours(text)
+    for tag, wanted in tags.items():
+        text = f"<{tag}>{text}</{tag}>" if wanted else text
+    return text
+
+
+def _ours(text: str) -> str:
+    """Text made of a spec's names, whose brackets can form no link."""
+    return _SYNTAX.sub(lambda found: found[0] if _OURS.match(found[0]) else _entity(found), text)
+
+
+def _text(text: str) -> str:
+    """Mermaid finds `$$math$$` and `fa:fa-icons` even in entities, so an empty tag parts them."""
+    return re.sub("(#36;|#58;)(?=#36;|fa)", r"\1<i></i>", _SYNTAX.sub(_entity, legible(text)))
+
+
+def _entity(found: re.Match[str]) -> str:
+    return f"#{ord(found[0])};"

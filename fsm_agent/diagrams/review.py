@@ -1,0 +1,192 @@
+"""One page with all that a reviewer needs: the picture, the settings, the check and the table."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path, PurePath
+
+from attrs import evolve, frozen
+
+from fsm_agent.diagrams.changes import Entry, entries
+from fsm_agent.diagrams.figure import Figure, draw
+from fsm_agent.diagrams.lines import LEGEND, raised
+from fsm_agent.diagrams.page import escape, page
+from fsm_agent.diagrams.picture import change_note
+from fsm_agent.diagrams.values import OFF, UNLIMITED, Values
+from fsm_agent.spec.table import Spec, Vocabulary, Word
+
+
+@frozen
+class Failure:
+    property: str
+    message: str
+    trace: str
+
+
+@frozen(kw_only=True)
+class Verdict:
+    """What a verification found. `bounds` says what it covered, and `notes` what it cannot say."""
+
+    states: int
+    properties: Sequence[str]
+    bounds: Sequence[str]
+    notes: Sequence[str]
+    failures: Sequence[Failure]
+
+
+def to_html(
+    spec: Spec, values: Values, vocabulary: Vocabulary, verdict: Verdict, before: Spec | None = None
+) -> str:
+    figure = draw(spec, values, before)
+    sections = {
+        "Diagram": _diagram(figure),
+        "Limits": _limits(values),
+        "Policies": _list(values.policies) or '<p class="muted">None are configured.</p>',
+        "Verification": _verification(verdict),
+        "Table": _table(entries(spec, before), figure, values, vocabulary),
+        "Ignored and illegal": _pairs(spec, vocabulary),
+    }
+    title = f"Review of {PurePath(spec.place).name}"
+    links = "".join(f'<a href="#{_anchor(name)}">{name}</a>' for name in sections)
+    body = [
+        f"<header><h1>{escape(title)}</h1>{_badge(verdict)}<nav>{links}</nav></header>",
+        "<main>",
+    ]
+    if before:
+        note = change_note(spec, before)
+        body.append(f'<section id="changes"><h2>{escape(note.title)}</h2>')
+        body.append(f"{_list(note.items)}</section>")
+    for name, content in sections.items():
+        body.append(f'<section id="{_anchor(name)}"><h2>{name}</h2>\n{content}\n</section>')
+    css = Path(__file__).with_name("review.css").read_text(encoding="utf-8")
+    return page(title, "\n".join([*body, "</main>"]), css=css)
+
+
+def _anchor(heading: str) -> str:
+    return heading.lower().replace(" ", "-")
+
+
+def _list(items: Iterable[str]) -> str:
+    found = "".join(f"<li>{escape(item)}</li>" for item in items)
+    return found and f"<ul>{found}</ul>"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _badge(verdict: Verdict) -> str:
+    if verdict.failures:
+        kind, text = "bad", _count(len(verdict.failures), "violation")
+    else:
+        kind, text = "warn" if verdict.notes else "good", "No violation within the bounds"
+        text += f", with {_count(len(verdict.notes), 'caveat')}" if verdict.notes else ""
+    return f'<a class="badge {kind}" href="#verification">{text}</a>'
+
+
+def _diagram(figure: Figure) -> str:
+    return (
+        f'<div class="wide">{figure.svg}</div>\n<p class="muted">{escape(LEGEND)} '
+        "A run starts at the dot, and the main cycle is blue. A row inside a state stays there. "
+        "A row in italics is switched off by the limits. Point at a row to see all of it.</p>"
+    )
+
+
+def _limits(values: Values) -> str:
+    cells = (
+        f'<div class="{"warn" if value in (UNLIMITED, OFF) else ""}">'
+        f"<dt>{escape(label)}</dt><dd>{escape(value)}</dd></div>"
+        for label, value in values.settings
+    )
+    return f"<dl>{''.join(cells)}</dl>"
+
+
+def _verification(verdict: Verdict) -> str:
+    parts = [
+        f"<p>{_count(len(verdict.failures), 'violation')} in {_count(verdict.states, 'state')} "
+        "of the real core. This is a check up to the bounds below, not a proof.</p>",
+        *(f'<p class="callout warn">{escape(note)}</p>' for note in verdict.notes),
+    ]
+    for failure in verdict.failures:
+        parts.append(
+            f'<div class="callout bad"><strong>{escape(failure.property)}</strong>: '
+            f"{escape(failure.message)}<pre>{escape(failure.trace)}</pre></div>"
+        )
+    # A search ends at a violation, and a note may withdraw a promise: then none is shown as good.
+    kinds = dict.fromkeys(verdict.properties, "" if verdict.failures or verdict.notes else "good")
+    kinds |= {failure.property: "bad" for failure in verdict.failures}
+    badges = (f'<span class="badge {kind}">{escape(name)}</span>' for name, kind in kinds.items())
+    return "\n".join(
+        [
+            *parts,
+            f"<h3>Properties</h3><p>{' '.join(badges)}</p><h3>Bounds</h3>",
+            _list(verdict.bounds),
+        ]
+    )
+
+
+def _table(table: Sequence[Entry], figure: Figure, values: Values, vocabulary: Vocabulary) -> str:
+    def apart_from_source(entry: Entry) -> tuple[int, Entry]:
+        return entry.row.line, evolve(entry, row=evolve(entry.row, source=""))
+
+    rows = []
+    for (line, entry), group in groupby(table, apart_from_source):
+        row, gone = entry.row, "removed" in entry.marks
+        sources = ", ".join(
+            f'<a href="#{figure.rows[each.row]}">{escape(each.row.source)}</a>' for each in group
+        )
+        change = ", ".join(
+            filter(None, [" and ".join(entry.marks), entry.was and f"was {entry.was}"])
+        )
+        cells = (
+            "" if gone else str(line),
+            sources + (change and f"<strong>{escape(change)}</strong>"),
+            f"<code>{escape(values.label(row.event))}</code>{raised(entry.rank)}",
+            _words(row.guards, vocabulary.guards, values),
+            escape(row.target) if row.target else '<span class="muted">stays</span>',
+            _words(row.actions, vocabulary.actions, values),
+        )
+        mark = entry.marks[0] if entry.marks else ""
+        rows.append(f'<tr class="{mark}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>')
+    return (
+        '<p class="muted">In the order of the file. The first row that matches wins. '
+        "Follow a state's link to light its row in the diagram.</p>"
+        + _grid(("Line", "From", "Event", "When", "To", "Does"), rows)
+    )
+
+
+def _words(names: Iterable[str], words: Mapping[str, Word], values: Values) -> str:
+    return "".join(
+        f"<div><code>{escape(values.label(name))}</code> "
+        f'<span class="muted">{escape(words[name].meaning)}</span></div>'
+        for name in names
+    )
+
+
+def _pairs(spec: Spec, vocabulary: Vocabulary) -> str:
+    counts = Counter((row.source, row.event) for row in spec.rows)
+
+    def cell(pair: tuple[str, str]) -> str:
+        declared = "ignored" if pair in spec.ignored else "illegal" if pair in spec.illegal else ""
+        if counts[pair]:
+            rest = declared and f", else {declared}"
+            return f'<td class="taken">{_count(counts[pair], "row")}{rest}</td>'
+        return f'<td class="{declared or "undeclared"}">{declared or "undeclared"}</td>'
+
+    rows = (
+        f'<tr><th scope="row"><code>{escape(event)}</code></th>'
+        f"{''.join(cell((state, event)) for state in spec.states)}</tr>"
+        for event in vocabulary.events
+    )
+    return (
+        '<p class="muted">What becomes of an event that no row takes. An ignored one changes '
+        "nothing; nor does a late result, in any state. An illegal one raises an error that names "
+        "the state and the event.</p>" + _grid(("Event", *spec.states), rows)
+    )
+
+
+def _grid(headings: Iterable[str], rows: Iterable[str]) -> str:
+    head = "".join(f'<th scope="col">{escape(heading)}</th>' for heading in headings)
+    body = "\n".join(rows)
+    table = f"<table><thead><tr>{head}</tr></thead>\n<tbody>{body}</tbody></table>"
+    return f'<div class="wide">{table}</div>'
