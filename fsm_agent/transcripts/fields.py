@@ -52,6 +52,10 @@ class Fields:
             raise ShapeError(f"{self.place(key)} is missing.")
         return text
 
+    def speaker(self, key: str) -> str:
+        """A role, which data sets also write as "Human" or "USER"."""
+        return self.required(key).strip().lower()
+
     def id(self, key: str) -> str:
         """An identifier, which may be written as a number."""
         value = self.data.get(key)

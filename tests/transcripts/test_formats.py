@@ -248,6 +248,11 @@ def test_langchain_keeps_invalid_calls():
     assert (calls(transcript)[0].arguments, results(transcript)) == ("{x", [("bad", True)])
 
 
+def test_the_case_of_a_role_does_not_matter():
+    assert people(one([{"role": "USER", "content": "go"}])) == ["go"]
+    assert people(one([ex.said("Human ", "go")])) == ["go"]
+
+
 def test_a_wrong_type_is_named_with_its_path():
     (outcome,) = outcomes({"messages": [user("go"), assistant("", tool_calls=[{"function": 3}])]})
     cause = "messages[1].tool_calls[0].function should be an object, not a number."
@@ -287,22 +292,9 @@ def test_each_field_may_have_each_wrong_type(name):
         holder[key] = original
 
 
-WORDS = st.sampled_from(
-    sorted({key for _, key in places(EXAMPLES) if isinstance(key, str)})
-    + [
-        "timestamp",
-        "usage",
-        "input_tokens",
-        "extra",
-        "metrics",
-        "assistant",
-        "tool",
-        "system",
-        "info",
-        "reward",
-        "input",
-    ]
-)
+KEYS = {key for _, key in places(EXAMPLES) if isinstance(key, str)}
+MORE = {"timestamp", "usage", "input_tokens", "extra", "metrics", "tool", "system", "reward"}
+WORDS = st.sampled_from(sorted(KEYS | MORE))
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()) | WORDS,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),

@@ -34,7 +34,7 @@ def read_input(message: Fields, draft: Draft, marks: tuple[str, ...] = ()) -> No
 
 
 def _read_message(message: Fields, draft: Draft) -> None:
-    match message.required("role"):
+    match message.speaker("role"):
         case "assistant":
             read_reply(message, draft)
         case "user":

@@ -8,7 +8,7 @@ from fsm_agent.transcripts.formats.parts import add_chat_calls, result_of, text_
 
 
 def read_message(message: Fields, draft: Draft) -> None:
-    match message.required("role"):
+    match message.speaker("role"):
         case "system" | "developer":
             draft.system(text_of(message, "content", draft))
         case "user":

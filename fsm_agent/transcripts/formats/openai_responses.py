@@ -37,7 +37,7 @@ def read_item(item: Fields, draft: Draft) -> None:
 
 def _read_message(item: Fields, draft: Draft) -> None:
     text = text_of(item, "content", draft)
-    match item.required("role"):
+    match item.speaker("role"):
         case "assistant":
             draft.reply(text, key=("after", draft.inputs))
         case "user":

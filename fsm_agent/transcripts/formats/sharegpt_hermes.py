@@ -18,7 +18,7 @@ _NAME = re.compile(r"""["']name["']\s{0,9}:\s{0,9}["']([^"']{1,200})["']""")
 
 
 def _read_turn(turn: Fields, draft: Draft) -> None:
-    match turn.required("from"):
+    match turn.speaker("from"):
         case "system":
             draft.system(turn.text("value"))
         case "human" | "user" if draft.awaited and _RESPONSE.match(turn.text("value").lstrip()):

@@ -30,7 +30,7 @@ def _read_item(item: Fields, draft: Draft) -> None:
 
 
 def _read_message(message: Fields, draft: Draft) -> None:
-    match message.required("role"):
+    match message.speaker("role"):
         case "system":
             draft.system(text_of(message, "content", draft))
         case "assistant":
