@@ -50,7 +50,7 @@ def _read_entry(entry: Fields, draft: Draft) -> None:
 
 def _read_message(message: Fields, draft: Draft) -> None:
     text = text_of(message, "content", draft)
-    match message.speaker("role"):
+    match message.required("role"):
         case "user":
             draft.person(text)
         case "assistant":
