@@ -1,7 +1,6 @@
 """A picture as DOT, and as the SVG that Graphviz makes of that."""
 
 import html
-import textwrap
 from collections.abc import Iterable
 
 from fsm_agent.diagrams.lines import LEGEND, Line, legible, narrow
@@ -71,9 +70,7 @@ def _edge(edge: Edge, picture: Picture) -> str:
 
 
 def _note(note: Note, place: int) -> str:
-    lines = [f"<b>{_text(note.title)}</b>"]
-    for item in note.items:
-        lines += map(_text, textwrap.wrap(f"• {legible(item)}", 56, break_on_hyphens=False))
+    lines = [f"<b>{_text(note.title)}</b>", *map(_text, note.lines)]
     return f'_note{place} [shape=note, color="{_WIRE}", label=<{_BREAK.join(lines)}{_BREAK}>]'
 
 

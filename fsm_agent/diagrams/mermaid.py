@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from fsm_agent.diagrams.lines import LEGEND, Line, legible, narrow
-from fsm_agent.diagrams.picture import ANY, Edge, Picture
+from fsm_agent.diagrams.picture import ANY, Edge, Node, Note, Picture
 from fsm_agent.spec.table import TERMINATED
 
 # Mermaid knows its keywords in any case, and some even as part of a longer word.
@@ -43,7 +43,11 @@ def to_mermaid(picture: Picture) -> str:
         if node.lines:
             body = "<br>".join(_styled(line.brief, line) for line in node.lines)
             out.append(f"{ids[node.name]} : {body}")
-    out += [f"note right of {ids[TERMINATED]} : {'<br>'.join(note)}" for note in _notes(picture)]
+    for node in picture.nodes:
+        if node.kind == "any":
+            body = "<br>".join(_shared_rows(node, picture))
+            out.append(f"note right of {ids[TERMINATED]} : {body}")
+    out += _boxes(picture.notes)
     for name, style in _STYLES.items():
         if members := [ids[node.name] for node in nodes if (node.mark or node.kind) == name]:
             out += [f"classDef is_{name} {style}", f"class {','.join(members)} is_{name}"]
@@ -55,25 +59,24 @@ def _identity(name: str, place: int) -> str:
     return name if name[0].isupper() and not _KEYWORD.search(name) else f"_{place}"
 
 
-def _notes(picture: Picture) -> Iterator[list[str]]:
-    """The shared rows are a note here, since Mermaid would put a node in the way of the edges."""
-    for node in picture.nodes:
-        if node.kind == "any":
-            yield [
-                f"<b>{node.title}</b>",
-                f"<i>{_ours(' '.join(node.caption))}</i>",
-                *(_styled(line.brief, line) for line in node.lines),
-                *(
-                    f"{_styled(line.brief, line)} → {_ours(edge.target)}"
-                    for edge in picture.edges
-                    if edge.source == ANY
-                    for line in edge.lines
-                ),
-            ]
-    for note in picture.notes:
-        # Mermaid 11 decodes entities before it reads Markdown, but reads none inside a div.
-        items = "<br>".join(f"• {_text(item)}" for item in note.items)
-        yield [f"<div><b>{_text(note.title)}</b>", f"{items}</div>"]
+def _shared_rows(node: Node, picture: Picture) -> Iterator[str]:
+    """These are a note here, since Mermaid would put a node in the way of the edges."""
+    yield f"<b>{node.title}</b>"
+    yield f"<i>{_ours(' '.join(node.caption))}</i>"
+    yield from (_styled(line.brief, line) for line in node.lines)
+    for edge in picture.edges:
+        if edge.source == ANY:
+            yield from (
+                f"{_styled(line.brief, line)} → {_ours(edge.target)}" for line in edge.lines
+            )
+
+
+def _boxes(notes: Iterable[Note]) -> Iterator[str]:
+    """A user's text goes in a box: in a note, Mermaid 11 would read even entities as Markdown."""
+    for place, note in enumerate(notes):
+        yield f'state "{_text(note.title)}" as _note{place}'
+        yield f"_note{place} : {'<br>'.join(map(_text, note.lines))}"
+        yield f"style _note{place} {_STYLES['side']},stroke-dasharray:2 3"
 
 
 def _settings(edges: Iterable[Edge]) -> str:

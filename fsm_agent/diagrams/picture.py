@@ -12,7 +12,7 @@ from pathlib import PurePath
 from attrs import evolve, frozen
 
 from fsm_agent.diagrams.changes import Entry, entries, other_changes, state_mark
-from fsm_agent.diagrams.lines import Line, line_of
+from fsm_agent.diagrams.lines import Line, legible, line_of
 from fsm_agent.diagrams.values import Values
 from fsm_agent.spec.table import TERMINATED, Row, Spec
 
@@ -54,6 +54,12 @@ class Edge:
 class Note:
     title: str
     items: tuple[str, ...]
+
+    @property
+    def lines(self) -> list[str]:
+        """The items as a list, for a format that does not wrap text itself."""
+        texts = (f"• {legible(item)}" for item in self.items)
+        return [line for text in texts for line in textwrap.wrap(text, 56, break_on_hyphens=False)]
 
 
 @frozen

@@ -56,6 +56,8 @@ def test_mermaid_shows_names_changes_and_markup_as_written(package, tab):
     picture = fold(specs.rewired('<b>"x".yaml'), values, BUNDLED)
     text, elements = tab.evaluate(DRAW, to_mermaid(picture))
     assert elements == 0
+    # No tag of ours shows as text.
+    assert text.count("<") == "".join(values.policies).count("<") + 1
     for words in ('to <b>"x".yaml', "tokens_spent (500,000)", *values.policies, *specs.REWIRED):
         assert squeezed(words) in squeezed(text)
 
