@@ -70,7 +70,11 @@ class Encoder:
         )
 
     def step(self, number: int, entry: Entry, step: Step) -> bytes:
-        line: dict[str, Any] = {"step": number, "event": entry.event.name, "facts": entry.event}
+        return _sealed({"step": number, **self.entry(entry), "outcome": self.outcome(step)})
+
+    def entry(self, entry: Entry) -> dict[str, Any]:
+        """The part of a line that `read_entry` reads."""
+        line: dict[str, Any] = {"event": entry.event.name, "facts": entry.event}
         if entry.message is not None:
             line["message"] = self._blanked(to_chat(entry.message))
         if entry.text:
@@ -81,8 +85,7 @@ class Encoder:
             line["usage"] = entry.usage
         if entry.finding is not None:
             line["finding"] = entry.finding
-        line["outcome"] = self.outcome(step)
-        return _sealed(line)
+        return line
 
     def outcome(self, step: Step) -> Outcome:
         return Outcome(
@@ -118,11 +121,14 @@ class _Head(msgspec.Struct):
     spec: str
 
 
-class _Body(msgspec.Struct):
+class _Place(msgspec.Struct):
     step: int
+    outcome: Outcome
+
+
+class _Body(msgspec.Struct):
     event: str
     facts: dict[str, Any]
-    outcome: Outcome
     message: dict[str, Any] | None = None
     text: str = ""
     notes: dict[int, str] | None = None
@@ -194,6 +200,11 @@ def _opening(head: _Head, place: str) -> Opening:
 
 
 def _line(number: int, data: Any) -> Line:
+    place = msgspec.convert(data, _Place)
+    return Line(number, place.step, read_entry(data), place.outcome, _is_intact(data))
+
+
+def read_entry(data: Any) -> Entry:
     body = msgspec.convert(data, _Body, str_keys=True)
     if body.event not in events.EVENTS:
         raise InputError(f"there is no event {body.event!r:.60}")
@@ -202,8 +213,7 @@ def _line(number: int, data: Any) -> Line:
     calls: Sequence[object] = message.tool_calls if message else ()
     if isinstance(event, events.Received) and len(event.calls) != len(calls):
         raise InputError("its facts and its message differ in the number of calls")
-    entry = Entry(event, message, body.usage, body.text, body.notes, body.finding)
-    return Line(number, body.step, entry, body.outcome, _is_intact(data))
+    return Entry(event, message, body.usage, body.text, body.notes, body.finding)
 
 
 def _is_intact(data: dict[str, Any]) -> bool:

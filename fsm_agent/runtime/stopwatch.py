@@ -20,7 +20,8 @@ class Stopwatch:
         if self._since is None:
             self._since = self._loop.time()
             if self._limit:
-                self._alarm = self._loop.call_later(self._limit - self._banked, self._on_deadline)
+                left = max(self._limit - self._banked, 0)  # Temporal refuses a negative delay
+                self._alarm = self._loop.call_later(left, self._on_deadline)
 
     def stop(self) -> None:
         self._banked, self._since = self.elapsed, None

@@ -28,11 +28,13 @@ Job = Coroutine[Any, Any, None]
 
 
 class Work:
-    def __init__(self, run: RunState, kit: Kit, port: Port) -> None:
+    def __init__(
+        self, run: RunState, kit: Kit, port: Port, cache: dict[Any, Any] | None = None
+    ) -> None:
         self._run, self._kit, self._port = run, kit, port
         self.hooks = HookChain(kit.hooks, run, port, kit.state, kit.hook_timeout, kit.secrets)
         self._sourced = kit.steering_source is not None or kit.follow_up_source is not None
-        self._cache: dict[Any, Any] = {}
+        self._cache = {} if cache is None else cache
         self._attempt: ModelCall | None = None
 
     def start(self, effect: effects.Effect) -> Job | None:
