@@ -12,7 +12,7 @@ from fsm_agent.config.record import Config, Named
 from fsm_agent.config.section import Section, blaming
 from fsm_agent.core import checks
 from fsm_agent.core.policies import POLICY_KEYS, Policy, read_policies
-from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
+from fsm_agent.core.settings import LoopDetection, Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import ModelOptions
 from fsm_agent.support import located_yaml
@@ -48,7 +48,7 @@ def find_config(given: StrPath | None) -> Path | None:
 def read_config(path: StrPath) -> Config:
     text = read_text(path, limit=located_yaml.MAX_BYTES, error=ConfigError)
     top = Section(located_yaml.parse(text, str(path), ConfigError), "", str(path), 1, _ALIASES)
-    if top.values.get("version", VERSION) != VERSION and "agent" not in top.values:
+    if top.values.get("version", VERSION) != VERSION:
         raise ConfigError(f"{top.where('version')}: this release reads version {VERSION}.")
     if "agent" not in top.values:
         agent, warnings = top, top.unknown((*_KEYS, "agent", "version"))
@@ -60,6 +60,7 @@ def read_config(path: StrPath) -> Config:
     ladder = agent.section("loop_detection")
     folder = Path(path).absolute().parent
     spec = agent.text("spec")
+    given = _settings_given(agent, ladder)
     return Config(
         path=Path(path).absolute(),
         model=_model(agent),
@@ -68,7 +69,8 @@ def read_config(path: StrPath) -> Config:
         api_key_env=_named(agent, "api_key_env"),
         system=agent.text("system"),
         spec=None if spec is None else folder / os.path.expanduser(spec),
-        settings=_settings(agent, ladder),
+        settings=Config(settings_given=given).laid_over(Settings()),
+        settings_given=given,
         options=_options(agent),
         tools=_tools(agent, warnings),
         tool_timeout=_duration(agent, "tool_timeout"),
@@ -87,33 +89,34 @@ def _model(agent: Section) -> str | None:
     return model
 
 
-def _settings(agent: Section, ladder: Section) -> Settings:
-    limits = Limits(
-        **_given(
-            iterations=_count(agent, "max_iterations"),
-            tokens=_count(agent, "max_token_budget"),
-            seconds=_duration(agent, "max_duration"),
-        )
+def _settings_given(agent: Section, ladder: Section) -> dict[str, Any]:
+    limits = _given(
+        iterations=_count(agent, "max_iterations"),
+        tokens=_count(agent, "max_token_budget"),
+        seconds=_duration(agent, "max_duration"),
     )
-    retry = Retry(
-        **_given(
-            retries=_count(agent, "max_retries"),
-            base_seconds=_duration(agent, "retry_delay"),
-            idle_seconds=_duration(agent, "idle_timeout"),
-        )
+    retry = _given(
+        retries=_count(agent, "max_retries"),
+        base_seconds=_duration(agent, "retry_delay"),
+        idle_seconds=_duration(agent, "idle_timeout"),
     )
-    known = fields_dict(LoopDetection)
-    with blaming(ladder.where()):
-        detection = LoopDetection(**{k: v for k, v in ladder.values.items() if k in known})
+    detection = {k: v for k, v in ladder.values.items() if k in fields_dict(LoopDetection)}
+    given = {key: value for key, value in ladder.values.items() if key in known}
+    try:
+        detection = LoopDetection(**given)
+    except ConfigError as error:
+        culprit = next((key for key in given if f"{key} must" in str(error)), None)
+        raise ConfigError(f"{ladder.where(culprit)}: {error}") from None
     policies = [each for item in agent.items("policies") for each in _policies(agent.place, *item)]
+    parallel = _given(parallel_tool_calls=agent.values.get("parallel_tool_calls"))
     with blaming(agent.where("parallel_tool_calls")):
-        return Settings(
-            limits=limits,
-            loop_detection=detection,
-            retry=retry,
-            parallel_tool_calls=agent.values.get("parallel_tool_calls", True),
-            policies=policies,
-        )
+        Settings(**parallel)
+    return parallel | _given(
+        limits=limits,
+        loop_detection=detection,
+        retry=retry,
+        policies=policies if "policies" in agent.values else None,
+    )
 
 
 def _policies(place: str, item: Any, name: str, line: int) -> list[Policy]:

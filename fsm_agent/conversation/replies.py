@@ -10,7 +10,7 @@ from fsm_agent.conversation.arguments import MAX_DEPTH, nests_deeper
 _FENCE = re.compile(r"```[\w-]*\n(.*)```", re.DOTALL)
 _OPENING_TAG = re.compile(r"<(tool_calls?|function_calls?|function(?==)|invoke)\b")
 _MARKERS = ("[TOOL_CALLS]", "<|python_tag|>", "<|tool_call")
-_PYTHON_CALL = re.compile(r"([\w.-]+)\(.*\)")
+_PYTHON_CALL = re.compile(r"""([\w.-]++)\((?:"[^"]*+"|'[^']*+'|[^()"'])*+\)""")
 
 
 def is_call_as_text(text: str, tools: Collection[str]) -> bool:

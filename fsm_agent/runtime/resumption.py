@@ -15,20 +15,25 @@ Denials = Iterable[str] | Mapping[str, str]  # call ids, or the reason for each
 def pick_up(source: StrPath | Result[Any]) -> tuple[Journal | None, RunState]:
     if not isinstance(source, Result):
         return Journal.reopen(source)
-    if source.journal is not None:
-        return Journal.reopen(source.journal)
-    # The run itself, not a copy: a second resume must find that its calls have run.
-    run = source._paused
+    journal, run = Journal.reopen(source.journal) if source.journal else (None, _run_of(source))
+    if not run.ended and run.record.path != source.path:
+        if journal is not None:
+            journal.close()
+        raise InputError("This run has moved on since. Resume its latest result, or its journal.")
+    return journal, run
+
+
+def _run_of(paused: Result[Any]) -> RunState:
+    """The run itself, not a copy: a second resume must find that its calls have run."""
+    run = paused._paused
     if not isinstance(run, RunState):
         raise InputError(
-            f"This run ended as {source.stop_reason}, so there is nothing to resume. "
+            f"This run ended as {paused.stop_reason}, so there is nothing to resume. "
             "To go on with its conversation, pass history=result.messages to run."
         )
     if run.in_use:
         raise JournalError("This run is already being resumed.")
-    if not run.ended and run.record.path != source.path:
-        raise InputError("This run has moved on since that pause. Resume its latest result.")
-    return None, run
+    return run
 
 
 def decisions_on(run: RunState, approve: Iterable[str], deny: Denials) -> dict[int, bool | str]:
