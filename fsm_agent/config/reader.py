@@ -101,11 +101,10 @@ def _settings_given(agent: Section, ladder: Section) -> dict[str, Any]:
         idle_seconds=_duration(agent, "idle_timeout"),
     )
     detection = {k: v for k, v in ladder.values.items() if k in fields_dict(LoopDetection)}
-    given = {key: value for key, value in ladder.values.items() if key in known}
     try:
-        detection = LoopDetection(**given)
+        LoopDetection(**detection)
     except ConfigError as error:
-        culprit = next((key for key in given if f"{key} must" in str(error)), None)
+        culprit = next((key for key in detection if f"{key} must" in str(error)), None)
         raise ConfigError(f"{ladder.where(culprit)}: {error}") from None
     policies = [each for item in agent.items("policies") for each in _policies(agent.place, *item)]
     parallel = _given(parallel_tool_calls=agent.values.get("parallel_tool_calls"))

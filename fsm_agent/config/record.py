@@ -41,6 +41,7 @@ class Config:
     system: str | None = None
     spec: Path | None = None
     settings: Settings = field(factory=Settings)
+    settings_given: Mapping[str, Any] = field(factory=dict)  # only those that the file sets
     options: ModelOptions | None = None
     tools: tuple[Named, ...] | None = None
     tool_timeout: float | None = None
@@ -72,6 +73,14 @@ class Config:
         if "hooks" not in overrides:
             arguments["hooks"] = [*map(self._hook, self.hooks)]
         return {key: value for key, value in arguments.items() if value is not None} | {**overrides}
+
+    def laid_over(self, base: Settings) -> Settings:
+        """`base`, with the keys that the file sets. Its policies replace those of `base`."""
+        changes = {
+            name: evolve(getattr(base, name), **given) if isinstance(given, dict) else given
+            for name, given in self.settings_given.items()
+        }
+        return evolve(base, **changes)
 
     def launch(self) -> dict[str, Any]:
         """What a journal keeps, so that the command line can make the same agent to resume it."""
