@@ -128,6 +128,11 @@ async def test_files_are_read_and_edited_as_they_were_saved(root, run, codec, ma
     assert stat.S_IMODE(file.stat().st_mode) == 0o751
 
 
+async def test_a_stray_nul_does_not_make_a_file_binary(root, run):
+    (root / "log").write_text("started the server\0\nstopped\n")
+    assert (await run("grep", pattern="stopped")).content == "log:2:stopped"
+
+
 async def test_an_edit_keeps_stray_bytes_and_mixed_endings(root, run):
     (root / "mixed").write_bytes(b"\xc3\xa9 \xff\r\nold\nend\r\n")
     await run("edit_file", path="mixed", old_text="old", new_text="a\nb")

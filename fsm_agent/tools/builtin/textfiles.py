@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from fsm_agent.tools.results import ToolError
 
 SNIFFED_BYTES = 1 << 16
 
+_NO_TEXT = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f\ufffd]")
 _MARKED = {
     "utf-8-sig": ("utf-8",),
     "utf-16": ("utf-16-le", "utf-16-be"),
@@ -59,7 +61,7 @@ def opened(path: Path, name: str) -> Iterator[tuple[BinaryIO, Encoding]]:
         with path.open("rb") as file:
             head = file.read(SNIFFED_BYTES)
             encoding = _sniff(head)
-            if "\0" in head.decode(encoding.codec, "replace"):
+            if _is_binary(head.decode(encoding.codec, "replace")):
                 raise ToolError(f"{name!r} is a binary file of {path.stat().st_size:,} bytes.")
             file.seek(0)
             yield file, encoding
@@ -97,6 +99,11 @@ def _require_regular(status: os.stat_result, name: str) -> None:
         raise ToolError(f"{name!r} is a directory. Use list_dir.")
     if not stat.S_ISREG(status.st_mode):
         raise ToolError(f"{name!r} is not a regular file.")
+
+
+def _is_binary(head: str) -> bool:
+    """A stray NUL, as crashes leave in logs, does not make a file binary."""
+    return "\0" in head and len(_NO_TEXT.findall(head)) > len(head) / 20
 
 
 def _sniff(head: bytes) -> Encoding:
