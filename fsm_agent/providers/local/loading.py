@@ -1,0 +1,131 @@
+"""From a model's name to a loaded engine. Nothing heavy is imported until it is needed."""
+
+import contextlib
+import importlib.util
+import logging
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from fsm_agent.errors import ConfigError
+from fsm_agent.providers.local import folder, memory, work
+from fsm_agent.support import extras
+from fsm_agent.support.signal import CancelSignal
+from fsm_agent.support.text import describe, preview, printable
+
+if TYPE_CHECKING:
+    from fsm_agent.providers.local.engine import Engine
+
+OTHER_MODELS = """\
+Or name another model, in one of these ways:
+  --model ollama/qwen3
+  --model openai/NAME --base-url http://localhost:8080/v1    (any OpenAI-compatible server)
+  FSM_AGENT_MODEL=anthropic/claude-sonnet-4-6                (in the environment)
+  model: ollama/qwen3                                        (under agent: in a configuration)"""
+
+
+def load(name: str, stop: CancelSignal) -> "Engine":
+    label = f"local/{name}"
+    for module in ("torch", "transformers"):
+        if not _is_installed(module):  # say so before a download, not after it
+            _require(module, label)
+    _require("huggingface_hub.utils", label)
+    with _quiet_hub():
+        path = _find(name, label, stop)
+    folder.check_description(path, label)
+    weight_bytes = folder.weight_bytes(path, label)
+    with work.native(stop):
+        for module in ("torch", "transformers", "transformers.modeling_utils"):
+            work.check(stop)  # each takes seconds, and an exit waits for it
+            _require(module, label)
+        from fsm_agent.providers.local import engine
+
+        try:
+            with _quiet_transformers():
+                return engine.load(path, weight_bytes, stop)
+        except Exception as error:
+            cause = preview(describe(error), 400)
+            if "trust_remote_code" in str(error):
+                cause = "it needs Python code of its own, which is never run"
+            raise ConfigError(f"{label} cannot be loaded from {path}: {cause}") from None
+
+
+def _find(name: str, label: str, stop: CancelSignal) -> Path:
+    from fsm_agent.providers.local import download
+
+    def announce(weight_bytes: int, plan: str) -> None:
+        needed, available = memory.needed(weight_bytes), memory.available()
+        line = f"{label}: {plan}. It needs about {memory.in_words(needed)} of memory"
+        if available is not None and available < needed:
+            line += f", and only {memory.in_words(available)} is available"
+        print(printable(line) + ".", file=sys.stderr, flush=True)
+
+    path = _named_folder(name, label) or download.cached(name)
+    if path is None:
+        return download.fetch(name, stop, announce)
+    folder.check_description(path, label)
+    size = folder.weight_bytes(path, label)
+    where = "cached" if path == download.cached(name) else "in a folder"
+    announce(size, f"{memory.in_words(size)}, {where}, nothing to download")
+    return path
+
+
+def _named_folder(name: str, label: str) -> Path | None:
+    try:
+        path = Path(name).expanduser()
+        if path.is_dir():
+            return path.resolve()
+        is_path = path.exists() or path.anchor or name.startswith((".", "~")) or len(path.parts) > 2
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ConfigError(f"{preview(label, 200)}: {preview(str(error))}") from None
+    if is_path:
+        raise ConfigError(
+            f"{label}: {path.absolute()} is not a folder. Name the folder that holds config.json, "
+            "or a Hugging Face model as local/OWNER/MODEL."
+        )
+    return None
+
+
+def _is_installed(module: str) -> bool:
+    return sys.modules.get(module) is not None or importlib.util.find_spec(module) is not None
+
+
+def _require(module: str, label: str) -> ModuleType:
+    purpose = f"Running {label} in this process"
+    return extras.require(module, extra="local", purpose=purpose, hint=OTHER_MODELS)
+
+
+@contextlib.contextmanager
+def _only_errors(library: str) -> Iterator[None]:
+    logger = logging.getLogger(library)
+    level = logger.level
+    if level == logging.WARNING:  # any other level is the user's own choice
+        logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def _quiet_hub() -> Iterator[None]:
+    utils = importlib.import_module("huggingface_hub.utils")
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(_only_errors("huggingface_hub"))
+        if not utils.are_progress_bars_disabled():
+            utils.disable_progress_bars()
+            undo.callback(utils.enable_progress_bars)
+        yield
+
+
+@contextlib.contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    switches = importlib.import_module("transformers.utils.logging")
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(_only_errors("transformers"))
+        if switches.is_progress_bar_enabled():
+            switches.disable_progress_bar()
+            undo.callback(switches.enable_progress_bar)
+        yield
