@@ -1,6 +1,7 @@
 """An agent loop as an explicit, verifiable finite-state machine."""
 
 import logging
+from typing import TYPE_CHECKING
 
 from fsm_agent.agent import Agent
 from fsm_agent.checking import verify
@@ -14,6 +15,19 @@ from fsm_agent.result import ParsedCall, Result, Snapshot
 from fsm_agent.runtime.run import Run
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.tools import Tool, ToolContext, ToolError, ToolResult, builtin_tools, tool
+
+if TYPE_CHECKING:
+    from fsm_agent.transcripts.replay import replay
+else:
+
+    def __getattr__(name):
+        """Replay brings every transcript reader with it, so it is imported on first use."""
+        if name != "replay":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from fsm_agent.transcripts.replay import replay
+
+        return replay
+
 
 __all__ = [
     "Agent",
@@ -42,6 +56,7 @@ __all__ = [
     "ToolSchema",
     "Usage",
     "builtin_tools",
+    "replay",
     "tool",
     "verify",
 ]

@@ -1,0 +1,158 @@
+"""`fsm-agent replay`: take journals and other agents' transcripts through the machine."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import click
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from fsm_agent.cli import common
+from fsm_agent.cli.common import Status, count, out, say
+from fsm_agent.cli.summary import Summary
+from fsm_agent.cli.timeline import timeline
+from fsm_agent.errors import InputError
+from fsm_agent.support.text import preview, printable
+from fsm_agent.transcripts.replay import Replay
+from fsm_agent.transcripts.replay.conditions import Conditions
+from fsm_agent.transcripts.replay.library import play, unseen
+from fsm_agent.transcripts.replay.page import Page
+from fsm_agent.transcripts.replay.reel import Playback
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option("--config", type=common.FILE, metavar="FILE", help="Settings and policies to try.")
+@common.spec_option
+@common.iterations_option
+@common.tokens_option
+@common.duration_option
+@common.json_option
+@click.option("--html", type=common.FILE, metavar="FILE", help="Write a page to step through.")
+@click.pass_context
+def replay(
+    ctx: click.Context,
+    files: tuple[str, ...],
+    config: Path | None,
+    spec: Path | None,
+    max_iterations: int | None,
+    max_token_budget: int | None,
+    max_duration: float | None,
+    as_json: bool,
+    html: Path | None,
+) -> None:
+    """Replay journals and other agents' transcripts. No model or tool runs.
+
+    FILE may be gzipped, a folder, or - for standard input. A journal is held against the
+    machine, and the first step that differs is named. With --config, --spec or a limit, replay
+    tells what would have happened instead.
+    """
+    conditions = Conditions.of(
+        None if config is None else common.load_config(config),
+        spec,
+        iterations=max_iterations,
+        tokens=max_token_budget,
+        seconds=max_duration,
+    )
+    if html is not None:
+        _check_target(html)
+    report, page = _Report(as_json), Page()
+    for outcome in _outcomes(files, conditions):
+        report.add(outcome)
+        if html is not None and isinstance(outcome, Playback):
+            page.offer(outcome)
+    report.finish()
+    if report.replayed:
+        for complaint in unseen(conditions, report.tools):
+            common.warn(complaint)
+        if html is not None:
+            _write(page, html)
+    ctx.exit(report.status)
+
+
+class _Report:
+    """A timeline if there is one recording. If there are more, their findings and a summary."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.status, self.replayed, self.tools = Status.FINE, 0, set[str]()
+        self._as_json, self._summary, self._unreadable = as_json, Summary(), 0
+        self._only: Playback | None = None
+
+    def add(self, outcome: Playback | InputError) -> None:
+        if isinstance(outcome, InputError):
+            say(f"Error: {outcome}", "red")
+            self.status, self._unreadable = Status.BAD_INPUT, self._unreadable + 1
+            return
+        found = outcome.replay
+        self.replayed += 1
+        self.tools.update(found.tool_calls)
+        if found.divergence:
+            say(f"Diverged: {found.file}, {found.divergence}", "red")
+            self.status = max(self.status, Status.ERROR)
+        if self._as_json:
+            return common.print_json(found.to_dict())
+        self._summary.add(found)
+        if self._only:
+            _list_findings(self._only.replay)
+        self._only = outcome if self.replayed == 1 else None
+        if not self._only:
+            _list_findings(found)
+
+    def finish(self) -> None:
+        if self._only:
+            for line in timeline(self._only, out.width):
+                out.print(line)
+        elif self.replayed and not self._as_json:
+            for part in self._summary.parts():
+                out.print(part, soft_wrap=False)
+        if self._unreadable and self.replayed:
+            say(f"{count(self._unreadable, 'record')} could not be read: see above.", "red")
+
+
+def _list_findings(found: Replay) -> None:
+    """Through `sys.stdout`, so that the progress bar stays below the lines."""
+    lines = [f"Turn {each.turn:,}: {each}." for each in found.violations]
+    if found.what_if and found.what_if.turn is not None:
+        lines.insert(0, found.what_if.message)
+    for line in lines:
+        name = found.id if found.id.startswith(found.file) else f"{found.file}, {found.id}"
+        print(printable(f"{preview(name, 400)}: {preview(line, 1_000)}"))
+
+
+def _outcomes(files: Sequence[str], conditions: Conditions) -> Iterator[Playback | InputError]:
+    with Progress(
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        console=common.err,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not common.err.is_terminal,
+    ) as bar:
+        task = bar.add_task("Replaying", total=len(files))
+
+        def advance(files_done: int, read: int, total: int | None) -> None:
+            bar.update(task, completed=files_done + (read / total if total else 0))
+
+        for done, file in enumerate(files):
+            yield from play(file, conditions, partial(advance, done))
+
+
+def _check_target(path: Path) -> None:
+    """Taken for a flag, --html would swallow the name of a recording."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"{path}: --html needs the name of a file in a folder that exists.")
+    if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+        with path.open("rb") as file:
+            if file.read(14).lower() not in (b"", b"<!doctype html"):
+                raise InputError(f"{path}: exists and is no page, so --html will not replace it.")
+
+
+def _write(page: Page, path: Path) -> None:
+    try:
+        path.write_text(page.html(), encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
+    say(f"Wrote {path}, with {page.scope}.")

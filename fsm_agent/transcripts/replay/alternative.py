@@ -1,0 +1,117 @@
+"""A journal's run under other settings or another spec, for as long as its record still fits."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+
+from attrs import evolve
+
+from fsm_agent.core import effects, events
+from fsm_agent.core.machine import EndlessStepError
+from fsm_agent.core.settings import Settings
+from fsm_agent.errors import IllegalEventError
+from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.journal_format import Line
+from fsm_agent.transcripts.replay.comparison import with_verdicts
+from fsm_agent.transcripts.replay.player import Player
+from fsm_agent.transcripts.replay.reel import Moment, Reel
+from fsm_agent.transcripts.replay.report import WhatIf
+
+UNKNOWN = "What the model would have done next is unknown."
+
+
+class Alternative(Player):
+    """The journal gives what the model, the tools and people did. The host's part is made anew."""
+
+    def __init__(self, opening: Opening, recorded: Settings) -> None:
+        super().__init__(opening, Reel(opening.machine.spec, opening.settings))
+        self._recorded = recorded
+        self._held: dict[int, deque[Entry]] = defaultdict(deque)  # news of calls not yet started
+        self._asking = False
+
+    @property
+    def paused(self) -> bool:
+        return self._asking and not self.run.ended
+
+    def follow(self, lines: Sequence[Line]) -> None:
+        try:
+            self.play(self._fitting(lines))
+        except EndlessStepError:
+            raise
+        except IllegalEventError:
+            return  # the run has gone where the record cannot follow
+
+    def start(self, effect: effects.Effect) -> None:
+        super().start(effect)
+        self._asking = self._asking or isinstance(effect, effects.Ask)
+
+    def _fitting(self, lines: Sequence[Line]) -> Iterator[Entry]:
+        was_asking = False
+        for line in lines:
+            entry, event = line.entry, line.entry.event
+            if isinstance(event, events.Scored | events.FirstChunk | events.Failed):
+                self._held.clear()
+                if self.run.control.scoring == "under way":
+                    yield self._timed(self.score(event.elapsed))
+            if isinstance(event, events.CallReport):
+                self._held[event.slot].append(entry)
+            elif self._still_happens(event, was_asking):
+                self._asking = self._asking and not isinstance(event, events.Decided)
+                yield self._timed(self._adapted(entry))
+            while (slot := self._running_slot()) is not None:
+                yield self._timed(self._adapted(self._held[slot].popleft()))
+            was_asking = "Ask" in line.outcome.effects or (
+                was_asking and not isinstance(event, events.Decided)
+            )
+
+    def _still_happens(self, event: events.Event, was_asking: bool) -> bool:
+        old, new = self._recorded.limits, self.run.settings.limits
+        match event:
+            case events.Scored():
+                return False
+            case events.Deadline():
+                return 0 < new.seconds <= max(old.seconds, event.elapsed)
+            case events.Overspent():
+                return 0 < new.tokens <= old.tokens
+            case events.Decided():
+                return self._asking
+            case events.Recovered():
+                return self._asking or not was_asking
+        return True
+
+    def _running_slot(self) -> int | None:
+        slots = self.run.control.slots
+        waiting = (slot for slot, news in self._held.items() if news and slot < len(slots))
+        return next((slot for slot in waiting if slots[slot].status == "running"), None)
+
+    def _adapted(self, entry: Entry) -> Entry:
+        if isinstance(event := entry.event, events.Report):
+            entry = evolve(entry, event=evolve(event, operation=self.run.control.operation))
+        return with_verdicts(entry, self.run, self._recorded.policies)
+
+    def _timed(self, entry: Entry) -> Entry:
+        """Under a budget that is as it was, the record already shows every interruption."""
+        old, new = self._recorded.limits, self.run.settings.limits
+        cut = self.interruption(entry)
+        if cut is None or self._asking:
+            return entry
+        late = isinstance(cut.event, events.Deadline)
+        before, now = (old.seconds, new.seconds) if late else (old.tokens, new.tokens)
+        return cut if not before or now < before else entry
+
+
+def first_change(recorded: Sequence[Moment], alternative: Sequence[Moment]) -> WhatIf:
+    changed = set(recorded) ^ set(alternative)
+    if not changed:
+        return WhatIf(None, "Nothing would have changed.")
+    turn = min(moment.turn for moment in changed)
+    lost, new = (
+        [each for each in dict.fromkeys(moments) if each.turn == turn and each in changed]
+        for moments in (recorded, alternative)
+    )
+    would = f"been {_listed(new)}" if new else "gone on"
+    where = f", where it was {_listed(lost)}" if lost else ""
+    return WhatIf(turn, f"At turn {turn} the run would have {would}{where}. {UNKNOWN}")
+
+
+def _listed(moments: Sequence[Moment]) -> str:
+    return " and ".join(map(str, moments))

@@ -1,0 +1,150 @@
+"""A journal's steps, taken again under its own spec and settings and held against the record."""
+
+from collections.abc import Iterator, Sequence
+
+from attrs import evolve
+
+from fsm_agent.conversation.messages import ToolCall
+from fsm_agent.core import effects, events
+from fsm_agent.core.machine import Step
+from fsm_agent.core.policies import Patterns, Policy
+from fsm_agent.errors import IllegalEventError
+from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.journal_format import Encoder, Line, Outcome
+from fsm_agent.runtime.state import RunState
+from fsm_agent.transcripts.replay.audit import Batch
+from fsm_agent.transcripts.replay.player import Player, fields_of
+from fsm_agent.transcripts.replay.reel import Reel
+from fsm_agent.transcripts.replay.report import Divergence
+
+CHANGED = "was changed after it was written: it fails its checksum"
+
+
+class _DiffersError(Exception):
+    """The message completes "step N ..."."""
+
+
+class Comparison(Player):
+    def __init__(self, opening: Opening, lines: Sequence[Line]) -> None:
+        super().__init__(opening, Reel(opening.machine.spec, opening.settings))
+        self.batches: list[Batch] = []
+        self._lines, self._encoder = lines, Encoder(opening)
+        self._at = 0  # the line that is being played
+
+    def first_divergence(self) -> Divergence | None:
+        try:
+            self.play(self._recorded())
+            if self.run.steps == len(self._lines):
+                return None
+            self._at, cause = self.run.steps, "comes after the run's end"
+        except _DiffersError as error:
+            cause = str(error)
+        except IllegalEventError:
+            cause = f"is illegal: {self._not_taken()}"
+        except LookupError as error:
+            cause = f"does not fit the steps before it ({error})"
+        return Divergence(self._at + 1, self._lines[self._at].number, cause)
+
+    def write(self, entry: Entry, step: Step) -> None:
+        line, taken = self._lines[self._at], self._encoder.outcome(step)
+        if taken != line.outcome:
+            raise _DiffersError(
+                f"differs: at {entry.event.name} the journal has {self._describe(line.outcome)}, "
+                f"but the machine takes {self._describe(taken)}"
+            )
+        self._check_facts(entry)
+        if not line.intact:
+            raise _DiffersError(CHANGED)
+        super().write(entry, step)
+        self._follow_calls(entry)
+
+    def start(self, effect: effects.Effect) -> None:
+        super().start(effect)
+        if isinstance(effect, effects.StartTool):
+            self.batches[-1].ok[effect.slot] = False
+
+    def _recorded(self) -> Iterator[Entry]:
+        for self._at, line in enumerate(self._lines):  # noqa: B020
+            if line.step != self._at + 1:
+                later = any(each.step == self._at + 1 for each in self._lines[self._at :])
+                fault = "out of order" if later else "missing"
+                raise _DiffersError(f"is {fault}: step {line.step} stands in its place")
+            yield line.entry
+            if self.run.steps == self._at:
+                raise _DiffersError(f"is ignored by the machine: {self._not_taken()}")
+
+    def _check_facts(self, entry: Entry) -> None:
+        recomputed = with_verdicts(entry, self.run, self.run.settings.policies).event
+        if recomputed != entry.event:
+            raise _DiffersError("differs: the policies' patterns judge its arguments otherwise")
+        if isinstance(entry.event, events.Scored):
+            finding = self.run.record.finding
+            if (score := finding.score if finding else 0) != entry.event.score:
+                raise _DiffersError(
+                    f"differs: the journal has the score {entry.event.score}, "
+                    f"but the detector gives {score}"
+                )
+
+    def _follow_calls(self, entry: Entry) -> None:
+        """Keep which calls ran, and with which arguments, for an audit."""
+        match entry.event:
+            case events.Received(calls=facts) if entry.message:
+                turn = self.reel.frames[-1].turn
+                self.batches.append(Batch(turn, list(entry.message.tool_calls), facts, {}))
+            case events.Amended(slot=slot):
+                calls = self.batches[-1].calls
+                calls[slot] = evolve(calls[slot], arguments=entry.text)
+                self.batches[-1].ok.pop(slot, None)
+            case events.ToolDone(slot=slot, outcome="denied"):
+                self.batches[-1].ok.pop(slot, None)
+            case events.ToolDone(slot=slot, outcome=outcome) if slot in self.batches[-1].ok:
+                self.batches[-1].ok[slot] = outcome == "ok"
+
+    def _not_taken(self) -> str:
+        event = self._lines[self._at].entry.event
+        if event.is_late(self.run.control):
+            return f"its {event.name} belongs to another operation"
+        return f"no row takes its {event.name} in the state {self.run.control.state}"
+
+    def _describe(self, outcome: Outcome) -> str:
+        rows = self.reel.spec.rows
+        taken = [f"'{rows[at]}'" if 0 <= at < len(rows) else f"row {at}" for at in outcome.rows]
+        asked = f", with {', '.join(outcome.effects[:20])}" if outcome.effects else ""
+        return f"{' then '.join(taken[:20]) or 'no row'} (to {outcome.state}{asked})"
+
+
+def with_verdicts(entry: Entry, run: RunState, recorded: Sequence[Policy]) -> Entry:
+    """The entry, with its arguments judged by the run's policies and not the `recorded` ones."""
+    event, policies = entry.event, run.settings.policies
+    if not (policies or recorded):
+        return entry
+    if isinstance(event, events.Received) and entry.message:
+        calls = tuple(
+            evolve(facts, rejected_by=_verdict(call, policies, recorded, facts.rejected_by))
+            if facts.valid
+            else facts
+            for call, facts in zip(entry.message.tool_calls, event.calls, strict=True)
+        )
+        return evolve(entry, event=evolve(event, calls=calls))
+    if isinstance(event, events.Amended):
+        call = evolve(run.record.calls[event.slot], arguments=entry.text)
+        verdict = _verdict(call, policies, recorded, event.rejected_by)
+        return evolve(entry, event=evolve(event, rejected_by=verdict))
+    return entry
+
+
+def _verdict(
+    call: ToolCall, policies: Sequence[Policy], recorded: Sequence[Policy], rejected_by: int | None
+) -> int | None:
+    """A journal holds neither a tool's defaults nor keys. Where those matter, its word is taken."""
+    for place, policy in enumerate(policies):
+        if not isinstance(policy, Patterns) or policy.tool != call.name:
+            continue
+        fields = fields_of(call)
+        hidden = policy.argument not in fields or "[redacted]" in call.arguments
+        if hidden and policy in recorded:
+            if recorded.index(policy) == rejected_by:
+                return place
+        elif policy.rejects(fields):
+            return place
+    return None

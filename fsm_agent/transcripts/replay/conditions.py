@@ -1,0 +1,34 @@
+"""What a replay is asked to change."""
+
+from typing import Self
+
+from attrs import evolve, field, frozen
+
+from fsm_agent.config import Config
+from fsm_agent.core.machine import Machine, load_machine
+from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.support.files import StrPath
+
+
+@frozen
+class Conditions:
+    """None, like a key that the configuration does not set, leaves things as they were."""
+
+    config: Config | None = None
+    machine: Machine | None = None
+    limits: dict[str, float] = field(factory=dict)
+
+    @classmethod
+    def of(cls, config: Config | None, spec: StrPath | None, **limits: float | None) -> Self:
+        given = {name: value for name, value in limits.items() if value is not None}
+        evolve(Limits(), **given)  # type: ignore[arg-type]  # refuses bad values at once
+        spec = spec or (config.spec if config else None)
+        return cls(config, None if spec is None else load_machine(spec), given)
+
+    @property
+    def given(self) -> bool:
+        return self != Conditions()
+
+    def laid_over(self, base: Settings) -> Settings:
+        settings = self.config.laid_over(base) if self.config else base
+        return Config(settings_given={"limits": self.limits}).laid_over(settings)

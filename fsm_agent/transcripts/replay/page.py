@@ -1,0 +1,144 @@
+"""One self-contained page that steps through replays. page.js documents the data that it reads."""
+
+import heapq
+import itertools
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from fsm_agent.conversation.messages import Message
+from fsm_agent.core.settings import Settings
+from fsm_agent.diagrams.figure import Figure, draw
+from fsm_agent.diagrams.page import data_block, page
+from fsm_agent.diagrams.values import Values
+from fsm_agent.spec.table import Row, Spec
+from fsm_agent.support.text import clip, preview, printable
+from fsm_agent.transcripts.replay.findings import counted, ending, findings, severity, size
+from fsm_agent.transcripts.replay.reel import Item, Moment, Playback
+from fsm_agent.transcripts.replay.report import Violation
+
+MAX_RECORDINGS = 50
+MAX_STEPS = 400_000  # of all the recordings, though the worst one is always kept whole
+MAX_TEXT = 16_000_000  # characters, shared out among the messages
+LONGEST_TEXT, SHORTEST_TEXT = 20_000, 120
+MAX_LISTED = 5  # violations above the diagram; all of them are among the messages
+
+
+@frozen(order=True)
+class _Kept:
+    rank: tuple[tuple[int, ...], int]
+    playback: Playback
+
+
+class Page:
+    """Keeps the recordings that most deserve a look, so that its size does not follow the input."""
+
+    def __init__(self) -> None:
+        self._kept: list[_Kept] = []
+        self._offered = self._steps = 0
+
+    def offer(self, playback: Playback) -> None:
+        self._offered += 1
+        self._steps += len(playback.reel.frames)
+        heapq.heappush(self._kept, _Kept((severity(playback.replay), -self._offered), playback))
+        while len(self._kept) > (1 if self._steps > MAX_STEPS else MAX_RECORDINGS):
+            self._steps -= len(heapq.heappop(self._kept).playback.reel.frames)
+
+    @property
+    def scope(self) -> str:
+        every = counted(self._offered, "recording")
+        return (
+            every if len(self._kept) == self._offered else f"the worst {len(self._kept)} of {every}"
+        )
+
+    def html(self) -> str:
+        playbacks = [each.playback for each in sorted(self._kept, reverse=True)]
+        texts = sum(len(frame.items) for each in playbacks for frame in each.reel.frames)
+        room = min(max(MAX_TEXT // (texts or 1), SHORTEST_TEXT), LONGEST_TEXT)
+        figures: dict[tuple[Spec, Settings], Figure] = {}
+        recordings = []
+        for playback in playbacks:
+            spec, settings = key = playback.reel.spec, playback.reel.settings
+            if key not in figures:
+                figures[key] = draw(spec, Values.of(settings.to_dict()))
+            recording = _recording(playback, figures[key], room)
+            recordings.append(recording | {"figure": list(figures).index(key)})
+        body = [
+            _asset("page.html"),
+            *(f'<template class="figure">{each.svg}</template>' for each in figures.values()),
+            data_block("data", {"scope": self.scope, "recordings": recordings}),
+        ]
+        title = f"Replay of {preview(playbacks[0].replay.id) if self._offered == 1 else self.scope}"
+        return page(title, "\n".join(body), css=_asset("page.css"), script=_asset("page.js"))
+
+
+def _recording(playback: Playback, figure: Figure, room: int) -> dict[str, Any]:
+    replay, reel = playback.replay, playback.reel
+    rows: dict[Row, int] = {}
+    steps = [
+        [
+            frame.turn,
+            [rows.setdefault(row, len(rows)) for row in frame.rows],
+            [frame.iterations, frame.tokens, round(frame.elapsed, 2)],
+            [card for item in frame.items for card in _cards(item, room)],
+        ]
+        for frame in reel.frames
+    ]
+    listed = [(f"Turn {each.turn:,}: {each}.", "bad") for each in replay.violations[:MAX_LISTED]]
+    if more := len(replay.violations) - len(listed):
+        listed.append((f"And {counted(more, 'more violation')}.", "bad"))
+    remarks = itertools.chain(
+        findings(replay), listed, ((f"Note: {note}.", "muted") for note in replay.notes)
+    )
+    limits = reel.settings.limits
+    return {
+        "id": printable(preview(replay.id, 200)),
+        "about": printable(f"{replay.file} · {replay.format} · {size(replay)}"),
+        "ending": ending(replay),
+        "remarks": [(printable(clip(text, 1_000)), tone) for text, tone in remarks],
+        "limits": [limits.iterations, limits.tokens, limits.seconds],
+        "estimated": replay.usage.estimated,
+        "rows": [
+            {
+                "text": printable(str(row)),
+                "line": figure.rows.get(row),
+                "state": row.target or row.source,
+                "node": figure.states.get(row.target or row.source),
+            }
+            for row in rows
+        ],
+        "steps": steps,
+    }
+
+
+def _cards(item: Item, room: int) -> list[tuple[str, str, str]]:
+    """Each is a kind, a heading and a text."""
+    match item:
+        case Violation():
+            cards = [("violation", str(item), "")]
+        case Moment():
+            kind = "end" if item.completes else "violation" if item.kind == "refusal" else "moment"
+            cards = [(kind, str(item), "")]
+        case Message(role="assistant"):
+            said = item.content.strip() or not item.tool_calls
+            cards = [("model", "model", item.content or "(empty)")] if said else []
+            cards += [("call", f"→ {call.name}", call.arguments) for call in item.tool_calls]
+        case Message(role="tool"):
+            cards = [("error" if item.is_error else "result", f"← {item.name}", _text(item))]
+        case _:
+            who = "system" if item.role == "system" else "person" if item.from_person else "harness"
+            cards = [(who, who, _text(item))]
+    return [
+        (kind, printable(preview(heading, 400)), printable(clip(text, room)))
+        for kind, heading, text in cards
+    ]
+
+
+def _text(message: Message) -> str:
+    images = f"\n({counted(len(message.images), 'image')})" if message.images else ""
+    return (message.content + images).strip() or "(empty)"
+
+
+def _asset(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")

@@ -1,0 +1,195 @@
+"""The replay of another agent's transcript."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from attrs import evolve
+
+from fsm_agent.conversation import signs
+from fsm_agent.conversation.messages import Message, Usage
+from fsm_agent.core import effects, events
+from fsm_agent.core.control import Call, StopReason
+from fsm_agent.core.machine import Machine, Step, load_machine
+from fsm_agent.core.policies import Requires
+from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.errors import SpecError
+from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.facts import MAX_CALLS
+from fsm_agent.transcripts.replay.audit import Batch, audit
+from fsm_agent.transcripts.replay.conditions import Conditions
+from fsm_agent.transcripts.replay.player import Player
+from fsm_agent.transcripts.replay.reel import Frame, Playback, Reel
+from fsm_agent.transcripts.replay.report import Replay, Violation
+from fsm_agent.transcripts.replay.turns import Turn, runs_of, unanswered
+from fsm_agent.transcripts.transcript import Transcript, is_unrecorded
+
+UNLIMITED = Settings(limits=Limits(iterations=0, tokens=0, seconds=0))
+MAX_EFFECTS_IN_A_TURN = 20 * MAX_CALLS
+
+_COUNTED_FAILURES = re.compile(r"\b[1-9]\d{0,8} (?:tests? )?(?:failed|failing|failures?)\b", re.I)
+
+
+def play_transcript(transcript: Transcript, conditions: Conditions) -> Playback:
+    machine, settings = conditions.machine or load_machine(), conditions.laid_over(UNLIMITED)
+    reel, notes = Reel(machine.spec, settings), Counter[str]()
+    violations: list[Violation] = []
+    stop, usage, saved = None, Usage(), 0
+    for turns in runs_of(transcript):
+        reason, spent = _play_run(deque(turns), machine, reel)
+        recorded = sum((turn.usage for turn in turns), Usage())
+        stop, usage, saved = stop or reason, usage + recorded, saved + recorded.total_tokens - spent
+        if settings.policies:
+            violations += audit(_batches(turns, settings, notes), settings)
+        _note_limits(turns, settings, notes)
+    if last := unanswered(transcript):
+        reel.frames.append(Frame(len(transcript.usage) + 1, list(last)))
+    reel.mark(violations)
+    notes["pauses, taken as approved"] = sum(each.kind == "pause" for each in reel.moments)
+    replay = Replay(
+        file=transcript.file,
+        id=transcript.id,
+        format=transcript.format,
+        turns=len(transcript.usage),
+        tool_calls=tuple(call.name for each in transcript.messages for call in each.tool_calls),
+        interventions=tuple(reel.interventions),
+        stop_reason=stop or StopReason.COMPLETED,
+        stopped_at=reel.stopped_at,
+        usage=usage,
+        tokens_saved=saved,
+        violations=tuple(violations),
+        success=transcript.success,
+        notes=(*transcript.notes, *(f"{what}: {n:,}" for what, n in notes.items() if n)),
+    )
+    return Playback(replay, reel)
+
+
+def _play_run(turns: deque[Turn], machine: Machine, reel: Reel) -> tuple[StopReason | None, int]:
+    """What stopped the run, if anything did, and the tokens spent until then."""
+    # A refusal would replace the recorded result, and mislead the detector. The audit has them.
+    settings, spent, reason = evolve(reel.settings, policies=()), 0, None
+    while turns and reason is None:
+        left, opening = len(turns), Opening(machine=machine, settings=settings, messages=())
+        player = _TurnPlayer(opening, reel, turns)
+        player.play(player.entries())
+        spent += player.run.control.tokens
+        reason = player.run.result().stop_reason if player.run.ended else None
+        # A custom spec may complete at an answer that was not the last. The rest is then a run too.
+        if reason == StopReason.COMPLETED and len(turns) < left:
+            reason = None
+    for turn in turns:
+        said = turn.said if reel.frames[-1].turn < turn.number else ()
+        reel.frames.append(Frame(turn.number, [*said, turn.reply, *turn.results]))
+    return reason, spent
+
+
+class _TurnPlayer(Player):
+    """Answers each of the machine's requests from the recorded turns, which it uses up."""
+
+    def __init__(self, opening: Opening, reel: Reel, turns: deque[Turn]) -> None:
+        super().__init__(opening, reel, turns[0].number - 1)
+        self._turns, self._turn = turns, turns[0]
+        self._asked = deque[effects.Effect]([effects.Begin()])
+        self._effects = 0  # since the last reply
+        self._introduced = turns[0].number  # the last turn of which all before the reply was played
+        self.show_next(turns[0].said)
+
+    def write(self, entry: Entry, step: Step) -> None:
+        super().write(entry, step)
+        if isinstance(entry.event, events.Received):
+            self._turn, self._effects = self._turns.popleft(), 0
+
+    def start(self, effect: effects.Effect) -> None:
+        super().start(effect)
+        self._asked.append(effect)
+        self._effects += 1
+        if self._effects > MAX_EFFECTS_IN_A_TURN:
+            raise SpecError(f"{self.reel.spec.place}: a turn goes round without end.")
+
+    def entries(self) -> Iterator[Entry]:
+        while self._asked:
+            for entry in self._answer(self._asked.popleft()):
+                yield self.interruption(entry) or entry
+        if self._turns:
+            raise SpecError(
+                f"{self.reel.spec.place}: the run waits for nothing in the state "
+                f"{self.run.control.state}, so it would never go on."
+            )
+
+    def _answer(self, effect: effects.Effect) -> Iterator[Entry]:
+        match effect:
+            case effects.Begin():
+                yield Entry(events.Next())
+            case effects.CallModel(operation) if self._turns:
+                yield from self._reply(operation)
+            case effects.ReviewReply(operation):
+                yield Entry(events.Replied(operation=operation))
+            case effects.BackOff(operation):
+                yield Entry(events.RetryDue(operation=operation))
+            case effects.Ask(operation, slots):
+                yield Entry(events.Decided(operation=operation, approved=slots))
+            case effects.StartTool(operation, slot):
+                result = self._turn.results[slot]
+                done = events.ToolDone(
+                    operation=operation,
+                    slot=slot,
+                    outcome="error" if result.is_error else "ok",
+                    elapsed=self._turn.elapsed[1 + slot],
+                )
+                yield Entry(done, result)
+            case effects.ScoreBatch():
+                yield self.score()
+
+    def _reply(self, operation: int) -> Iterator[Entry]:
+        turn = self._turns[0]
+        if self._introduced < turn.number:
+            self._introduced = turn.number
+            self.show_next(turn.said)
+            if turn.compacted:
+                kind: Final = "context_overflow"
+                yield Entry(events.Failed(operation=operation, kind=kind, compactable=True))
+                return
+        yield Entry(events.FirstChunk(operation=operation))
+        calls = turn.reply.tool_calls[:MAX_CALLS]
+        received = events.Received(
+            operation=operation,
+            tokens=turn.usage.total_tokens,
+            elapsed=turn.elapsed[0],
+            # The recorded agent went on, so this reply was not its answer.
+            finish="continue" if not calls and len(self._turns) > 1 else "stop",
+            calls=tuple([Call(call.name) for call in calls]),
+        )
+        whole = len(calls) == len(turn.reply.tool_calls)
+        reply = turn.reply if whole else evolve(turn.reply, tool_calls=calls)
+        yield Entry(received, reply, turn.usage)
+
+
+def _batches(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -> Iterator[Batch]:
+    required = {each.requires for each in settings.policies if isinstance(each, Requires)}
+    for turn in turns:
+        for start in range(0, len(turn.results), MAX_CALLS):
+            calls = turn.reply.tool_calls[start : start + MAX_CALLS]
+            ok = {}
+            for slot, result in enumerate(turn.results[start : start + MAX_CALLS]):
+                ok[slot] = not (result.is_error or is_unrecorded(result))
+                if ok[slot] and result.name in required and _reads_as_failure(result):
+                    ok[slot] = False
+                    notes[f"results of {result.name} taken for failures by their text"] += 1
+            yield Batch(turn.number, list(calls), [Call(call.name) for call in calls], ok)
+
+
+def _reads_as_failure(result: Message) -> bool:
+    """Most formats flag no errors. Finding nothing is no failure, and only a short text says so."""
+    text = result.content.ljust(2 * signs.EDGE + 1)
+    edges = f"{text[: signs.EDGE]}\n{text[-signs.EDGE :]}"
+    return signs.is_fruitless(edges) or bool(_COUNTED_FAILURES.search(edges))
+
+
+def _note_limits(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -> None:
+    notes["runs that end on a tool call, not on an answer"] += bool(turns[-1].results)
+    notes[f"calls past the {MAX_CALLS}th of a reply, which the detector did not see"] += sum(
+        max(len(turn.results) - MAX_CALLS, 0) for turn in turns
+    )
+    if settings.limits.seconds and not any(any(turn.elapsed) for turn in turns):
+        notes["runs without recorded times, to which no duration budget applies"] += 1
