@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import httpx
 import pytest
@@ -32,6 +33,7 @@ def test_the_recordings_are_all_there():
 def splits(data):
     cuts = sorted(random.Random(len(data)).choices(range(len(data)), k=50))
     yield [data]
+    yield re.split(rb"(?<=\n\n)", data)
     yield split(data, 1 if len(data) < 20_000 else 7)
     yield [data[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
 

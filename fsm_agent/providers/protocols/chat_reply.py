@@ -90,7 +90,7 @@ class ChatDecoder(Decoder):
         return reported(usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
 
     def _read(self, data: bytes) -> None:
-        if data.startswith(b"[DONE]"):
+        if data[:6] == b"[DONE]":
             self._end("stop")
             self.ended = True
             return

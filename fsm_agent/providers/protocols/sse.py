@@ -6,6 +6,8 @@ from fsm_agent.providers.model import ModelError
 
 MAX_EVENT_BYTES = 8 << 20
 
+_RETURN = ord("\r")  # a number is found in bytes several times faster than bytes are
+
 Event = tuple[bytes, bytes]  # the name, which may be empty, and the data
 
 
@@ -16,11 +18,16 @@ class EventParser:
         self._line = bytearray()
         self._first_line = True
         self._after_return = False
+        self._between_events = False
         self._name = b""
         self._data: bytes | None = None
         self._more_data = bytearray()
 
     def feed(self, piece: bytes) -> list[Event]:
+        if self._between_events and _RETURN not in piece:
+            head, _, rest = piece.partition(b"\n")
+            if rest == b"\n" and head[:6] == b"data: ":  # one whole event, as most reads are
+                return [(b"", head[6:])]
         events = []
         data = self._data
         for line in self._lines(piece):
@@ -36,6 +43,7 @@ class EventParser:
             else:
                 data = self._field(line, data)
         self._data = data
+        self._between_events = piece.endswith(b"\n\n")
         if len(self._line) + len(data or b"") + len(self._more_data) > MAX_EVENT_BYTES:
             raise ModelError(f"A line or event of the stream is over {MAX_EVENT_BYTES:,} bytes.")
         return events
@@ -54,7 +62,7 @@ class EventParser:
     def _lines(self, piece: bytes) -> list[bytes]:
         if self._after_return and piece:
             piece, self._after_return = piece.removeprefix(b"\n"), False
-        if b"\r" in piece:
+        if _RETURN in piece:
             self._after_return = piece.endswith(b"\r")
             piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         lines = piece.split(b"\n")
