@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -55,7 +56,8 @@ class _Reader:
         )
         self._states = self._read_states(top)
         initial = self._one(top, "initial", "state", self._states)
-        rows = tuple(row for item in self._items(top, "transitions") for row in self._rows(*item))
+        found = (row for item in self._items(top, "transitions") for row in self._rows(*item))
+        rows = tuple(islice(found, MAX_ROWS + 1))
         if len(rows) > MAX_ROWS:
             self._fail(rows[MAX_ROWS].line, f"a spec may have at most {MAX_ROWS:,} rows.")
         ignored, illegal = self._pairs(top, "ignored"), self._pairs(top, "illegal")
@@ -91,8 +93,8 @@ class _Reader:
         pairs: set[tuple[str, str]] = set()
         for data, line in self._items(top, key) if top.get(key) is not None else ():
             entry = self._mapping(data, line, f"an entry of {key!r}", ("from", "event"), ())
-            events = self._names(entry, "event", "event", self._vocabulary.events)
-            for state in self._names(entry, "from", "state", self._states):
+            events = set(self._names(entry, "event", "event", self._vocabulary.events))
+            for state in set(self._names(entry, "from", "state", self._states)):
                 pairs.update((state, event) for event in events)
         return frozenset(pairs)
 

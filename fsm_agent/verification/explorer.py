@@ -58,6 +58,7 @@ class Exploration:
         self.edges: list[list[Edge]] = []
         self._parents: list[tuple[int, Event] | None] = [None]
         self._numbers: dict[object, int] = {self.worlds[0]: 0}
+        self._taken: dict[int, Row] = {}  # by id, because a row is slow to hash
         self._moves: dict[object, list[tuple[Event, bool]]] = {}
         # With no row out of Terminated, one ended state for each stop reason stands for them all.
         self._merge_ends = all(row.source != TERMINATED for row in machine.spec.rows)
@@ -79,8 +80,7 @@ class Exploration:
         return tuple(path)
 
     def rows_taken(self) -> set[Row]:
-        taken = {id(row): row for edges in self.edges for edge in edges for row in edge.rows}
-        return set(taken.values())
+        return set(self._taken.values())
 
     def _all_findings(self, tick: Callable[[int], None]) -> Iterator[Finding]:
         for number, world in enumerate(self.worlds):  # the list grows as it is walked
@@ -101,6 +101,8 @@ class Exploration:
                     broken.property, broken.message, settings, (*self.path(number), event)
                 )
                 continue
+            for row in step.rows:
+                self._taken[id(row)] = row
             if after.host.is_idle:
                 message = f"the run waits in {after.control.state} with nothing under way."
                 yield Finding("deadlock", message, settings, (*self.path(number), event))

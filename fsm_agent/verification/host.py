@@ -78,11 +78,15 @@ class Host(NamedTuple):
         return self.asked is not None
 
     @property
+    def has_batch_work(self) -> bool:
+        return self.paused or bool(self.running)
+
+    @property
     def is_idle(self) -> bool:
-        return not self.stage and self.asked is None and not self.running
+        return not self.stage and not self.has_batch_work
 
     def after(self, event: Event | None, asked_for: Sequence[effects.Effect]) -> "Host":
-        """The host once it has raised a current event, if any, and been handed the step's effects."""
+        """The host once it has raised a current event, if any, and been handed the effects."""
         if self.stage == "ended":
             return self
         host = self._raised(event) if event else self
@@ -147,14 +151,14 @@ class Host(NamedTuple):
 
     def _handed(self, effect: effects.Effect) -> "Host":
         if stage := _OPENS.get(type(effect)):
-            self._expect_idle(effect, busy=bool(self.running) or self.asked is not None)
+            self._expect_idle(effect, busy=self.has_batch_work)
             return Host(stage, spenders=self.spenders if stage == "review" else ())
         if isinstance(effect, effects.StartTool):
-            self._expect_idle(effect, busy=self.asked is not None)
+            self._expect_idle(effect, busy=self.paused)
             running = tuple(sorted((*self.running, (effect.slot, not effect.amended))))
             return self._replace(running=running, started=True)
         if isinstance(effect, effects.Ask):
-            self._expect_idle(effect, busy=bool(self.running))
+            self._expect_idle(effect, busy=self.has_batch_work)
             return self._replace(asked=effect.slots)
         return Host("ended") if isinstance(effect, effects.Finish) else self
 

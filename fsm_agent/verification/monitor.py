@@ -123,8 +123,10 @@ class Monitor(Ledger):
                 self._climb("strong nudge" if effect.strong else "nudge")
             case effects.Reprompt():
                 self._climb("re-prompt")
-            case effects.ReviewReply() | effects.ScoreBatch() if not self.reply:
-                raise Broken("host_protocol", f"{type(effect).__name__} has no reply to act on.")
+            case effects.ReviewReply() if not self.reply:
+                raise Broken("host_protocol", "the hooks are shown a reply that has not come.")
+            case effects.ScoreBatch() if not self.entries:
+                raise Broken("host_protocol", "a batch is scored that has no calls.")
             case effects.Correct() if self.reply != "unusable":
                 raise Broken("host_protocol", "a reply is corrected that was not unusable.")
             case effects.RejectAnswer() if self.reply != "invalid answer":
@@ -252,6 +254,8 @@ class Monitor(Ledger):
         counted = (control.iterations, control.tokens, control.elapsed)
         if counted != (self.replies, self.tokens, self.seconds):
             raise Broken("budgets", f"the budgets are miscounted after {event.name}.")
+        if (control.steering, control.follow_ups) != (self.steering, self.follow_ups):
+            raise Broken("queued_input", f"the queues are miscounted after {event.name}.")
         if control.operation != before.operation + isinstance(event, events.LastReport):
             raise Broken("host_protocol", f"after {event.name}, late results cannot be told apart.")
 

@@ -61,7 +61,7 @@ def play(text: str, machine: Machine | None = None, *, place: str = "scenario") 
 
 def write(machine: Machine, settings: Settings, events: Iterable[Event], comment: str) -> str:
     """The scenario of these events, whose operation is 0 unless they are late."""
-    head = [f"# {printable(line)}" for line in comment.splitlines()]
+    head = [f"# {printable(line)}".rstrip() for line in comment.splitlines()]
     if machine.spec != load_machine().spec:
         head.append(f"set spec({machine.spec.place!r})")
     head += [f"set {line}" for line in notation.write_settings(settings)]

@@ -35,7 +35,8 @@ _REPLIES = (
     Received(finish="refused"),
 )
 _RARE_REPLIES = (
-    Received(calls=(Call("tool", spends=True),)),
+    Received(calls=(_PLAIN, Call("agent", spends=True))),
+    Received(calls=(Call("sequential", sequential=True), Call("guarded", approval=True))),
     Received(calls=(Call("tool", valid=False),)),
     Received(finish="refused", calls=(_PLAIN,)),
     Received(finish="refused", calls=(Call("tool", approval=True),)),
@@ -57,10 +58,10 @@ _KINDS = (
 _PATTERNS = Patterns("plain", "text", deny=("no",))
 
 
-def _up_to(most: int) -> Callable[[object, Any, Any], None]:
+def _between(least: int, most: int) -> Callable[[object, Any, Any], None]:
     def check(_: object, part: Any, value: Any) -> None:
-        if type(value) is not int or not 1 <= value <= most:
-            raise checks.refuse(part.name, f"a whole number from 1 to {most:,}", value)
+        if type(value) is not int or not least <= value <= most:
+            raise checks.refuse(part.name, f"a whole number from {least} to {most:,}", value)
 
     return check
 
@@ -74,10 +75,10 @@ class Bounds:
     them: `disturbances` bounds how many are in force at the same time.
     """
 
-    turns: int = field(default=2, validator=_up_to(1_000))
-    retries: int = field(default=1, validator=_up_to(100))
-    calls: int = field(default=2, validator=_up_to(4))
-    disturbances: int = field(default=2, validator=_up_to(12))
+    turns: int = field(default=2, validator=_between(2, 1_000))
+    retries: int = field(default=1, validator=_between(1, 100))
+    calls: int = field(default=2, validator=_between(1, 4))
+    disturbances: int = field(default=2, validator=_between(1, 12))
 
 
 def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Search]:
@@ -94,12 +95,13 @@ def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Sear
 
 def replies(settings: Settings, bounds: Bounds) -> Search:
     others = bounds.disturbances - 1 or 1
+    menu = evolve(_everything(), replies=_REPLIES + _RARE_REPLIES, scores=(0, 9))
     return Search(
         "replies",
         f"one turn with every feature on: {len(_REPLIES + _RARE_REPLIES)} kinds of reply, every "
         f"failure, every outside input, and {_count(others, 'disturbance')} at a time",
         _every_feature(settings, 1, bounds.retries),
-        evolve(_everything(), replies=_REPLIES + _RARE_REPLIES, amendments=(None,), strays=True),
+        evolve(menu, amendments=(None,), strays=True),
         others,
     )
 
@@ -177,7 +179,7 @@ def long_run(settings: Settings) -> Search:
 def combinations(rows: Sequence[Row], taken: Collection[Row]) -> Search:
     """A wider search, for a row that joins guards which the other searches try apart."""
     missed = {guard for row in rows if row not in taken for guard in row.guards}
-    most = max(len(row.guards) for row in rows if row not in taken)
+    most = 1 + max(len(row.guards) for row in rows if row not in taken)  # a state may imply one
     climbs = any(guard.endswith("_due") for guard in missed)
     length = 3 if climbs else 2
     lowest = LoopDetection(

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from fsm_agent.core import events
 from fsm_agent.core.control import Call
-from fsm_agent.core.policies import AtMost, Company, Patterns, Policy, Requires
+from fsm_agent.core.policies import AtMost, Company, NeverAfter, Patterns, Policy, Requires
 from fsm_agent.core.settings import Settings
 from fsm_agent.verification.explorer import Finding
 
@@ -68,7 +68,11 @@ class Usability:
         return cone
 
     def _can_call(self, tool: str, cone: list[str], policies: list[Policy]) -> bool:
-        """A depth-first search, in which a state that has merely used up more calls is dropped."""
+        """A depth-first search, in which a state that has merely used up more calls is dropped.
+
+        A call that can only help is made at once, or many prerequisites would be tried in any order.
+        """
+        harmless = set(cone) - {name for policy in policies for name in _harmed_by(policy)}
         counted = [isinstance(policy, AtMost) for policy in policies]
         seen: dict[States, list[States]] = {}
         stack = [(0,) * len(policies)]
@@ -80,10 +84,13 @@ class Usability:
             barred = {policy.tool for policy, state in paired if policy.forbids(state, _ALONE)}
             if tool not in barred:
                 return True
-            for name in cone:
-                if name not in barred:
-                    after = tuple(each.after(state, name, True, _ALONE) for each, state in paired)
-                    stack += [after] if _is_news(after, counted, seen) else []
+            moves = {
+                name: tuple(each.after(state, name, True, _ALONE) for each, state in paired)
+                for name in cone
+                if name not in barred
+            }
+            gains = [after for name, after in moves.items() if name in harmless and after != states]
+            stack += [each for each in gains[:1] or moves.values() if _is_news(each, counted, seen)]
         self.undecided.append(tool)
         return True
 
@@ -105,6 +112,18 @@ class Usability:
             ):
                 return place
         return None
+
+
+def _harmed_by(policy: Policy) -> Sequence[str]:
+    """The tools whose calls can make this policy refuse a later one."""
+    match policy:
+        case Requires():
+            return policy.reset_by
+        case NeverAfter():
+            return [policy.never_after]
+        case AtMost():
+            return [policy.tool]
+    return []
 
 
 def _is_rejected_text(pattern: str, rules: Sequence[Patterns]) -> bool:

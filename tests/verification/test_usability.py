@@ -1,0 +1,102 @@
+from itertools import product
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fsm_agent.core.machine import load_machine
+from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
+from fsm_agent.core.settings import Settings
+from fsm_agent.verification import scenario, usability
+from fsm_agent.verification.usability import Usability
+
+
+def impossible(*policies, required=None):
+    check = Usability(Settings(policies=policies), required or {})
+    found = {finding.subject for finding in check.findings()}
+    assert not check.undecided
+    return found
+
+
+@pytest.mark.parametrize(
+    ("policies", "tools"),
+    [
+        ([Requires("a", "b"), Requires("b", "a"), Requires("c", "a")], "abc"),
+        ([Requires("a", "a")], "a"),
+        ([AtMost("a", 0), Requires("b", "a")], "ab"),
+        ([Requires("a", "b"), NeverAfter("a", "b")], "a"),
+        ([Requires("a", "b"), Requires("b", "c"), NeverAfter("a", "c")], "a"),
+        ([Requires("a", "b", ["c"]), Requires("a", "c", ["b"])], "a"),
+        ([Requires("a", "b", ["c"]), Requires("a", "c"), Requires("c", "b"), AtMost("b", 1)], "a"),
+        ([Requires("a", "b", ["c"]), Requires("a", "c"), Requires("c", "b"), AtMost("b", 2)], ""),
+        ([Requires("a", "b", ["b"]), NeverAfter("a", "a")], ""),
+        ([Patterns("a", "x", allow=[]), Requires("b", "a")], "ab"),
+        ([Patterns("a", "x", allow=["ls.*"], deny=[".*"])], "a"),
+        ([Patterns("a", "x", allow=["git push"]), Patterns("a", "x", deny=["git .*"])], "a"),
+        ([Patterns("a", "x", allow=["git push"]), Patterns("a", "y", deny=["git .*"])], ""),
+        ([Patterns("a", "x", allow=["git push", "ls"], deny=["git .*"])], ""),
+        ([Patterns("a", "x", deny=[".*"])], ""),
+    ],
+)
+def test_which_tools_are_impossible(policies, tools):
+    assert impossible(*policies) == set(tools)
+
+
+def test_denying_every_value_of_a_required_argument_is_impossible():
+    assert impossible(Patterns("a", "x", deny=[".*"]), required={"a": ["x"]}) == {"a"}
+
+
+def test_long_chains_wide_fans_and_large_counts_raise_no_false_alarm():
+    chain = [Requires(f"t{n + 1}", f"t{n}") for n in range(40)]
+    fan = [Requires("ship", f"check{n}") for n in range(30)]
+    counts = [AtMost(f"t{n}", 10**9) for n in range(40)]
+    assert impossible(*chain, *fan, *counts) == set()
+
+
+def test_a_contradiction_is_found_among_many_prerequisites():
+    fan = [Requires("ship", f"check{n}") for n in range(30)]
+    assert impossible(*fan, NeverAfter("ship", "check7")) == {"ship"}
+    assert impossible(*fan, AtMost("check7", 0)) == {"ship", "check7"}
+
+
+def test_a_search_that_is_cut_off_says_so_and_accuses_nobody(monkeypatch):
+    monkeypatch.setattr(usability, "MAX_STATES", 1)
+    check = Usability(Settings(policies=[Requires("a", "b"), Requires("b", "c")]), {})
+    assert (list(check.findings()), check.undecided) == ([], ["b", "a"])
+
+
+def test_the_trace_shows_the_real_core_refusing_the_call():
+    (finding,) = Usability(Settings(policies=[AtMost("a", 0)]), {}).findings()
+    trace = scenario.write(load_machine(), finding.settings, finding.events, finding.message)
+    assert "Decline(slot=0, cause='policy', policy=0)" in trace
+
+
+names = st.sampled_from("abc")
+policies = st.one_of(
+    st.builds(Requires, names, names, st.lists(names, max_size=2)),
+    st.builds(NeverAfter, names, names),
+    st.builds(AtMost, names, st.integers(0, 2)),
+)
+
+
+def allows(policy, history):
+    """The documented meaning, read straight off a list of earlier calls."""
+    if isinstance(policy, AtMost):
+        return history.count(policy.tool) < policy.at_most
+    if isinstance(policy, NeverAfter):
+        return policy.never_after not in history
+    relevant = [each for each in history if each in (policy.requires, *policy.reset_by)]
+    return relevant[-1:] == [policy.requires]
+
+
+@given(st.lists(policies, max_size=5))
+def test_it_agrees_with_trying_every_sequence(rules):
+    histories, callable_tools = [()], set()
+    for _ in range(6):
+        histories = [
+            (*history, tool)
+            for history, tool in product(histories, "abc")
+            if all(allows(rule, history) for rule in rules if rule.tool == tool)
+        ]
+        callable_tools |= {history[-1] for history in histories}
+    assert impossible(*rules) == set("abc") - callable_tools
