@@ -228,6 +228,7 @@ class Agent(Generic[Output]):
         model = (
             self._models.get(wanted, options.get("resolver")) if needs_model else models.NO_MODEL
         )
+        secrets = models.secrets_of(model)
         return Kit(
             model=model,
             toolbox=self._toolbox,
@@ -240,8 +241,8 @@ class Agent(Generic[Output]):
             steering_source=options.get("steering_source"),
             follow_up_source=options.get("follow_up_source"),
             state=options.get("state"),
-            tracer=self._tracer,
-            secrets=models.secrets_of(model),
+            tracer=self._tracer.keeping_out(secrets),
+            secrets=secrets,
         )
 
 

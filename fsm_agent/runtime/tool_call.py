@@ -44,17 +44,19 @@ class ToolCallRun:
             if entry := self._instead_of_running(context, stop, error):
                 return self._post(entry, stop)
             result = context._response
-        if result is None:
-            result = await self._execute()
-        result = self._without_keys(result)
+        with self._kit.tracer.tool_call(self._call) as trace:
+            result, halt = await self._vetted(self._without_keys(result or await self._execute()))
+            trace(result)
+        self._post(self._done(result), halt)
+
+    async def _vetted(self, result: ToolResult) -> tuple[ToolResult, Entry | None]:
         if not self._hooks.has("after_tool_execution"):
-            return self._post(self._done(result))
-        review = ToolResultContext(self._run.parsed_call(self._effect.slot), result)
-        halt = await self._hooks.call("after_tool_execution", review)
-        vetted = halt is None or isinstance(halt.event, events.Stop)
-        self._post(
-            self._done(review.result if vetted else ToolResult(wording.WITHHELD, True)), halt
-        )
+            return result, None
+        context = ToolResultContext(self._run.parsed_call(self._effect.slot), result)
+        halt = await self._hooks.call("after_tool_execution", context)
+        if halt is not None and isinstance(halt.event, events.HookFailed):
+            return ToolResult(wording.WITHHELD, is_error=True), halt
+        return context.result, halt
 
     def _instead_of_running(
         self, context: ToolCallContext, stop: Entry | None, error: BaseException | None
@@ -102,11 +104,8 @@ class ToolCallRun:
                 await self._port.make_durable()
             await self._port.settle()
             self._port.publish(news.ToolStarted(call))
-            with kit.tracer.tool_call(call) as trace:
-                context = ToolContext(call, CancelSignal(), kit.state, progress)
-                result = await kit.toolbox.run(call, context)
-                trace(self._without_keys(result))
-        return result
+            context = ToolContext(call, CancelSignal(), kit.state, progress)
+            return await kit.toolbox.run(call, context)
 
     def _spend(self, usage: Usage) -> None:
         spent = events.Spent(operation=self._effect.operation, tokens=usage.total_tokens)

@@ -17,6 +17,10 @@ class Tracer:
 
     active = False
 
+    def keeping_out(self, secrets: tuple[str, ...]) -> "Tracer":
+        """The tracer for a run that has these keys."""
+        return self
+
     def run(self, opening: Opening) -> AbstractContextManager[Callable[[news.Event], None]]:
         return _NO_SCOPE
 
