@@ -27,6 +27,7 @@ from fsm_agent.tools.answers import InvalidAnswerError
 CLOSING_SECONDS = 1.0  # what a closing hook gets when the duration budget has less than that left
 DISCONNECT_SECONDS = 10.0
 
+_HURRIED = (StopReason.CANCELLED, StopReason.MAX_DURATION_EXCEEDED)  # no time for polite goodbyes
 _log = logging.getLogger(__name__)
 
 
@@ -99,7 +100,7 @@ class Session:
         finally:
             undelivered = self.mailbox.close()
             release.set()
-            if not self._ready:
+            if not self._ready or self._run.control.stop_reason in _HURRIED:
                 equipment.cancel()
             await host.shut_down()
             await _join(equipment, DISCONNECT_SECONDS)
