@@ -1,0 +1,159 @@
+"""The three activities: open a run, perform one effect, and tell the hooks of the ending."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError, RPCStatusCode
+
+from fsm_agent.agent import Agent
+from fsm_agent.core import effects
+from fsm_agent.errors import FsmAgentError, InputError
+from fsm_agent.integrations.temporal import wire
+from fsm_agent.integrations.temporal.courier import Courier
+from fsm_agent.integrations.temporal.replicas import Replica, Replicas
+from fsm_agent.runtime.host import GRACE_SECONDS
+from fsm_agent.runtime.journal_format import Encoder
+from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.work import Work, decided
+from fsm_agent.support.text import clip, describe, redact
+
+HEARTBEAT_SECONDS = 0.5  # the answer to a heartbeat is also how an activity learns of a cancel
+
+_REVIEWS = {"before_loop_begin", "after_model_response", "after_loop_iteration"}
+_CLOSINGS = {"after_loop_complete", "on_error"}
+_PASSING = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.CANCELLED,
+)
+
+
+class Activities:
+    def __init__(
+        self, client: Client, agent: Agent[Any], state: Any, heartbeat_timeout: float
+    ) -> None:
+        self._client, self._agent, self._heartbeat_timeout = client, agent, heartbeat_timeout
+        self._secrets = agent._kit({}, None).secrets  # so a missing key stops the worker's start
+        self.replicas = Replicas(client, lambda: agent._kit({"state": state}, agent._approve))
+
+    @activity.defn(name=wire.OPEN)
+    async def open(self, given: Any) -> Any:
+        async with self._attending() as replica:
+            request, kit = _request(given), replica.kit
+            opening = self._agent._opening(
+                request.prompt, {"history": request.history, "limits": request.limits}
+            )
+            await replica.equip(RunState(opening))
+            plan = wire.Plan(
+                opening.machine.spec.text,
+                opening.settings.to_dict(),
+                self._heartbeat_timeout,
+                reviews=not _REVIEWS.isdisjoint(kit.hooks),
+                closes=not _CLOSINGS.isdisjoint(kit.hooks),
+                consults=kit.approve is not None,
+            )
+            opened = wire.plain(wire.Opened(Encoder(opening, kit.secrets).opening().decode(), plan))
+            if not await wire.fits(opened, self._client.data_converter):
+                raise InputError(wire.too_large("The prompt, with its history and the spec,"))
+            return opened
+
+    @activity.defn(name=wire.PERFORM)
+    async def perform(self, given: Any) -> Any:
+        job = msgspec.convert(given, wire.Job)
+        assert job.order is not None
+        effect = wire.effect_of(job.order)
+        async with self._attending() as replica:
+            run = await replica.catch_up(job.number)
+            await replica.equip(run)
+            courier = Courier(self._client, job.number, run, replica.kit)
+            await _until_halted(courier, replica, effect)
+            return await courier.report()
+
+    @activity.defn(name=wire.CLOSE)
+    async def close(self, given: Any) -> None:
+        job = msgspec.convert(given, wire.Job)
+        async with self._attending() as replica:
+            run, kit = await replica.catch_up(job.number), replica.kit
+            hooks = Work(run, kit, Courier(self._client, job.number, run, kit)).hooks
+            await hooks.close(replica.reader.result(kit.answer), kit.hook_timeout)
+
+    @contextlib.asynccontextmanager
+    async def _attending(self) -> AsyncIterator[Replica]:
+        """Heartbeat throughout, and let no failure reach the history but as a line without keys."""
+        info, beating = activity.info(), asyncio.create_task(_beat())
+        try:
+            async with self.replicas.use(info.workflow_id or "", info.workflow_run_id or "") as run:
+                yield run
+        except asyncio.CancelledError:
+            details = activity.cancellation_details()
+            if details is not None and details.cancel_requested:
+                raise
+            raise _failure(wire.LOST, "The worker gave up the activity.") from None
+        except Exception as error:
+            text = str(error) if isinstance(error, FsmAgentError) else describe(error)
+            raise _failure(_kind(error), clip(redact(text, self._secrets), 4_000)) from None
+        finally:
+            beating.cancel()
+
+
+async def _beat() -> None:
+    while True:
+        await asyncio.sleep(HEARTBEAT_SECONDS / 2)
+        activity.heartbeat()
+
+
+async def _until_halted(courier: Courier, replica: Replica, effect: effects.Effect) -> None:
+    jobs = (_work(courier, replica, effect), courier.halted.wait(), courier.dispatch())
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=GRACE_SECONDS)
+    for task in done:
+        task.result()
+
+
+async def _work(courier: Courier, replica: Replica, effect: effects.Effect) -> None:
+    # Another activity may have brought the shared record past a job that was given up.
+    run = replica.reader.run
+    current = run.control.operation
+    if run.ended or getattr(effect, "operation", current) != current:
+        return
+    work = Work(courier.run, replica.kit, courier, replica.cache)
+    if isinstance(effect, effects.Ask):
+        decisions = await work.consult_approver(effect.slots)
+        if decisions or not effect.slots:
+            courier.post(decided(effect.operation, decisions))
+    elif job := work.start(effect):
+        await job
+
+
+def _request(given: Any) -> wire.Request:
+    try:
+        return (
+            wire.Request(given) if isinstance(given, str) else msgspec.convert(given, wire.Request)
+        )
+    except msgspec.ValidationError as error:
+        raise InputError(
+            f"The workflow's input must be text, or have prompt, history and limits: {error}."
+        ) from None
+
+
+def _kind(error: Exception) -> str:
+    if isinstance(error, RPCError) and error.status in _PASSING:
+        return wire.LOST
+    return wire.BAD_INPUT if isinstance(error, InputError) else wire.BROKEN
+
+
+def _failure(kind: str, text: str) -> ApplicationError:
+    """Benign spares the worker's log a traceback: the run's result names the cause."""
+    return ApplicationError(text, type=kind, category=ApplicationErrorCategory.BENIGN)

@@ -1,0 +1,61 @@
+"""Decisions that came as signals, held until the machine asks for them."""
+
+from temporalio import workflow
+
+from fsm_agent.core import effects
+from fsm_agent.integrations.temporal.signals import Ruling
+from fsm_agent.integrations.temporal.wire import Question
+from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.work import decided
+
+
+class Approvals:
+    def __init__(self, run: RunState, question: Question) -> None:
+        self._run, self._question = run, question
+        self._answered = False  # somebody has answered a pause that is about no call
+
+    def ask(self, effect: effects.Ask) -> effects.Ask | None:
+        """Open the question. Gives the part of it that the approve callback has yet to see."""
+        question = self._question
+        question.ask = effect
+        question.consulted = [each for each in question.consulted if each[0] == effect.operation]
+        fresh = tuple(slot for slot in effect.slots if self._mark(slot) not in question.consulted)
+        return effects.Ask(effect.operation, fresh) if fresh or not effect.slots else None
+
+    def note_consulted(self, effect: effects.Ask) -> None:
+        self._question.consulted += map(self._mark, effect.slots)
+
+    def hear(self, ruling: Ruling) -> None:
+        """A decision covers a call that waits now, and no later one with its id."""
+        question, pending = self._question, self._run.pending()
+        waiting = {call.id: slot for slot, call in pending.items()}
+        self._answered = question.ask is not None and not question.ask.slots
+        for named in ruling.calls:
+            slot = waiting.get(named.id)
+            if slot is None or named.arguments not in (None, pending[slot].arguments):
+                workflow.logger.warning("A decision was about no call that awaits approval.")
+            elif slot not in dict(question.decisions):
+                question.decisions.append((slot, ruling.decision))
+
+    def answer(self) -> Entry | None:
+        ask, decisions = self._question.ask, self._question.decisions
+        if ask is None or not (decisions or self._answered):
+            return None
+        return decided(ask.operation, dict(decisions))
+
+    def close(self) -> None:
+        self._question.ask, self._answered = None, False
+
+    def forget_settled(self) -> None:
+        """After each step, so that no decision outlives the wait that it was about."""
+        slots, question = self._run.control.slots, self._question
+        question.decisions = [
+            (slot, decision)
+            for slot, decision in question.decisions
+            if slot < len(slots) and slots[slot].status == "unapproved"
+        ]
+
+    def _mark(self, slot: int) -> tuple[int, int, bool]:
+        control = self._run.control
+        return control.operation, slot, control.slots[slot].amended

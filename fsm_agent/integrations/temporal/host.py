@@ -1,0 +1,200 @@
+"""The host of a run inside a workflow: activities, durable timers and signals."""
+
+import asyncio
+from collections import deque
+
+from attrs import evolve
+from temporalio import workflow
+
+from fsm_agent.core import effects, events
+from fsm_agent.core.machine import Step
+from fsm_agent.integrations.temporal import wire
+from fsm_agent.integrations.temporal.approvals import Approvals
+from fsm_agent.integrations.temporal.jobs import NO_LIMIT, Jobs
+from fsm_agent.integrations.temporal.outline import Outline
+from fsm_agent.integrations.temporal.signals import Keyed, Ruling
+from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.journal_format import Encoder
+from fsm_agent.runtime.mailbox import CAPACITY
+from fsm_agent.runtime.stopwatch import Stopwatch
+from fsm_agent.runtime.work import countdown
+
+# A workflow this long hands over to a new one. Temporal warns at 10,240 events or 10 MB.
+FULL_EVENTS = 8_000
+FULL_BYTES = 8_000_000
+
+Mail = Keyed | Ruling | wire.Report
+
+_INTERRUPTIONS = (events.Cancel, events.Stop, events.HookFailed, events.Deadline)
+_QUEUES: dict[str, effects.Queue] = {"steer": "steering", "follow_up": "follow_up"}
+
+
+class TemporalHost:
+    """`next_entry` gives None when the run is to be handed on to a new workflow."""
+
+    def __init__(self, saved: wire.Checkpoint) -> None:
+        self.run = run = Outline(saved)
+        self._saved, self._encoder = saved, Encoder(run.opening)
+        self._inbox: deque[Keyed | Ruling] = deque()
+        self._urgent: list[Keyed] = []
+        self._approvals = Approvals(run, saved.question)
+        self._jobs = Jobs(saved, self._inbox.append, self._approvals.note_consulted)
+        self._key = ""  # of the entry that the loop has in hand
+        self._countdown: asyncio.TimerHandle | None = None
+        limit, zero = run.settings.limits.seconds, saved.clock_zero
+        self._stopwatch = Stopwatch(
+            saved.elapsed if zero is None else workflow.time() - zero,
+            limit if limit < NO_LIMIT.total_seconds() else 0,
+            lambda: self.receive(Keyed(Entry(events.Deadline()))),
+        )
+        if saved.question.ask is None:
+            self._stopwatch.start()
+        if saved.control is None:
+            self.start(effects.Begin())
+
+    def receive(self, mail: Mail) -> None:
+        if isinstance(mail, wire.Report):
+            self._jobs.hear(mail)
+        elif isinstance(mail, Keyed) and isinstance(mail.entry.event, _INTERRUPTIONS):
+            self._urgent.append(mail)
+        else:
+            self._inbox.append(mail)
+
+    async def next_entry(self) -> Entry | None:
+        self._approvals.forget_settled()
+        while (taken := self._take()) is None:
+            if not self._is_full():
+                self._jobs.launch()
+            elif not self._jobs.out and self._countdown is None:
+                return None
+            await self._wait()
+        self._key, entry = taken.key, taken.entry
+        event, usage = evolve(entry.event, elapsed=self._stopwatch.elapsed), entry.usage
+        if isinstance(event, _INTERRUPTIONS) and (owed := self._jobs.charge()):
+            event, usage = evolve(event, tokens=owed.total_tokens), owed
+        return evolve(entry, event=event, usage=usage)
+
+    def write(self, entry: Entry, step: Step) -> None:
+        if self._key:
+            data = self._encoder.entry(Entry(entry.event, usage=entry.usage)) | {"key": self._key}
+        else:
+            data = self._encoder.entry(entry)
+        self._saved.steps.append(wire.plain(data))
+        if self._saved.question.ask is not None and _ends_wait(entry, step):
+            self._approvals.close()
+            self._jobs.abandon(effects.Ask)
+            self._saved.lost = False  # in a pause, only the approve callback can have been lost
+            self._stopwatch.start()
+
+    def start(self, effect: effects.Effect) -> None:
+        plan = self._saved.plan
+        match effect:
+            case effects.BackOff():
+                seconds = countdown(effect, self.run.settings.retry, workflow.random().random())
+                self._countdown = asyncio.get_running_loop().call_later(
+                    min(seconds, NO_LIMIT.total_seconds()), self._retry_due, effect
+                )
+            case effects.Ask():
+                self._stopwatch.stop()
+                if (fresh := self._approvals.ask(effect)) and plan.consults:
+                    self._jobs.add(fresh)
+            # With no hook to call, these two are spared the trip to a worker.
+            case effects.Begin() if not plan.reviews:
+                self._inbox.append(Keyed(Entry(events.Next())))
+            case effects.ReviewReply(operation) if not plan.reviews:
+                self._inbox.append(Keyed(Entry(events.Replied(operation=operation))))
+            case effects.Begin() | effects.CallModel() | effects.ReviewReply():
+                self._jobs.add(effect)
+            case effects.StartTool() | effects.ScoreBatch():
+                self._jobs.add(effect)
+
+    def status(self) -> wire.Status:
+        run, control = self.run, self.run.control
+        decided = dict(self._saved.question.decisions)
+        return wire.Status(
+            state=control.state,
+            stop_reason=control.stop_reason,
+            iterations=control.iterations,
+            usage=run.record.usage,
+            seconds=control.elapsed,
+            retry_attempt=control.retries,
+            pending=[call for slot, call in run.pending().items() if slot not in decided],
+            dropped=self._saved.dropped,
+        )
+
+    def checkpoint(self) -> wire.Checkpoint:
+        saved = self._saved
+        self.run.save(saved)
+        saved.elapsed = self._stopwatch.elapsed
+        saved.clock_zero = workflow.time() - saved.elapsed if saved.question.ask is None else None
+        return saved
+
+    async def finish(self) -> wire.Ending:
+        """Stop what is under way, and tell the hooks. If their worker is lost, nobody else does."""
+        self._stopwatch.stop()
+        self._jobs.abandon()
+        if self._saved.plan.closes:
+            closing = self._jobs.send(wire.CLOSE, "Finish", undelivered=self._undelivered())
+            while not closing.done():
+                try:
+                    await workflow.wait_condition(closing.done)
+                except asyncio.CancelledError:  # the run has its stop reason already
+                    continue
+            if closing.exception() is not None:
+                workflow.logger.warning("The closing hooks may not have run to their end.")
+        return wire.Ending(self.run.control.stop_reason, self._saved.steps, self._undelivered())
+
+    def _take(self) -> Keyed | None:
+        # Temporal hands over signals and timers first, even if a result reached it before them.
+        self._inbox += self._urgent
+        self._urgent.clear()
+        while self._inbox:
+            mail = self._inbox.popleft()
+            if isinstance(mail, Ruling):
+                self._approvals.hear(mail)
+            elif self._has_room(mail):
+                return mail
+        if answer := self._approvals.answer():
+            return Keyed(answer)
+        # `recovered` declares every running call gone, so it waits for those that are alive.
+        if self._saved.lost and not self._jobs.out and not self._saved.orders:
+            self._saved.lost = False
+            return Keyed(Entry(events.Recovered()))
+        return None
+
+    def _has_room(self, mail: Keyed) -> bool:
+        queue = _QUEUES.get(mail.entry.event.name)
+        if queue is None or self.run.queued[queue] < CAPACITY[queue]:
+            return True
+        workflow.logger.warning("The %s queue is full: a message was dropped.", queue)
+        self._saved.dropped += 1
+        return False
+
+    async def _wait(self) -> None:
+        self._jobs.changed = False
+        try:
+            await workflow.wait_condition(
+                lambda: bool(self._inbox or self._urgent or self._jobs.changed)
+            )
+        except asyncio.CancelledError:  # Temporal's own cancellation
+            self.receive(Keyed(Entry(events.Cancel())))
+
+    def _is_full(self) -> bool:
+        info = workflow.info()
+        return (
+            info.get_current_history_length() >= FULL_EVENTS
+            or info.get_current_history_size() >= FULL_BYTES
+        )
+
+    def _retry_due(self, effect: effects.BackOff) -> None:
+        self._countdown = None
+        self._inbox.append(Keyed(Entry(events.RetryDue(operation=effect.operation))))
+
+    def _undelivered(self) -> list[str]:
+        late = (each for each in self._inbox if isinstance(each, Keyed))
+        keys = [each.key for each in late if each.entry.event.name in _QUEUES]
+        return keys[: sum(CAPACITY.values())]
+
+
+def _ends_wait(entry: Entry, step: Step) -> bool:
+    return isinstance(entry.event, events.Decided) or any(row.target for row in step.rows)

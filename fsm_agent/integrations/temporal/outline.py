@@ -1,0 +1,56 @@
+"""A run as the workflow holds it: all that the machine needs, and no conversation."""
+
+from attrs import evolve
+
+from fsm_agent.conversation.messages import ToolCall
+from fsm_agent.core import effects, events
+from fsm_agent.core.machine import Machine, Step, parse_machine
+from fsm_agent.core.settings import Settings
+from fsm_agent.integrations.temporal.wire import Checkpoint
+from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.mailbox import CAPACITY
+from fsm_agent.runtime.state import RunState
+
+
+def machine_of(spec: str) -> Machine:
+    return parse_machine(spec, "the spec of the run")
+
+
+class Outline(RunState):
+    """Its record has only the usage and the open calls, so it fits a checkpoint at any length."""
+
+    def __init__(self, saved: Checkpoint) -> None:
+        machine, settings = machine_of(saved.plan.spec), Settings.from_dict(saved.plan.settings)
+        super().__init__(Opening(machine=machine, settings=settings, messages=()))
+        self.control = saved.control or self.control
+        self.queued = dict.fromkeys(CAPACITY, 0) | saved.queued
+        self.record.usage = saved.usage
+        self.record.calls = [
+            ToolCall(call_id, slot.call.tool, arguments)
+            for (call_id, arguments), slot in zip(saved.calls, self.control.slots, strict=False)
+        ]
+
+    def commit(self, entry: Entry, step: Step) -> None:
+        self.control, record = step.control, self.record
+        if entry.usage is not None:
+            record.usage += entry.usage
+        if isinstance(entry.event, events.Received) and entry.message is not None:
+            record.calls = list(entry.message.tool_calls)
+        elif isinstance(entry.event, events.Amended):
+            slot = entry.event.slot
+            record.calls[slot] = evolve(record.calls[slot], arguments=entry.text)
+        for effect in step.effects:
+            match effect:
+                case effects.Enqueue(queue):
+                    self.queued[queue] += 1
+                case effects.Deliver("follow_up"):
+                    self.queued["follow_up"] -= 1
+                case effects.Deliver(queue) | effects.Discard(queue):
+                    self.queued[queue] = 0
+
+    def save(self, saved: Checkpoint) -> None:
+        saved.control, saved.usage, saved.queued = self.control, self.record.usage, self.queued
+        saved.calls = [
+            ("", "") if slot.answered else (call.id, call.arguments)
+            for call, slot in zip(self.record.calls, self.control.slots, strict=False)
+        ]

@@ -1,0 +1,162 @@
+"""What clients, the workflow and its activities send each other. All of it is plain JSON.
+
+An entry enters Temporal's history whole only once, in the report or the signal that brings it. When
+the workflow has taken it, it passes on a step: the entry's facts, and the `key` of the rest. So the
+history holds the journal, and grows only in proportion to it.
+"""
+
+import hashlib
+from typing import Any
+
+import msgspec
+from attrs import field, frozen
+from temporalio.converter import DataConverter
+
+from fsm_agent.conversation.messages import Usage
+from fsm_agent.core import effects
+from fsm_agent.core.control import Control, StopReason
+from fsm_agent.core.settings import Limits
+from fsm_agent.result import ParsedCall
+
+WORKFLOW = "fsm_agent"
+TASK_QUEUE = "fsm-agent"
+OPEN, PERFORM, CLOSE = "fsm_agent.open", "fsm_agent.perform", "fsm_agent.close"
+REPORT = "fsm_agent.report"  # the signal of an activity that has news before it is done
+STATE = "state"
+
+# The types of an activity's failure.
+LOST, BAD_INPUT, BROKEN = "WorkerLost", "InputError", "FsmAgentError"
+
+MAX_PAYLOAD_BYTES = 1_500_000  # Temporal takes 2 MB, and steps or a checkpoint may have to fit too
+
+Data = dict[str, Any]
+
+
+@frozen(kw_only=True)
+class Status:
+    """A run at one moment, without its messages."""
+
+    state: str  # "Starting" until a worker has opened the run
+    stop_reason: StopReason | None = None
+    iterations: int = 0
+    usage: Usage = field(factory=Usage)
+    seconds: float = 0
+    retry_attempt: int = 0
+    pending: list[ParsedCall] = field(factory=list)  # the calls that await approval
+    dropped: int = 0  # steering and follow-ups that found their queue full
+
+
+class Request(msgspec.Struct, forbid_unknown_fields=True):
+    """The workflow's input."""
+
+    prompt: Any = None
+    history: list[Any] = []
+    limits: Limits | None = None
+
+
+class Plan(msgspec.Struct):
+    """What the workflow needs to know of the agent."""
+
+    spec: str
+    settings: Data
+    heartbeat_timeout: float
+    reviews: bool  # a hook awaits the start of the run, or each reply
+    closes: bool  # a hook awaits the ending
+    consults: bool  # there is an approve callback
+
+
+class Opened(msgspec.Struct):
+    opening: str  # the first line of the journal
+    plan: Plan
+
+
+class Order(msgspec.Struct):
+    """An effect to perform."""
+
+    name: str
+    fields: Data
+
+
+class Job(msgspec.Struct):
+    """The input of an activity, with the steps taken since the last one."""
+
+    number: int
+    steps: list[Data]
+    order: Order | None = None
+    undelivered: list[str] = []  # at the ending: the keys of input that came too late
+
+
+class Report(msgspec.Struct):
+    """Entries of a job, from its entry number `first` on."""
+
+    job: int
+    first: int
+    entries: list[Data]
+    owed: Usage | None = None  # what a stream that has begun costs if it is never heard of again
+
+    def key(self, index: int) -> str:
+        return f"{self.job}.{self.first + index}"
+
+
+class Ending(msgspec.Struct):
+    """The workflow's result."""
+
+    stop_reason: str | None
+    steps: list[Data]
+    undelivered: list[str]
+
+
+class Question(msgspec.Struct):
+    """Where the approvals of the current reply stand."""
+
+    ask: effects.Ask | None = None  # while the run waits for an answer
+    decisions: list[tuple[int, bool | str]] = []  # by slot; not yet given to the machine
+    consulted: list[tuple[int, int, bool]] = []  # operation, slot, amended
+
+
+class Checkpoint(msgspec.Struct):
+    """All that a workflow hands to its successor. Its size does not grow with the run."""
+
+    plan: Plan
+    control: Control | None = None  # None for a run that has not begun
+    usage: Usage = msgspec.field(default_factory=Usage)
+    calls: list[tuple[str, str]] = []  # the id and arguments of each call of the current reply
+    queued: dict[effects.Queue, int] = {}
+    dropped: int = 0
+    question: Question = msgspec.field(default_factory=Question)
+    steps: list[Data] = []
+    orders: list[Order] = []
+    jobs: int = 0
+    lost: bool = False
+    clock_zero: float | None = None  # the time at which `elapsed` was 0, unless the run is paused
+    elapsed: float = 0
+
+
+def plain(value: object) -> Any:
+    return msgspec.to_builtins(value, str_keys=True)
+
+
+def order_of(effect: effects.Effect) -> Order:
+    return Order(type(effect).__name__, plain(effect))
+
+
+def effect_of(order: Order) -> effects.Effect:
+    effect: effects.Effect = msgspec.convert(order.fields, getattr(effects, order.name))
+    return effect
+
+
+def key_of(signalled: object) -> str:
+    """The key of a message that came in a signal."""
+    return hashlib.sha256(ascii(signalled).encode()).hexdigest()[:32]
+
+
+async def fits(value: object, converter: DataConverter) -> bool:
+    """Whether Temporal takes this as one payload, if need be thanks to the client's codec."""
+    payload = converter.payload_converter.to_payload(value)
+    if payload.ByteSize() > MAX_PAYLOAD_BYTES and converter.payload_codec is not None:
+        [payload] = await converter.encode([value])
+    return bool(payload.ByteSize() <= MAX_PAYLOAD_BYTES)
+
+
+def too_large(subject: str) -> str:
+    return f"{subject} is larger than the {MAX_PAYLOAD_BYTES:,} bytes that fit a Temporal payload."
