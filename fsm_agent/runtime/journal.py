@@ -83,6 +83,12 @@ class Journal:
             raise self._unwritable(error) from None
 
     def close(self) -> None:
+        # Closing alone leaves the lock to an abandoned sync, or to a child that a tool forked.
+        if sys.platform != "win32" and not self._file.closed:
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                fcntl.flock(self._file.fileno(), fcntl.LOCK_UN)
         self._file.close()
 
     def discard(self) -> None:
