@@ -1,5 +1,6 @@
 """The replay of one of our own journals."""
 
+import codecs
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -26,10 +27,11 @@ def journals_in(source: JournalFile) -> Iterator[JournalFile]:
 
     def place(line: bytes) -> int:
         nonlocal number
-        number += line.startswith(_OPENING)
+        number += line.removeprefix(codecs.BOM_UTF8).startswith(_OPENING)
         return max(number, 1)
 
-    for ordinal, lines in itertools.groupby(source.lines, place):
+    every = (line for piece in source.lines for line in piece.splitlines(keepends=True))
+    for ordinal, lines in itertools.groupby(every, place):
         yield JournalFile(source.file if ordinal == 1 else f"{source.file}#{ordinal}", lines)
 
 

@@ -5,7 +5,7 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fsm_agent.conversation.messages import Message
 from fsm_agent.core.settings import Settings
@@ -15,7 +15,7 @@ from fsm_agent.diagrams.values import Values
 from fsm_agent.spec.table import Row, Spec
 from fsm_agent.support.text import clip, preview, printable
 from fsm_agent.transcripts.replay.findings import counted, ending, findings, severity, size
-from fsm_agent.transcripts.replay.reel import Item, Moment, Playback
+from fsm_agent.transcripts.replay.reel import Frame, Item, Moment, Playback
 from fsm_agent.transcripts.replay.report import Violation
 
 MAX_RECORDINGS = 50
@@ -83,7 +83,8 @@ def _recording(playback: Playback, figure: Figure, room: int) -> dict[str, Any]:
             [frame.iterations, frame.tokens, round(frame.elapsed, 2)],
             [card for item in frame.items for card in _cards(item, room)],
         ]
-        for frame in reel.frames
+        for whole in reel.frames
+        for frame in _state_by_state(whole)
     ]
     listed = [(f"Turn {each.turn:,}: {each}.", "bad") for each in replay.violations[:MAX_LISTED]]
     if more := len(replay.violations) - len(listed):
@@ -91,11 +92,13 @@ def _recording(playback: Playback, figure: Figure, room: int) -> dict[str, Any]:
     remarks = itertools.chain(
         findings(replay), listed, ((f"Note: {note}.", "muted") for note in replay.notes)
     )
-    limits = reel.settings.limits
+    limits, (badge, tone) = reel.settings.limits, ending(replay)
+    if replay.violations:
+        badge, tone = f"{badge}, {counted(len(replay.violations), 'violation')}", "bad"
     return {
         "id": printable(preview(replay.id, 200)),
         "about": printable(f"{replay.file} · {replay.format} · {size(replay)}"),
-        "ending": ending(replay),
+        "ending": (badge, tone),
         "remarks": [(printable(clip(text, 1_000)), tone) for text, tone in remarks],
         "limits": [limits.iterations, limits.tokens, limits.seconds],
         "estimated": replay.usage.estimated,
@@ -110,6 +113,18 @@ def _recording(playback: Playback, figure: Figure, room: int) -> dict[str, Any]:
         ],
         "steps": steps,
     }
+
+
+def _state_by_state(frame: Frame) -> list[Frame]:
+    """One event can pass through several states, such as Nudged. The page rests in each."""
+    cuts = [at + 1 for at, row in enumerate(frame.rows[:-1]) if row.target]
+    if not cuts:
+        return [frame]
+    bounds = itertools.pairwise([0, *cuts, len(frame.rows)])
+    parts = [evolve(frame, items=[], rows=frame.rows[start:end]) for start, end in bounds]
+    for item in frame.items:
+        parts[-1 if isinstance(item, Moment) and item.kind == "end" else 0].items.append(item)
+    return parts
 
 
 def _cards(item: Item, room: int) -> list[tuple[str, str, str]]:

@@ -22,8 +22,6 @@ class Player:
 
     def __init__(self, opening: Opening, reel: Reel, turns_before: int = 0) -> None:
         self.run, self.reel = RunState(opening), reel
-        self.run.record.publish = self._hear
-        self.run.record.view = _Unseen(self._show)
         self._turns_before = turns_before
         self._entries: Iterator[Entry] = iter(())
         self._upcoming: list[Item] = list(opening.messages)
@@ -31,9 +29,14 @@ class Player:
 
     def play(self, entries: Iterable[Entry]) -> None:
         """The host never waits, so the loop runs to its end without an event loop."""
-        self._entries = iter(entries)
-        with contextlib.suppress(StopIteration):
-            drive(self.run, self).send(None)
+        record = self.run.record
+        idle = record.publish, record.view, self._entries
+        record.publish, record.view, self._entries = self._hear, _Unseen(self._show), iter(entries)
+        try:
+            with contextlib.suppress(StopIteration):
+                drive(self.run, self).send(None)
+        finally:  # these refer back to the player, and the cycle would keep the run in memory
+            record.publish, record.view, self._entries = idle
 
     async def next_entry(self) -> Entry | None:
         return next(self._entries, None)
