@@ -35,6 +35,9 @@ def address(tmp_path_factory):
     command = [needs.program("temporal"), "server", "start-dev", "--headless", "--ip", LOOPBACK]
     command += [f"--port={port}", f"--http-port={http}", f"--metrics-port={metrics}"]
     command += ["--disable-config-file", "--disable-config-env"]
+    # By default a deletion waits for half a minute, and a new workflow for a second.
+    command += ["--dynamic-config-value", 'history.transferProcessorUpdateAckInterval="1s"']
+    command += ["--dynamic-config-value", 'history.workflowIdReuseMinimalInterval="0s"']
     log = tmp_path_factory.mktemp("temporal") / "server.log"
     with log.open("w") as output:
         server = subprocess.Popen(command, stdout=output, stderr=output)

@@ -275,6 +275,7 @@ async def test_a_custom_spec_decides(client, tmp_path):
     assert results_of(result) == ["3"]
 
 
+@pytest.mark.slow
 async def test_an_mcp_server_lasts_for_the_run(client, tmp_path):
     needs.module("mcp")
     from fsm_agent.integrations.mcp import MCPServer
@@ -295,6 +296,23 @@ async def test_an_mcp_server_lasts_for_the_run(client, tmp_path):
     async with serving(client, Agent(model, tools=[source])) as start:
         assert results_of(await (await start()).result()) == ["1", "2"]
         await until(closed.exists)
+
+
+async def test_model_calls_and_tools_are_traced(client):
+    sdk = needs.module("opentelemetry.sdk.trace")
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    from fsm_agent.integrations.otel import instrument
+
+    provider, spans = sdk.TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    agent = Agent(ScriptedModel([ADD, "Done"]), tools=[add])
+    instrument(agent, tracer_provider=provider)
+    async with serving(client, agent) as start:
+        await (await start()).result()
+    kinds = [span.name.split()[0] for span in spans.get_finished_spans()]
+    assert kinds == ["chat", "execute_tool", "chat"]
 
 
 async def test_no_key_enters_the_history(client, tmp_path, monkeypatch):

@@ -70,7 +70,9 @@ class Courier:
         )
         while True:
             await asyncio.sleep(DISPATCH_SECONDS)
-            if (posted := len(self._entries)) > self._sent:
+            posted = len(self._entries)
+            # A message is a job's last word. Sent now, it might be stored a second time.
+            if posted > self._sent and not any(entry.message for entry in self._entries):
                 await handle.signal(wire.REPORT, await self.report())
                 self._sent = posted
 

@@ -137,7 +137,11 @@ class Reader:
         run = self.run
         for data in steps:
             entry = self._entry(data)
-            step = run.step(entry)
+            if not (step := run.step(entry)).rows:
+                raise JournalError(
+                    f"The workflow {self._id}: no row takes its step {run.steps + 1}. "
+                    "Another release of fsm_agent may have run it."
+                )
             if self._lines is not None:
                 self._lines.append(self._encoder.step(run.steps + 1, entry, step))
             run.commit(entry, step)

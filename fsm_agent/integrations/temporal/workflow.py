@@ -33,6 +33,7 @@ class AgentWorkflow:
             saved = wire.Checkpoint(await self._open(request))
         else:
             saved = msgspec.convert(checkpoint, wire.Checkpoint)
+            saved.steps = []  # the checkpoint itself has put them on record
         self._host = host = TemporalHost(saved)
         for mail in self._early:
             host.receive(mail)
