@@ -88,11 +88,10 @@ class Mailbox:
                 item.set_result(None)
 
     async def settle(self) -> None:
+        """Return when the loop is asleep, so that a task made now starts before its next step."""
         while self._items:
             self.post(place := self._loop.create_future())
             await place
-            if all(isinstance(item, asyncio.Future) for item in tuple(self._items)):
-                return
 
     def close(self) -> list[Message]:
         """Take nothing more. Gives the input that was accepted and never delivered."""
@@ -110,5 +109,5 @@ class Mailbox:
             return self._open
 
     def _wake(self) -> None:
-        if self._waiter is not None and not self._waiter.done():
+        if self._items and self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
