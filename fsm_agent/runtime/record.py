@@ -46,6 +46,7 @@ class Record:
         self._results: dict[int, Message] = {}
         self._results_at: int | None = None  # where they stand in the messages, once all are in
         self._notes: dict[int, str] = {}
+        self._interrupted: set[int] = set()  # the calls that were running at a crash
         self._complaint = ""  # why the last reply's answer is not of the output type
         self.streaming = False
 
@@ -77,6 +78,9 @@ class Record:
                 self.calls[slot] = evolve(self.calls[slot], arguments=entry.text)
             case events.Decided():
                 self._notes.update(entry.notes or {})
+            case events.Recovered():
+                slots = enumerate(step.control.slots)
+                self._interrupted = {at for at, slot in slots if slot.crashed}
             case events.Failed() | events.HookFailed() | events.Stop():
                 self.trouble = entry.text
         if isinstance(entry.event, events.FirstChunk):
@@ -90,7 +94,7 @@ class Record:
         self.answer = "" if reply.tool_calls or event.unusable else reply.content
         self.calls, self.finding, self.streaming = list(reply.tool_calls), None, False
         self._results, self._results_at, self._notes = {}, None, dict(entry.notes or {})
-        self._complaint = entry.text
+        self._complaint, self._interrupted = entry.text, set()
         if event.unusable:
             fault = "a tool call written as text" if reply.content.strip() else "empty"
             self.trouble = f"The model's reply was {fault}, also after a correction."
@@ -101,6 +105,10 @@ class Record:
 
     def _follow(self, effect: effects.Effect, entry: Entry) -> None:
         match effect:
+            case effects.KeepResult(slot) | effects.Decline(slot) if (
+                slot in self._interrupted and not _has_run(effect, entry)
+            ):
+                self._answer(slot, answer(self.calls[slot], wording.CRASHED))
             case effects.KeepResult(slot):
                 self._answer(slot, _payload(entry))
             case effects.ScoreBatch() if self.finding is None:
@@ -195,6 +203,12 @@ def _detector(opening: Opening) -> Detector:
     detection = opening.settings.loop_detection
     exempt = {name: Traits(exempt=True) for name in detection.exempt_tools}
     return Detector(detection.match, {**opening.traits, **exempt})
+
+
+def _has_run(effect: effects.KeepResult | effects.Decline, entry: Entry) -> bool:
+    if isinstance(effect, effects.Decline):
+        return effect.cause == "interrupted"
+    return isinstance(entry.event, events.ToolDone) and entry.event.outcome != "denied"
 
 
 def _payload(entry: Entry) -> Message:
