@@ -1,0 +1,180 @@
+"""Stands at the edges of an agent (its model, tools, approver and listener) and takes notes."""
+
+import asyncio
+import contextlib
+import copy
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+from attrs import evolve
+
+from fsm_agent.agent import Agent, RunOptions
+from fsm_agent.core.machine import Step
+from fsm_agent.errors import JournalError
+from fsm_agent.events import Event, StateChanged
+from fsm_agent.hooks import ToolCallContext
+from fsm_agent.providers.model import Chunk, Model, ModelError, Reply, Request
+from fsm_agent.result import ParsedCall, Result
+from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.kit import Decision
+from fsm_agent.runtime.run import Run
+from fsm_agent.spec.table import TERMINATED
+from fsm_agent.testing import observation as seen
+from fsm_agent.tools import Tool, Toolbox, ToolContext
+
+AFTERMATH_SECONDS = 3_600.0  # how long a finished run is watched
+
+
+class _Crash(Exception):
+    pass
+
+
+class Witness:
+    """Runs a copy of the agent. `listen` hears each event, and `linger` holds back each result."""
+
+    name = "planned"
+
+    def __init__(
+        self,
+        agent: Agent[Any],
+        journal: Path,
+        *,
+        model: Model,
+        approve: Callable[[ParsedCall], Awaitable[Decision]],
+        listen: Callable[[Event], None] = lambda event: None,
+        linger: Callable[[], float] = lambda: 0,
+    ) -> None:
+        self._journal, self._model, self._approve = journal, model, approve
+        self._listen, self._linger = listen, linger
+        self._timeline: list[tuple[float, seen.Sighting]] = []
+        self._last_journal = b""
+        self._dead = False
+        self._agent = watched = copy.copy(agent)
+        watched._toolbox = Toolbox(map(self._watched, agent._toolbox.tools.values()))
+        watched._approve = self._decide
+        if checks := agent._hooks.get("before_tool_execution"):
+            watched._hooks = agent._hooks | {"before_tool_execution": [*checks, self._clear]}
+        self.run: Run[Any]
+
+    def start(self, prompt: str, **options: Unpack[RunOptions]) -> None:
+        self._state = options.get("state")
+        options |= {"model": self, "on_event": self._hear, "journal": self._journal}
+        self.run = self._agent.start(prompt, **options)
+
+    def resume(self, decisions: Mapping[str, bool | str] | None = None) -> None:
+        given, self._dead = decisions or {}, False
+        self._note(seen.Resumed())
+        self.run = self._agent.start_resume(
+            self._journal,
+            approve=[call for call, each in given.items() if each is True],
+            deny={call: each or "" for call, each in given.items() if each is not True},
+            model=self,
+            on_event=self._hear,
+            state=self._state,
+        )
+        for call in self.run._state.pending().values():
+            if call.id in given:
+                self._note(seen.Judged(call, given[call.id] is True))
+
+    def doom(self, steps: int) -> None:
+        """Let the run die once its journal has so many steps, just before it would write another.
+
+        That is the worst moment: all that those steps set going has happened, and is not on record.
+        """
+        state = self.run._state
+        take = state.step
+
+        def step(entry: Entry) -> Step:
+            if state.steps < steps:
+                return take(entry)
+            self._note(seen.Crashed())
+            self._last_journal, self._dead = self._journal.read_bytes(), True
+            raise _Crash
+
+        state.step = step  # type: ignore[method-assign]
+
+    async def rest(self) -> Result[Any] | None:
+        """Wait for an ending or a pause. None stands for a crash."""
+        try:
+            return await self.run.result()
+        except _Crash:
+            self._journal.write_bytes(self._last_journal)  # a dead process tidies nothing away
+            return None
+
+    async def conclude(self, result: Result[Any]) -> seen.Observation:
+        """Try to stir the finished run, and give all that was seen."""
+        await asyncio.sleep(0.1)
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        tasks_left = tuple(sorted(str(task.get_coro()) for task in others))
+        self.run.steer("Too late.")
+        self.run.cancel()
+        await asyncio.sleep(AFTERMATH_SECONDS)
+        resumed: Result[Any] | JournalError
+        try:
+            resumed = await self._agent.resume(self._journal, model=self, state=self._state)
+        except JournalError as error:
+            resumed = error
+        evidence = seen.Evidence(
+            settings=self.run._state.settings,
+            tools=self._agent._toolbox.tools,
+            hooks=tuple(self._agent._hooks),
+            timeline=tuple(self._timeline),
+            journal_at_end=self._last_journal,
+            resumed=resumed,
+            tasks_left=tasks_left,
+        )
+        return seen.Observation(
+            result=result,
+            requests=tuple(evidence.of_kind(Request)),
+            executions=tuple(each.call for each in evidence.of_kind(seen.Executed)),
+            events=tuple(each for _, each in self._timeline if isinstance(each, Event)),
+            journal=self._journal.read_bytes(),
+            evidence=evidence,
+        )
+
+    async def stream(self, request: Request) -> AsyncIterator[Chunk]:
+        self._note(request)
+        chunks: Any = self._model.stream(request)
+        try:
+            async with contextlib.aclosing(chunks):
+                async for chunk in chunks:
+                    if isinstance(chunk, Reply):
+                        self._note(seen.Answered(chunk, chunk.usage))
+                    yield chunk
+        except ModelError as error:
+            self._note(seen.Answered(None, error.usage))
+            raise
+
+    def _watched(self, tool: Tool) -> Tool:
+        async def execute(values: dict[str, Any], context: ToolContext) -> object:
+            if self._dead:
+                raise asyncio.CancelledError
+            self._note(seen.Executed(context.call))
+            delay = self._linger()
+            value = await tool.execute(values, context)
+            if delay:
+                await asyncio.sleep(delay)
+            self._note(seen.Returned(context.call))
+            return value
+
+        return evolve(tool, execute=execute)
+
+    async def _decide(self, call: ParsedCall) -> Decision:
+        if (decision := await self._approve(call)) is not None:
+            self._note(seen.Judged(call, decision is True))
+        return decision
+
+    async def _clear(self, context: ToolCallContext) -> None:
+        if context._denial is None and context._response is None:
+            self._note(seen.Cleared(context.call.id))
+
+    def _hear(self, event: Event) -> None:
+        self._note(event)
+        if isinstance(event, StateChanged) and event.target == TERMINATED:
+            self._last_journal = self._journal.read_bytes()
+        self._listen(event)
+
+    def _note(self, sighting: seen.Sighting) -> None:
+        if not self._dead:
+            self._timeline.append((asyncio.get_running_loop().time(), sighting))

@@ -1,0 +1,124 @@
+"""The explorer's graph, narrowed to what the live host can raise, and a route to each target."""
+
+from collections import deque
+from itertools import pairwise
+
+from attrs import evolve
+
+from fsm_agent.core import events
+from fsm_agent.core.control import Call
+from fsm_agent.core.machine import load_machine
+from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.verification import Bounds, searches
+from fsm_agent.verification.explorer import Exploration, Search
+from fsm_agent.verification.host import INPUTS, Menu
+from fsm_agent.verification.paths import played
+
+MACHINE = load_machine()
+
+_TURN = events.Received(calls=(Call("tool"),))
+_KINDS = (Call("tool"), Call("guarded", approval=True), Call("agent", spends=True))
+
+# The searches of `verify` take these sides apart, and so miss the pairs of rows that join them.
+PLAN = [
+    *searches.plan(Settings(), (), Bounds()),
+    Search(
+        "busy batches",
+        "two calls, and every outside input",
+        Settings(limits=Limits(iterations=1)),
+        Menu(
+            replies=[
+                events.Received(calls=(first, second)) for first in _KINDS for second in _KINDS
+            ],
+            amendments=(None,),
+            inputs=INPUTS,
+        ),
+        disturbances=1,
+    ),
+    *(
+        Search(
+            "ladder under budgets",
+            "every rung, then every budget",
+            Settings(limits=Limits(iterations=turns)),
+            Menu(
+                replies=(_TURN,),
+                scores=(0, 3, 4, 5, 6),
+                inputs=(events.WindDown(),),
+                token_marks=(Limits().tokens,),
+                time_marks=(Limits().seconds,),
+            ),
+            disturbances=1,
+        )
+        for turns in (3, 4)
+    ),
+]
+
+
+def live_routes():
+    """For each row and pair of rows, the shortest path to it that a live run can take."""
+    best = {}
+    for search in PLAN:
+        for target, path in _shortest(search):
+            if target not in best or len(path) < len(best[target][1]):
+                best[target] = search.settings, path
+    return {target: _warmed_up(*each) for target, each in best.items()}
+
+
+def _shortest(search):
+    graph = Exploration(MACHINE, search)
+    assert not list(graph.findings())
+    found, reached, queue = set(), set(), deque([(0, (), ())])
+    while queue:
+        number, last, path = queue.popleft()
+        world = graph.worlds[number]
+        for edge in graph.edges[number]:
+            if not edge.rows or not _is_live(world, path, edge):
+                continue
+            names = tuple(map(id, (*last, *edge.rows)))  # a row is slow to hash
+            if names not in found:
+                found.add(names)
+                for target in (*zip(edge.rows), *pairwise((*last, *edge.rows))):
+                    yield target, (*path, edge.event)
+            if (edge.target, names[-1]) not in reached and _can_go_on(world, edge):
+                reached.add((edge.target, names[-1]))
+                queue.append((edge.target, edge.rows[-1:], (*path, edge.event)))
+
+
+def _is_live(world, path, edge):
+    event, host, before = edge.event, world.host, path[-1] if path else None
+    costs = isinstance(event, events.Received | events.Failed | events.Overspent)
+    if event.tokens and not costs and (event.name, host.stage) != ("recovered", "stream"):
+        return False
+    match event:
+        case events.HookFailed() if host.running:
+            return isinstance(before, events.ToolDone)
+        case events.Decided():
+            return bool(event.approved or event.denied)
+        case events.RetryDue() if event.elapsed:
+            return isinstance(before, events.Failed)
+        case events.Amended(rejected_by=0):
+            return world.control.slots[event.slot].call.tool == "plain"
+        case events.Scored(score=score) if score:  # the detector counts up, turn by turn
+            scores = [each.score for each in path if isinstance(each, events.Scored)]
+            return scores == list(range(3, score))
+    return True
+
+
+def _can_go_on(world, edge):
+    """Not past the deadline, nor past a decision that leaves a call waiting: that run is left."""
+    event = edge.event
+    if isinstance(event, events.Decided):
+        return len(event.approved + event.denied) == len(world.host.asked)
+    return not event.elapsed
+
+
+def _warmed_up(settings, path):
+    """A first score of 3 takes two turns before it, which the explorer has no need of."""
+    if not any(isinstance(each, events.Scored) and each.score for each in path):
+        return played(MACHINE, settings, path)
+    turn = (events.FirstChunk(), _TURN, events.Replied(), events.ToolDone())
+    start = path.index(events.Next()) + 1
+    warm_up = (*turn, events.Scored(score=1), *turn, events.Scored(score=2))
+    turns = settings.limits.iterations
+    longer = evolve(settings, limits=evolve(settings.limits, iterations=turns and turns + 2))
+    return played(MACHINE, longer, (*path[:start], *warm_up, *path[start:]))

@@ -1,0 +1,47 @@
+"""Whole runs that Hypothesis makes up."""
+
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+
+from fsm_agent import events
+from fsm_agent.testing import plans, play
+from tests.properties.agents import AGENTS
+from tests.properties.journals import checked_rows
+from tests.properties.unreachable import LISTED, taken_by
+
+# What the runs must get to between them, so that none of this passes for lack of trying.
+EASY = {"ExecutingTools tool_done call_is_open", "Streaming replied"}
+HARD = EASY | {
+    "Streaming failed can_retry",
+    "AwaitingModel failed can_retry",
+    "ExecutingTools next stop_due",
+    "ExecutingTools recovered",
+    "ExecutingTools steer",
+    "Paused decided",
+}
+
+
+@pytest.mark.parametrize(
+    ("examples", "reached"), [(40, EASY), pytest.param(300, HARD, marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.timeout(600)
+def test_generated_runs_keep_the_promises(name, examples, reached):
+    taken = set()
+
+    @settings(max_examples=examples)
+    @given(plans(AGENTS[name]))
+    def holds(plan):
+        observed = play(AGENTS[name], plan)
+        taken.update(taken_by(checked_rows(observed)))
+        delivered = [e.message for e in observed.events if isinstance(e, events.InputDelivered)]
+        given_back = Counter(each.content for each in delivered + observed.result.undelivered)
+        sent = Counter(move.text for move in plan.moves if move.action in ("steer", "follow_up"))
+        assert given_back <= sent
+
+    holds()
+    assert not taken & LISTED
+    missed = reached - {target[0] for target in taken}
+    assert not missed

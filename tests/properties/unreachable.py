@@ -1,0 +1,45 @@
+"""The rows and pairs of rows that the core can take, and the asyncio host cannot make it take.
+
+Each is tried all the same, and the tests fail if one is taken, or if anything else is missed.
+"""
+
+from itertools import pairwise
+
+_INPUTS = ("steer", "follow_up", "clear", "switch_retry", "wind_down")
+
+UNREACHABLE = {
+    "No hook or callback runs during a countdown.": [
+        ("BackingOff hook_failed",),
+        ("AwaitingModel failed can_retry", "BackingOff hook_failed"),
+        ("Streaming failed can_retry", "BackingOff hook_failed"),
+        *((f"BackingOff {event}", "BackingOff hook_failed") for event in _INPUTS),
+    ],
+    "While a call runs, a hook that fails denies it, or fails just after its result.": [
+        (row, "ExecutingTools hook_failed")
+        for row in (
+            "Streaming replied has_calls",
+            "Paused decided",
+            "ExecutingTools amended call_is_open",
+            "ExecutingTools spent",
+            "ExecutingTools recovered",
+        )
+    ],
+    "No tokens are charged before the first turn, or for a request that got no answer.": [
+        (row, "Ready next tokens_spent")
+        for row in ("AwaitingModel recovered", *(f"Ready {e}" for e in (*_INPUTS, "recovered")))
+    ],
+    "A run that is resumed at a pause has called no hook yet, so none can stop it.": [
+        ("Paused recovered", "Paused stop")
+    ],
+}
+
+LISTED = {target for targets in UNREACHABLE.values() for target in targets}
+
+
+def taken_by(rows):
+    """Each row, and each pair of consecutive rows, by name."""
+    return {*map(named, zip(rows)), *map(named, pairwise(rows))}
+
+
+def named(target):
+    return tuple(" ".join((row.source, row.event, *row.guards)) for row in target)
