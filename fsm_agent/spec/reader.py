@@ -42,7 +42,8 @@ class _Reader:
 
     def spec(self, text: str) -> Spec:
         data = located_yaml.parse(text, self._place, SpecError)
-        if isinstance(data, located_yaml.Mapping) and data.get("version", VERSION) != VERSION:
+        version = data.get("version", VERSION) if isinstance(data, dict) else VERSION
+        if version not in (VERSION, str(VERSION)):
             self._fail(
                 data.lines["version"],
                 f"this release reads specs of version {VERSION}. Upgrade fsm_agent for newer ones.",

@@ -111,14 +111,14 @@ class Exploration:
 
     def _number(self, world: World, parent: int, event: Event) -> int | None:
         """The state's number, given now if it is new. None if it lies outside the bounds."""
-        key: object = world.control.stop_reason
-        if not (key and self._merge_ends):
-            if _disturbances(world.control) > self.search.disturbances and not key:
-                return None
-            key = world = self._normalised(world)
+        reason = world.control.stop_reason
+        if not reason and _disturbances(world.control) > self.search.disturbances:
+            return None
+        world = self._normalised(world)
+        key = reason if reason and self._merge_ends else world
         number = self._numbers.setdefault(key, len(self.worlds))
         if number == len(self.worlds):
-            self.worlds.append(self._normalised(world))
+            self.worlds.append(world)
             self._parents.append((parent, event))
         return number
 
@@ -205,4 +205,5 @@ def _disturbances(control: Control) -> int:
         + (control.retries > 0)
         + control.compacted
         + control.corrected
+        + (control.rung > 0)
     )

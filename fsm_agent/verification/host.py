@@ -82,6 +82,10 @@ class Host(NamedTuple):
         return self.paused or bool(self.running)
 
     @property
+    def is_mid_turn(self) -> bool:
+        return self.stage in ("call", "stream", "review") or self.has_batch_work
+
+    @property
     def is_idle(self) -> bool:
         return not self.stage and not self.has_batch_work
 

@@ -13,6 +13,7 @@ from fsm_agent.core.control import Control, StopReason
 from fsm_agent.core.machine import Step
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import TERMINATED
+from fsm_agent.verification.host import Host
 from fsm_agent.verification.ledger import Ledger
 from fsm_agent.verification.properties import Broken
 
@@ -53,13 +54,13 @@ class Monitor(Ledger):
         books: Books = _books(self)
         return books
 
-    def watch(self, before: Control, event: events.Event, step: Step, *, paused: bool) -> None:
+    def watch(self, before: Control, event: events.Event, step: Step, host: Host) -> None:
         """Enter a step that a current event caused, or raise `Broken`."""
         if self.ended:
             if step.effects or step.control != before:
                 raise Broken("finality", f"{event.name} changes a run that has ended.")
             return
-        # A host carries the usage on an ignored event over to its next one.
+        # Hosts put no usage on an event that may be ignored, but a sub-agent's must not be lost.
         if step.rows or isinstance(event, events.Spent):
             self.tokens += event.tokens
             self.seconds = max(self.seconds, event.elapsed)
@@ -67,7 +68,7 @@ class Monitor(Ledger):
         for effect in step.effects:
             self._judge(effect, event, step)
         self.expect_kept()
-        self._check_heeded(event, step, paused)
+        self._check_heeded(event, step, host)
         self._audit(before, event, step)
 
     def _enter(self, event: events.Event) -> None:
@@ -206,9 +207,10 @@ class Monitor(Ledger):
 
     def _finish(self, reason: StopReason, event: events.Event) -> None:
         demanded = _DEMANDS.get(type(event))
+        is_true = reason == demanded if demanded else self._has_grounds(reason)
         if reason == StopReason.TOOL_LOOP_TERMINATED and not demanded:
             self._climb("stop")
-        elif reason != demanded if demanded else not self._has_grounds(reason):
+        elif not is_true:
             raise Broken("stop_reason", f"the run ends as {reason}, which is not what happened.")
         queued = self.steering or self.follow_ups
         if reason == StopReason.COMPLETED and queued and not self.winding_down:
@@ -229,10 +231,12 @@ class Monitor(Ledger):
                 return self.winding_down
         return reason in self._spent()
 
-    def _check_heeded(self, event: events.Event, step: Step, paused: bool) -> None:
+    def _check_heeded(self, event: events.Event, step: Step, host: Host) -> None:
+        if self.ended and isinstance(event, events.WindDown) and host.is_mid_turn:
+            raise Broken("stop_reason", "a wind-down ends the run in the middle of its turn.")
         if self.ended:
             return
-        if type(event) in _DEMANDS and not (paused and isinstance(event, events.Deadline)):
+        if type(event) in _DEMANDS and not (host.paused and isinstance(event, events.Deadline)):
             raise Broken("stop_reason", f"the run goes on after {event.name}.")
         wanted: list[effects.Effect] = []
         if isinstance(event, events.Steer | events.FollowUp):

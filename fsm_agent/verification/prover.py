@@ -25,7 +25,7 @@ from fsm_agent.core.machine import MAX_ROWS_IN_A_STEP, Machine, Step
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import TERMINATED
 from fsm_agent.support.text import describe
-from fsm_agent.verification import searches
+from fsm_agent.verification import menus
 from fsm_agent.verification.graphs import before_cycles, shortest_cycle
 from fsm_agent.verification.host import Host
 from fsm_agent.verification.properties import Broken
@@ -88,7 +88,7 @@ class _Prover:
             "tokens": variable("event.tokens"),
             "elapsed": variable("event.elapsed", real=True),
         }
-        self._menu = evolve(searches.shapes(calls), scores=(variable("event.score"),))
+        self._menu = evolve(menus.shapes(calls), scores=(variable("event.score"),))
 
     def shapes_checked(self) -> int:
         for row in self._machine.spec.rows:

@@ -28,7 +28,7 @@ def cut_off(spec: Spec) -> Iterator[Finding]:
     reached = [spec.initial]
     for state in reached:  # the list grows as it is walked
         targets = [row.target for row in spec.rows if row.source == state and row not in hidden]
-        reached += {each: None for each in targets if each and each not in reached}
+        reached += [each for each in dict.fromkeys(targets) if each and each not in reached]
     for row, earlier in hidden.items():
         yield _unreachable(row, f"the row on line {earlier.line} always comes first")
     for state in spec.states:

@@ -70,7 +70,7 @@ class Usability:
     def _can_call(self, tool: str, cone: list[str], policies: list[Policy]) -> bool:
         """A depth-first search, in which a state that has merely used up more calls is dropped.
 
-        A call that can only help is made at once, or many prerequisites would be tried in any order.
+        A call that can only help is made at once, so as not to try prerequisites in every order.
         """
         harmless = set(cone) - {name for policy in policies for name in _harmed_by(policy)}
         counted = [isinstance(policy, AtMost) for policy in policies]

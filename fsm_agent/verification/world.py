@@ -50,5 +50,5 @@ def judged(settings: Settings, world: World, event: Event, step: Step) -> World:
             raise Broken("host_protocol", f"a late {event.name} changes the run.")
         return world
     monitor = Monitor(settings, *world.books)
-    monitor.watch(world.control, event, step, paused=world.host.paused)
+    monitor.watch(world.control, event, step, world.host)
     return World(step.control, world.host.after(event, step.effects), monitor.books)

@@ -83,7 +83,7 @@ other_replies = st.builds(
 
 @functools.cache
 def starting_paths():
-    plan = searches.plan(Settings(), (), Bounds(disturbances=1))[:2]
+    plan = [searches.ladder(Settings(), Bounds()), searches.last_turn(Settings(), Bounds())]
     paths = dict.fromkeys(covering_paths(MACHINE, plan).values())
     return [path for path in paths if path.rows[-1].target != "Terminated"]
 

@@ -70,6 +70,10 @@ def test_a_mistake_gets_its_line_and_its_cause(old, new, line, cause):
         parse(SMALL.replace(old, new))
 
 
+def test_a_version_in_quotes_is_the_same_version():
+    assert parse(f'version: "1"\n{SMALL}') == parse(SMALL)
+
+
 @pytest.mark.parametrize("text", ["", "# nothing\n", "[]", "text"])
 def test_what_is_no_spec_is_refused(text):
     with pytest.raises(SpecError, match="line 1: a spec must be a mapping"):

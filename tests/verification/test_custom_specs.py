@@ -1,4 +1,4 @@
-"""Rewired tables, as users write them: the broken must fail for the right reason, the sound pass."""
+"""Rewired tables, as users write them: the broken fail for the right reason, and the sound pass."""
 
 import pytest
 
@@ -61,7 +61,8 @@ BROKEN = {
         [
             row_before(
                 REFUSAL,
-                "{from: Streaming, event: replied, when: [model_refused, has_calls], to: ExecutingTools, do: [judge_calls, run_tools]}",
+                "{from: Streaming, event: replied, when: [model_refused, has_calls], "
+                "to: ExecutingTools, do: [judge_calls, run_tools]}",
             )
         ],
     ),
@@ -72,16 +73,17 @@ BROKEN = {
         [
             row_before(
                 "do: [record_result",
-                "{from: ExecutingTools, event: tool_done, when: [call_is_open, steering_queued], to: Ready, do: [record_result]}",
+                "{from: ExecutingTools, event: tool_done, when: [call_is_open, steering_queued], "
+                "to: Ready, do: [record_result]}",
             )
         ],
     ),
     "the ladder has no re-prompt": (
         "ladder",
-        16,
+        13,
         [("to: Reprompting, do: [reprompt]", "to: Reprompting, do: [nudge]")],
     ),
-    "the ladder never stops": ("ladder", 21, [("when: [stop_due]", None)]),
+    "the ladder never stops": ("ladder", 17, [("when: [stop_due]", None)]),
     "steering is lost": ("queued_input", 2, [("[deliver_steering, call_model]", "[call_model]")]),
     "follow-ups are lost": ("queued_input", 5, [("when: [follow_up_queued]", None)]),
     "no countdown is started": ("deadlock", 2, [(", do: [back_off]", "")]),
@@ -119,7 +121,8 @@ BROKEN = {
         [
             row_before(
                 GATE,
-                "{from: Ready, event: next, when: [model_refused], to: Terminated, do: [finish_refused]}",
+                "{from: Ready, event: next, when: [model_refused], "
+                "to: Terminated, do: [finish_refused]}",
             )
         ],
     ),
@@ -133,7 +136,8 @@ SOUND = {
     "no tool starts once the tokens are spent": [
         row_before(
             REFUSAL,
-            "{from: Streaming, event: replied, when: [has_calls, tokens_spent], to: Terminated, do: [finish_token_budget]}",
+            "{from: Streaming, event: replied, when: [has_calls, tokens_spent], "
+            "to: Terminated, do: [finish_token_budget]}",
         )
     ],
     "steering comes before the ladder": [
@@ -145,7 +149,8 @@ SOUND = {
     "no re-prompt for a run that is out of turns": [
         row_before(
             "when: [reprompt_due]",
-            "{from: ExecutingTools, event: next, when: [reprompt_due, iterations_spent], to: Terminated, do: [finish_max_iterations]}",
+            "{from: ExecutingTools, event: next, when: [reprompt_due, iterations_spent], "
+            "to: Terminated, do: [finish_max_iterations]}",
         )
     ],
 }

@@ -22,10 +22,10 @@ POLICIES = [
     {"tool": "deploy", "at_most": 1},
 ]
 DEFAULT_PLAN = searches.plan(Settings(), (), Bounds())
-# The same searches and those of the policies, which come first because they are small.
+# The same searches and those of the policies, which come early because they are small.
 POLICY_PLAN = sorted(
     searches.plan(Settings(policies=POLICIES), [Call("edit", idempotent=True)], Bounds()),
-    key=lambda search: search.name != "policy",
+    key=lambda search: search.name not in ("last turn", "policy"),
 )
 
 EXCLUSIVE = "the guards of the two rows never hold together"
@@ -39,12 +39,12 @@ SAME = {
 
 # How many mutants `verify` catches, how many only the scenarios catch, and how many are the same.
 COUNTS = {
-    mutants.dropped_rows: (0, 0, 0),
-    mutants.dropped_guards: (0, 0, 0),
-    mutants.dropped_actions: (0, 0, 0),
+    mutants.dropped_rows: (94, 6, 0),
+    mutants.dropped_guards: (29, 2, 0),
+    mutants.dropped_actions: (94, 2, 0),
     mutants.retargeted_rows: (0, 0, 0),
-    mutants.swapped_rows: (0, 0, 0),
-    mutants.seeded_bugs: (0, 0, 0),
+    mutants.swapped_rows: (12, 7, 5),
+    mutants.seeded_bugs: (58, 6, 0),
 }
 
 

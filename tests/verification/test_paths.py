@@ -22,7 +22,9 @@ def last_control(path):
 
 
 def test_there_is_a_path_to_every_row_and_to_every_pair_on_any_path():
-    paths = covering_paths(MACHINE, searches.plan(Settings(), (), Bounds(calls=1)))
+    plan = [searches.turns(Settings(), Bounds()), searches.ladder(Settings(), Bounds())]
+    plan.append(searches.last_turn(Settings(), Bounds()))
+    paths = covering_paths(MACHINE, plan)
     assert {target[0] for target in paths if len(target) == 1} == set(MACHINE.spec.rows)
     for target, path in paths.items():
         assert target in (*pairwise(path.rows), *zip(path.rows))

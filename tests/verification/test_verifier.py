@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import pytest
 from attrs import evolve
@@ -39,22 +40,19 @@ def test_the_default_bounds_reach_every_row_and_find_nothing():
     report = verify_machine(MACHINE, Settings(), progress=lambda *tick: ticks.append(tick))
     assert (report.ok, report.violations, report.notes) == (True, (), ())
     # Pinned, so that a change to what is explored cannot pass unseen.
-    assert {done: states for done, _, states in reversed(ticks)} == {
-        0: 0,
-        1: 322,
-        2: 425,
-        3: 1_230,
-        4: 2_100,
-        5: 2_856,
+    before = sorted({done: states for done, _, states in reversed(ticks)}.values())
+    names = [bound.split(":")[0] for bound in report.bounds]
+    assert {
+        name: end - start for name, (start, end) in zip(names, pairwise(before), strict=True)
+    } == {
+        "last turn": 75,
+        "replies": 678,
+        "ladder": 131,
+        "batches": 804,
+        "turns": 870,
+        "long run": 756,
     }
-    assert report.states == ticks[-1][2]
-    assert [bound.split(":")[0] for bound in report.bounds] == [
-        "replies",
-        "ladder",
-        "batches",
-        "turns",
-        "long run",
-    ]
+    assert report.states == before[-1]
 
 
 def test_features_that_are_off_fail_nothing_and_are_noted():
