@@ -42,7 +42,7 @@ COUNTS = {
     mutants.dropped_rows: (94, 6, 0),
     mutants.dropped_guards: (29, 2, 0),
     mutants.dropped_actions: (94, 2, 0),
-    mutants.retargeted_rows: (0, 0, 0),
+    mutants.retargeted_rows: (685, 16, 0),
     mutants.swapped_rows: (12, 7, 5),
     mutants.seeded_bugs: (58, 6, 0),
 }
