@@ -217,10 +217,23 @@ async def main():
 stream = LocalModel(sys.argv[1]).stream(Request([Message("user", "hi")]))
 asyncio.new_event_loop().run_until_complete(main())
 """
+FINISH = """
+import asyncio, sys
+from fsm_agent.conversation.messages import Message
+from fsm_agent.providers.local import LocalModel
+from fsm_agent.providers.model import Request
+
+async def main():
+    async for _ in LocalModel(sys.argv[1]).stream(Request([Message("user", "x" * 4070)])):
+        pass
+
+asyncio.run(main())
+"""
 
 
 @pytest.mark.slow
-def test_the_process_exits_cleanly_in_the_middle_of_a_reply(folder):
-    done = subprocess.run([sys.executable, "-c", ABANDON, folder], capture_output=True, text=True)
+@pytest.mark.parametrize("script", [ABANDON, FINISH], ids=["during", "just-after"])
+def test_the_process_exits_cleanly_around_a_reply(folder, script):
+    done = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
     assert "Traceback" not in done.stderr

@@ -4,6 +4,7 @@ import hashlib
 import re
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -151,7 +152,7 @@ def _fetch_weights(repository: str, blobs: list[_Blob], snapshot: Path, stop: Ca
                 hub.hf_hub_download(repository, blob.name)  # finds the blob, and links it
 
 
-def _lock(blob: _Blob, report: Callable[[], None]) -> filelock.AcquireReturnProxy:
+def _lock(blob: _Blob, report: Callable[[], None]) -> AbstractContextManager[Any]:
     """Wait for any other process that fetches this file, and show its progress meanwhile."""
     home = blob.path.parent.parent
     path = home.parent / ".locks" / home.name / f"{blob.part.name}.lock"

@@ -116,7 +116,9 @@ class _WideningLinear(torch.nn.Linear):
         if input.numel() == self.in_features:
             return super().forward(input)
         wide = input.float()
-        parts = [functional.linear(wide, rows.float()) for rows in self.weight.split(WIDENED_ROWS)]
+        parts = [
+            functional.linear(wide, rows.float()) for rows in torch.split(self.weight, WIDENED_ROWS)
+        ]
         output = torch.cat(parts, dim=-1)
         return (output if self.bias is None else output + self.bias).to(input.dtype)
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
+import os
 import threading
-import weakref
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
@@ -33,14 +33,14 @@ class _Slot:
         self.engine: Engine | None = None
 
 
-_slots: weakref.WeakValueDictionary[str, _Slot] = weakref.WeakValueDictionary()
-_slots_lock = threading.Lock()
+# Never emptied: freeing the weights on a daemon thread, as the process exits, aborts it.
+_slots: dict[str, _Slot] = {}
 
 
 class LocalModel:
     """A Hugging Face model (`OWNER/MODEL`) or a folder, run in this process by transformers.
 
-    Objects of one name share one copy of the weights, and take turns to generate.
+    Objects of one name take turns on one copy of the weights, which lasts as long as the process.
     """
 
     def __init__(self, name: str, options: ModelOptions | None = None) -> None:
@@ -49,8 +49,8 @@ class LocalModel:
         self.name = f"local/{name}"
         self._source = name
         self._options = options or ModelOptions()
-        with _slots_lock:
-            self._slot = _slots.setdefault(name, _Slot())
+        key = os.path.abspath(name) if os.path.isdir(name) else name
+        self._slot = _slots.setdefault(key, _Slot())
 
     def __repr__(self) -> str:
         return f"LocalModel({self._source!r})"

@@ -96,7 +96,8 @@ class Prompter:
         defuse = self._vocabulary.defuse
         text: str = defuse(_content(message))
         if message.role == "tool":
-            return wording.RESULT.format(name=defuse(message.name or "the tool"), content=text)
+            form = wording.FAILURE if message.is_error else wording.RESULT
+            return form.format(name=defuse(message.name or "the tool"), content=text)
         broken = [call for call in message.tool_calls if call.arguments.startswith(CALL)]
         if calls := [_written(call) for call in message.tool_calls if call not in broken]:
             text += f"{CALL}[{defuse(', '.join(calls))}]{END_CALL}"

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import threading
+import traceback
 from collections.abc import Iterator
 
 from fsm_agent.support.signal import CancelSignal
@@ -43,6 +44,11 @@ def native(stop: CancelSignal) -> Iterator[None]:
     try:
         check(stop)
         yield
+    except BaseException as error:
+        # Freeing a tensor is native work too, and these frames hold some.
+        for each in (error, error.__context__):
+            traceback.clear_frames(each.__traceback__ if each else None)
+        raise
     finally:
         _running.remove(ended)
         ended.set()
