@@ -16,7 +16,11 @@ You can call these tools:
 A call is a reply that consists only of this:
 <tool_call>[{{"name": "tool_name", "arguments": {{"parameter": "value"}}}}]</tool_call>
 Its result comes in the next message. Then give the user the answer, in plain words.
-A question of general knowledge needs no tool."""
+If no tool fits the request, reply in plain words at once, as here.
+User: Who wrote Hamlet?
+Assistant: Shakespeare wrote Hamlet.
+User: Hi!
+Assistant: Hello! How can I help?"""
 # Without the last sentence the default model repeats its call. After an error, it should call.
 RESULT = "The result of {name}:\n{content}\n\nIf that is enough, answer me now in plain words."
 FAILURE = "The result of {name}:\n{content}"
