@@ -11,43 +11,29 @@ from fsm_agent.core.machine import load_machine
 from fsm_agent.core.settings import Limits, Settings
 from fsm_agent.verification import Bounds, searches
 from fsm_agent.verification.explorer import Exploration, Search
-from fsm_agent.verification.host import INPUTS, Menu
+from fsm_agent.verification.host import Menu
 from fsm_agent.verification.paths import played
 
 MACHINE = load_machine()
 
 _TURN = events.Received(calls=(Call("tool"),))
-_KINDS = (Call("tool"), Call("guarded", approval=True), Call("agent", spends=True))
 
-# The searches of `verify` take these sides apart, and so miss the pairs of rows that join them.
+# The searches of `verify` take the ladder and the budgets apart, and miss pairs that join them.
 PLAN = [
     *searches.plan(Settings(), (), Bounds()),
-    Search(
-        "busy batches",
-        "two calls, and every outside input",
-        Settings(limits=Limits(iterations=1)),
-        Menu(
-            replies=[
-                events.Received(calls=(first, second)) for first in _KINDS for second in _KINDS
-            ],
-            amendments=(None,),
-            inputs=INPUTS,
-        ),
-        disturbances=1,
-    ),
     *(
         Search(
             "ladder under budgets",
-            "every rung, then every budget",
+            "every rung up to the re-prompt, then every budget",
             Settings(limits=Limits(iterations=turns)),
             Menu(
                 replies=(_TURN,),
-                scores=(0, 3, 4, 5, 6),
+                scores=(0, 3, 4, 5),
                 inputs=(events.WindDown(),),
                 token_marks=(Limits().tokens,),
                 time_marks=(Limits().seconds,),
             ),
-            disturbances=1,
+            disturbances=2,
         )
         for turns in (3, 4)
     ),

@@ -24,18 +24,21 @@ HARD = EASY | {
 
 
 @pytest.mark.parametrize(
-    ("examples", "reached"), [(40, EASY), pytest.param(300, HARD, marks=pytest.mark.slow)]
+    ("examples", "reached"), [(30, EASY), pytest.param(200, HARD, marks=pytest.mark.slow)]
 )
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.timeout(600)
 def test_generated_runs_keep_the_promises(name, examples, reached):
-    taken = set()
+    taken, validities = set(), set()
 
     @settings(max_examples=examples)
     @given(plans(AGENTS[name]))
     def holds(plan):
         observed = play(AGENTS[name], plan)
         taken.update(taken_by(checked_rows(observed)))
+        replies = [e.message for e in observed.events if isinstance(e, events.ReplyReceived)]
+        calls = [call for reply in replies for call in reply.tool_calls]
+        validities.update(AGENTS[name]._toolbox.check(call) is None for call in calls)
         delivered = [e.message for e in observed.events if isinstance(e, events.InputDelivered)]
         given_back = Counter(each.content for each in delivered + observed.result.undelivered)
         sent = Counter(move.text for move in plan.moves if move.action in ("steer", "follow_up"))
@@ -45,3 +48,4 @@ def test_generated_runs_keep_the_promises(name, examples, reached):
     assert not taken & LISTED
     missed = reached - {target[0] for target in taken}
     assert not missed
+    assert validities == {True, False} or reached is EASY

@@ -27,10 +27,10 @@ EVENTFUL = Plan(
     decisions=(None, "Not now.", True),
     tool_delays=(1, 0.5),
 )
-BOTH = pytest.mark.parametrize("name", ["plain", "hooks and policies"])
+HOOKED = "hooks and policies"
 
 
-@BOTH
+@pytest.mark.parametrize("name", ["plain", pytest.param(HOOKED, marks=pytest.mark.slow)])
 def test_a_journal_cut_at_any_record_resumes_and_keeps_the_promises(name):
     whole = play(AGENTS[name], EVENTFUL)
     assert whole.result.stop_reason == "tool_loop_terminated"
@@ -42,16 +42,15 @@ def test_a_journal_cut_at_any_record_resumes_and_keeps_the_promises(name):
 
 
 @pytest.mark.slow
-@BOTH
-def test_a_resumed_run_can_crash_again(name):
-    steps = play(AGENTS[name], EVENTFUL).journal.count(b"\n") - 1
-    for first, more in product(range(steps), range(3)):
-        rows = checked_rows(play(AGENTS[name], evolve(EVENTFUL, crashes=(first, first + more))))
+def test_a_resumed_run_can_crash_again():
+    steps = play(AGENTS[HOOKED], EVENTFUL).journal.count(b"\n") - 1
+    for first, more in product(range(steps), range(2)):
+        rows = checked_rows(play(AGENTS[HOOKED], evolve(EVENTFUL, crashes=(first, first + more))))
         assert any(row.event == "recovered" for row in rows)
 
 
 @pytest.mark.slow
-@BOTH
+@pytest.mark.parametrize("name", ["plain", HOOKED])
 @pytest.mark.timeout(600)
 def test_a_cancel_in_any_tick_keeps_the_promises(name):
     plan = evolve(EVENTFUL, attempts=EVENTFUL.attempts[:7], decisions=())

@@ -25,6 +25,7 @@ from fsm_agent.testing import (
     plans,
     play,
 )
+from fsm_agent.testing.strategies import _spoiled
 from fsm_agent.testing.values import values
 from tests.properties.agents import agent
 
@@ -71,14 +72,16 @@ def test_arguments_drawn_from_a_schema_fit_it(arguments):
 
 
 @pytest.mark.parametrize("complaint", ["unknown tool", "not valid JSON", "invalid arguments"])
-def test_some_calls_are_invalid(complaint):
-    subject = agent()
-
-    def has_one(plan):
-        made = (each for attempt in plan.attempts for each in attempt.calls)
-        return any(complaint in (subject._toolbox.check(each) or "") for each in made)
-
-    assert has_one(find(plans(subject), has_one, settings=settings(QUICK, derandomize=True)))
+def test_a_call_is_spoilt_in_each_way(complaint):
+    toolbox = agent()._toolbox
+    spoilt = find(
+        _spoiled(call("read", place="docs")),
+        lambda each: complaint in (toolbox.check(each) or ""),
+        settings=QUICK,
+    )
+    observed = play(agent(), Plan((Attempt(calls=(spoilt,)),)))
+    assert complaint in observed.result.messages[2].content
+    assert not observed.executions
 
 
 @settings(max_examples=10)
