@@ -231,6 +231,7 @@ def test_a_conversation_on_a_real_terminal():
 
 
 @pytest.mark.slow
+@pytest.mark.model
 @pytest.mark.timeout(400)
 def test_a_tool_using_task_on_a_real_server():
     root = needs.variable("FSM_AGENT_TEST_SERVER", "the address of a llama.cpp server")

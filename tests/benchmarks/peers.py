@@ -1,0 +1,63 @@
+"""The loop's CPU beside its floors and its peers, as a table of the best of three rounds.
+
+    python -m tests.benchmarks.peers [CASES] [TARGET...]
+
+It installs this checkout twice, plain and with the extra `fast`, and drives the harness in
+../shared/bench, which installs the others. Each round runs every target, so that a slow spell of
+the machine does not fall on one alone.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+HARNESS = ROOT.parent / "shared" / "bench"
+HOME = Path(os.environ.get("BENCH_VENVS", Path(tempfile.gettempdir(), "fsm-agent-bench")))
+OURS = {"plain": ".", "fast": ".[fast]"}
+OTHERS = ["httpx", "aiohttp", "agno", "oai", "langchain", "pydantic"]
+ROUNDS = 3
+
+
+def install(name):
+    python = HOME / name / "bin" / "python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", HOME / name], check=True)
+    command = [python, "-m", "pip", "install", "-qq", OURS[name]]
+    subprocess.run(command, check=True, cwd=ROOT)
+    return python
+
+
+def measure(python, cases, target):
+    command = [python, HARNESS / "compare", cases, target]
+    for line in subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines():
+        if "error" in (row := json.loads(line)):
+            sys.exit(f"{target}, {row['case']}: {row['error']}")
+        yield row
+
+
+def main(cases="t50,t500,burst,paced,many", *targets):
+    targets = targets or [*OURS, *OTHERS]
+    pythons = {name: install(name) if name in OURS else sys.executable for name in targets}
+    best = {name: {} for name in targets}
+    for _ in range(ROUNDS):
+        for name, python in pythons.items():
+            for row in measure(python, cases, "fsm" if name in OURS else name):
+                print(name, row, file=sys.stderr, flush=True)
+                figures = {f"{row['case']} {row['unit']}": row["cpu"]}
+                if row["case"] == "many":
+                    figures["many MB"] = row["rss_mb"]
+                for column, value in figures.items():
+                    best[name][column] = min(value, best[name].get(column, value))
+    print("| |", " | ".join(best[targets[0]]), "|")
+    for name, figures in best.items():
+        print("|", name, "|", " | ".join(f"{value:.3g}" for value in figures.values()), "|")
+
+
+if __name__ == "__main__":
+    if not HARNESS.exists():
+        sys.exit(f"This needs the benchmark harness, in {HARNESS}.")
+    main(*sys.argv[1:])

@@ -1,0 +1,77 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests import needs
+from tests.providers.server import Server, answer, calls
+
+HEAVY = {"torch", "transformers", "z3", "mcp", "temporalio", "opentelemetry", "pygraphviz", "hypothesis"}
+
+
+def run(*command, **options):
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def succeed(*command, **options):
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    program = "import sys; from fsm_agent import Agent; import fsm_agent.testing; print(*sys.modules)"
+    loaded = set(succeed(sys.executable, "-c", program).split())
+    assert loaded & {*HEAVY, "httpx", "aiohttp", "rich", "click", "pydantic"} == set()
+
+
+def test_nothing_needs_a_posix_module_or_an_extra_at_import():
+    program = f"""
+import asyncio, importlib, pkgutil, subprocess, sys
+for name in {[*HEAVY, "fcntl", "termios", "pty", "tty", "pwd", "grp", "resource"]}:
+    sys.modules[name] = None
+import fsm_agent
+from fsm_agent.cli.main import COMMANDS
+for name in COMMANDS:
+    importlib.import_module("fsm_agent.cli." + name)
+for module in pkgutil.walk_packages(fsm_agent.__path__, "fsm_agent.", onerror=lambda name: None):
+    try:
+        module.name.endswith("__main__") or importlib.import_module(module.name)
+    except ImportError as error:
+        if (error.name or "").split(".")[0] in ("fcntl", "termios", "pty", "tty", "pwd", "grp", "resource"):
+            print(module.name, error)
+"""
+    assert succeed(sys.executable, "-c", program) == ""
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("source", ["wheel from the sdist", "git"])
+def test_an_installed_copy_works_outside_the_checkout(tmp_path, source):
+    if source == "git":
+        if not (needs.ROOT / ".git").exists():
+            needs.lacking("needs a git checkout")
+        target = f"git+{needs.ROOT.as_uri()}"
+    else:
+        needs.module("build")
+        succeed(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", needs.ROOT)
+        (target,) = (tmp_path / "dist").glob("*.whl")
+    succeed(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
+    succeed(*pip, "install", "--no-compile", target)
+    assert len(json.loads(succeed(*pip, "list", "--format", "json"))) <= 20
+    assert list((tmp_path / "venv").glob("lib/*/site-packages/fsm_agent/py.typed"))
+
+    command, here = tmp_path / "venv/bin/fsm-agent", {"cwd": tmp_path}
+    succeed(command, "demo", **here)
+    assert json.loads(succeed(command, "verify", "--json", **here))["ok"]
+    with Server(calls(("list_dir", {})), answer("Done")) as server:
+        model = ["--model", "openai/m", "--base-url", server.url]
+        assert succeed(command, "run", "Go", "--journal", "j", *model, **here) == "Done\n"
+    succeed(command, "replay", "j", "--html", "page.html", **here)
+    bare = run(command, "run", "Go", **here)
+    assert bare.returncode == 2
+    assert all(way in bare.stderr for way in (".[local]", "--model", "FSM_AGENT_MODEL"))
