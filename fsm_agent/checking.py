@@ -15,10 +15,19 @@ def verify(agent: Agent[Any], *, prove: bool = False, bounds: "Bounds | None" = 
     """Walk every state that the agent can reach within `bounds`. No model or tool runs."""
     from fsm_agent.verification import Bounds, verify_machine
 
-    tools = facts_of(agent._toolbox.tools.values())
+    tools = agent._toolbox.tools.values()
     return verify_machine(
-        agent._machine, agent._settings, tools, bounds=bounds or Bounds(), prove=prove
+        agent._machine,
+        agent._settings,
+        facts_of(tools),
+        bounds=bounds or Bounds(),
+        prove=prove,
+        required=required_by(tools),
     )
+
+
+def required_by(tools: Iterable[Tool]) -> dict[str, list[str]]:
+    return {each.name: each.schema.parameters.get("required", []) for each in tools}
 
 
 def facts_of(tools: Iterable[Tool]) -> list[Call]:

@@ -48,10 +48,6 @@ def print_json(data: Any) -> None:
     click.echo(json.dumps(data))
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def load_config(path: Path | None) -> Config:
     """The configuration of `--config`, FSM_AGENT_CONFIG or the user's folder, else the defaults."""
     found = find_config(path)

@@ -7,10 +7,11 @@ import click
 
 from fsm_agent.agent import Agent
 from fsm_agent.checking import verify
-from fsm_agent.cli.common import Status, count, out, plain
+from fsm_agent.cli.common import Status, out, plain
 from fsm_agent.cli.display import status_line
 from fsm_agent.events import Event
 from fsm_agent.providers.scripted import ScriptedModel, call
+from fsm_agent.support.text import counted
 from fsm_agent.transcripts.replay import replay
 
 
@@ -29,7 +30,7 @@ def demo(ctx: click.Context) -> None:
     with tempfile.TemporaryDirectory() as folder:
         journal = Path(folder, "demo.jsonl")
         live = agent.run_sync("Sum up q3.txt", journal=journal, on_event=_show)
-        _print(f"{live.stop_reason} after {count(live.iterations, 'iteration')}.", "bold yellow")
+        _print(f"{live.stop_reason} after {counted(live.iterations, 'iteration')}.", "bold yellow")
         _print("\n2. Replay the run's journal, with no model and no tool.", "bold")
         (again,), (tighter,) = replay(journal), replay(journal, iterations=4)
     same = again.result is not None and again.result.messages == live.messages
@@ -42,7 +43,7 @@ def demo(ctx: click.Context) -> None:
         _print(f"And with --max-iterations 4? {tighter.what_if.message}")
     _print("\n3. Verify the machine that just ran, in every state within the bounds.", "bold")
     report = verify(agent)
-    found = f"{count(len(report.violations), 'violation')} in {count(report.states, 'state')}"
+    found = f"{counted(len(report.violations), 'violation')} in {counted(report.states, 'state')}"
     _verdict(report.ok, f"{found}.")
     ctx.exit(Status.FINE if same and report.ok else Status.ERROR)
 

@@ -13,6 +13,7 @@ from fsm_agent.diagrams.picture import fold
 from fsm_agent.diagrams.review import Failure, Verdict, to_html
 from fsm_agent.diagrams.values import Values
 from fsm_agent.errors import InputError
+from fsm_agent.support.text import counted
 
 _WRITERS = {"mermaid": to_mermaid, "dot": to_dot, "svg": to_svg}
 _ENDINGS = {".dot": "dot", ".gv": "dot", ".svg": "svg", ".html": "html", ".htm": "html"}
@@ -73,7 +74,7 @@ def _verdict(config: Config, spec: Path | None) -> Verdict:
 
     report = report_on(config, spec)
     if report.violations:
-        found = common.count(len(report.violations), "violation")
+        found = counted(len(report.violations), "violation")
         common.warn(f"verification found {found}. The page has the traces.")
     return Verdict(
         states=report.states,

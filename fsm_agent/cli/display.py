@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from fsm_agent import events
-from fsm_agent.cli.common import Status, count, print_json, say
+from fsm_agent.cli.common import Status, print_json, say
 from fsm_agent.core.control import StopReason
 from fsm_agent.result import Result
-from fsm_agent.support.text import preview, printable
+from fsm_agent.support.text import counted, preview, printable
 
 _STATUS = {
     StopReason.COMPLETED: Status.FINE,
@@ -71,10 +71,10 @@ class Display:
         if result.stop_reason == StopReason.PAUSED:
             _explain_pause(result)
         status = _STATUS.get(result.stop_reason, Status.ENDED_EARLY)
-        tokens = ("about " if result.usage.estimated else "") + count(
+        tokens = ("about " if result.usage.estimated else "") + counted(
             result.usage.total_tokens, "token"
         )
-        figures = f"{count(result.iterations, 'iteration')}, {tokens}, {result.seconds:.1f} s"
+        figures = f"{counted(result.iterations, 'iteration')}, {tokens}, {result.seconds:.1f} s"
         say(
             f"{result.stop_reason}: {figures}",
             "bold green" if status == Status.FINE else "bold yellow",

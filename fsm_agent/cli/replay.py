@@ -9,11 +9,11 @@ import click
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from fsm_agent.cli import common
-from fsm_agent.cli.common import Status, count, out, say
+from fsm_agent.cli.common import Status, out, say
 from fsm_agent.cli.summary import Summary
 from fsm_agent.cli.timeline import timeline
 from fsm_agent.errors import InputError
-from fsm_agent.support.text import preview, printable
+from fsm_agent.support.text import counted, preview, printable
 from fsm_agent.transcripts.replay import Replay
 from fsm_agent.transcripts.replay.conditions import Conditions
 from fsm_agent.transcripts.replay.library import play, unseen
@@ -107,7 +107,7 @@ class _Report:
             for part in self._summary.parts():
                 out.print(part, soft_wrap=False)
         if self._unreadable and self.replayed:
-            say(f"{count(self._unreadable, 'record')} could not be read: see above.", "red")
+            say(f"{counted(self._unreadable, 'record')} could not be read: see above.", "red")
 
 
 def _list_findings(found: Replay) -> None:

@@ -8,9 +8,9 @@ from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 
-from fsm_agent.cli.common import count, plain
+from fsm_agent.cli.common import plain
 from fsm_agent.conversation.messages import Usage
-from fsm_agent.support.text import preview
+from fsm_agent.support.text import counted, preview
 from fsm_agent.transcripts.replay import Replay, findings
 
 MAX_ROWS = 10
@@ -62,8 +62,8 @@ class Summary:
     def parts(self) -> Iterator[RenderableType]:
         totals, tokens = self._totals, self._usage.total_tokens
         yield plain(
-            f"{count(totals['recordings'], 'recording')}: {count(totals['turns'], 'turn')}, "
-            f"{count(totals['calls'], 'tool call')}, {findings.tokens(tokens, self._usage)}",
+            f"{counted(totals['recordings'], 'recording')}: {counted(totals['turns'], 'turn')}, "
+            f"{counted(totals['calls'], 'tool call')}, {findings.tokens(tokens, self._usage)}",
             "bold",
         )
         if saved := totals["saved"]:

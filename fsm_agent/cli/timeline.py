@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from fsm_agent.cli.common import count, plain
+from fsm_agent.cli.common import plain
 from fsm_agent.conversation.messages import Message
-from fsm_agent.support.text import preview
+from fsm_agent.support.text import counted, preview
 from fsm_agent.transcripts.replay import findings
 from fsm_agent.transcripts.replay.reel import Frame, Item, Moment, Playback
 from fsm_agent.transcripts.replay.report import Violation
@@ -36,7 +36,7 @@ def timeline(playback: Playback, width: int) -> Iterator[Text]:
         elif stretch[0][0].turn <= replay.turns:
             why = "left out here; --html shows all" if played else "that would not have happened"
             number = sum(frames[0].turn <= replay.turns for frames in stretch)
-            yield plain(f"{'…':>{_GUTTER - 2}}  {count(number, 'turn')} {why}", "dim")
+            yield plain(f"{'…':>{_GUTTER - 2}}  {counted(number, 'turn')} {why}", "dim")
     text, tone = findings.ending(replay)
     yield plain(f"Ending: {text}", f"bold {STYLES[tone]}")
     for text, tone in findings.findings(replay):

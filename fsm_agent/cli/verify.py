@@ -6,13 +6,14 @@ import click
 from attrs import evolve
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from fsm_agent.checking import facts_of
+from fsm_agent.checking import facts_of, required_by
 from fsm_agent.cli import common
-from fsm_agent.cli.common import Status, count, out, plain
+from fsm_agent.cli.common import Status, out, plain
 from fsm_agent.config import Config
 from fsm_agent.core.machine import load_machine
 from fsm_agent.core.policies import unknown_names
 from fsm_agent.errors import ConfigError
+from fsm_agent.support.text import counted
 from fsm_agent.tools import Tool, builtin_tools
 from fsm_agent.verification import Bounds, Report, verify_machine
 
@@ -79,7 +80,7 @@ def report_on(
             progress=lambda done, total, states: bar.update(
                 task, completed=done, total=total, description=f"Explored {states:,} states"
             ),
-            required={each.name: each.schema.parameters.get("required", ()) for each in tools},
+            required=required_by(tools),
         )
     return evolve(report, notes=(*report.notes, *notes))
 
@@ -122,7 +123,7 @@ def _show(report: Report) -> None:
         out.print(plain(f"Note: {note}", "yellow"))
     if report.proof:
         out.print(plain(f"Proof, {report.proof}", "" if report.proof.proved else "bold red"))
-    found = f"{count(len(report.violations), 'violation')} in {count(report.states, 'state')}"
+    found = f"{counted(len(report.violations), 'violation')} in {counted(report.states, 'state')}"
     if report.ok:
         out.print(plain(f"OK: {found}.", "bold green"))
     else:

@@ -54,12 +54,18 @@ def keeps_description(name: str, arguments: Mapping[str, Any]) -> bool:
     )
 
 
+def edges(text: str) -> str:
+    """The parts of a result where its verdict stands."""
+    return f"{text[:EDGE]}\n{text[-EDGE:]}" if len(text) > 2 * EDGE else text
+
+
+def is_failure(text: str) -> bool:
+    return bool(_FAILURE.search(edges(text).lower()))
+
+
 def is_fruitless(text: str) -> bool:
-    """Whether a result reads as an error, or as "nothing found"."""
-    if len(text) > 2 * EDGE:
-        return bool(_FAILURE.search(f"{text[:EDGE]}\n{text[-EDGE:]}".lower()))
-    lowered = text.lower()
-    return bool(_FAILURE.search(lowered) or _NOTHING.search(lowered))
+    """Whether a result reads as an error, or as "nothing found", which only a short one says."""
+    return is_failure(text) or (len(text) <= 2 * EDGE and bool(_NOTHING.search(text.lower())))
 
 
 @functools.lru_cache(maxsize=256)

@@ -14,6 +14,7 @@ from fsm_agent.diagrams.page import escape, page
 from fsm_agent.diagrams.picture import change_note
 from fsm_agent.diagrams.values import OFF, UNLIMITED, Values
 from fsm_agent.spec.table import Spec, Vocabulary, Word
+from fsm_agent.support.text import counted
 
 
 @frozen
@@ -71,16 +72,12 @@ def _list(items: Iterable[str]) -> str:
     return found and f"<ul>{found}</ul>"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _badge(verdict: Verdict) -> str:
     if verdict.failures:
-        kind, text = "bad", _count(len(verdict.failures), "violation")
+        kind, text = "bad", counted(len(verdict.failures), "violation")
     else:
         kind, text = "warn" if verdict.notes else "good", "No violation within the bounds"
-        text += f", with {_count(len(verdict.notes), 'caveat')}" if verdict.notes else ""
+        text += f", with {counted(len(verdict.notes), 'caveat')}" if verdict.notes else ""
     return f'<a class="badge {kind}" href="#verification">{text}</a>'
 
 
@@ -103,7 +100,7 @@ def _limits(values: Values) -> str:
 
 def _verification(verdict: Verdict) -> str:
     parts = [
-        f"<p>{_count(len(verdict.failures), 'violation')} in {_count(verdict.states, 'state')} "
+        f"<p>{counted(len(verdict.failures), 'violation')} in {counted(verdict.states, 'state')} "
         "of the real core. This is a check up to the bounds below, not a proof.</p>",
         *(f'<p class="callout warn">{escape(note)}</p>' for note in verdict.notes),
     ]
@@ -170,7 +167,7 @@ def _pairs(spec: Spec, vocabulary: Vocabulary) -> str:
         declared = "ignored" if pair in spec.ignored else "illegal" if pair in spec.illegal else ""
         if counts[pair]:
             rest = declared and f", else {declared}"
-            return f'<td class="taken">{_count(counts[pair], "row")}{rest}</td>'
+            return f'<td class="taken">{counted(counts[pair], "row")}{rest}</td>'
         return f'<td class="{declared or "undeclared"}">{declared or "undeclared"}</td>'
 
     rows = (

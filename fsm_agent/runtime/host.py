@@ -116,7 +116,7 @@ class AsyncioHost:
 
     async def _count_down(self, effect: effects.BackOff, seconds: float) -> None:
         await asyncio.sleep(seconds)
-        self.post(Entry(events.RetryDue(operation=effect.operation)))
+        await self.work.end_countdown(effect)
 
     async def _ask(self, effect: effects.Ask) -> None:
         given, self._decisions = self._decisions, None

@@ -61,8 +61,11 @@ class Record:
             if row.target is not None:
                 self.path.append(row.target)
                 self.publish(news.StateChanged(row.source, row.target, row.event))
+        # Input that the same step's ending keeps from the model stays queued, and so comes back.
+        ended = step.control.stop_reason is not None
         for effect in step.effects:
-            self._follow(effect, entry)
+            if not (ended and isinstance(effect, effects.Deliver)):
+                self._follow(effect, entry)
 
     def _note(self, entry: Entry, step: Step) -> None:
         if entry.usage is not None:

@@ -65,6 +65,10 @@ class Work:
                 return self._interlude(last, "after_loop_iteration", drain=True)
         return None
 
+    async def end_countdown(self, effect: effects.BackOff) -> None:
+        """A retry is a model call, so the sources are drained in time for it."""
+        await self._hooks_then(Entry(events.RetryDue(operation=effect.operation)), (), drain=True)
+
     def charge_interrupted_attempt(self) -> Usage | None:
         return self._attempt.charge() if self._attempt else None
 

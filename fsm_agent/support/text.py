@@ -52,6 +52,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f" Choose from: {', '.join(names)}." if names else ""
 
 
+def counted(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if re.search("[^aeiou]y$", noun) else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
 def describe(error: BaseException) -> str:
     """An exception as one would quote it: its type and its message."""
     try:

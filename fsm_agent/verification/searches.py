@@ -14,6 +14,7 @@ from fsm_agent.core.events import Received
 from fsm_agent.core.policies import AtMost, Patterns, Policy, Requires
 from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
 from fsm_agent.spec.table import Row
+from fsm_agent.support.text import counted
 from fsm_agent.verification import menus
 from fsm_agent.verification.explorer import Search
 from fsm_agent.verification.host import FAILURES, Menu
@@ -74,7 +75,7 @@ def replies(settings: Settings, bounds: Bounds) -> Search:
     return Search(
         "replies",
         f"any number of turns with every feature on: {len(menu.replies)} kinds of reply, every "
-        f"failure, every outside input, and {_count(others, 'disturbance')} at a time",
+        f"failure, every outside input, and {counted(others, 'disturbance')} at a time",
         _every_feature(settings, 0, bounds.retries),
         menu,
         others,
@@ -84,9 +85,9 @@ def replies(settings: Settings, bounds: Bounds) -> Search:
 def turns(settings: Settings, bounds: Bounds) -> Search:
     return Search(
         "turns",
-        f"{_count(bounds.turns, 'turn')} and {_count(bounds.retries, 'retry')} with every feature "
-        f"on: {len(menus.REPLIES)} kinds of reply, every failure, every outside input, and "
-        f"{_count(bounds.disturbances, 'disturbance')} at a time",
+        f"{counted(bounds.turns, 'turn')} and {counted(bounds.retries, 'retry')} with every "
+        f"feature on: {len(menus.REPLIES)} kinds of reply, every failure, every outside input, and "
+        f"{counted(bounds.disturbances, 'disturbance')} at a time",
         _every_feature(settings, bounds.turns, bounds.retries),
         menus.everything(),
         bounds.disturbances,
@@ -103,7 +104,7 @@ def ladder(settings: Settings, bounds: Bounds) -> Search:
         "ladder",
         f"any number of turns at the thresholds {_thresholds(scaled)}{standing}: every score up "
         f"to {stop + 2}, steering, follow-ups, a wind-down, crashes, and "
-        f"{_count(others, 'disturbance')} at a time",
+        f"{counted(others, 'disturbance')} at a time",
         Settings(limits=Limits(iterations=0), loop_detection=evolve(scaled, enabled=True)),
         Menu(replies=(Received(), menus.TURN), scores=range(stop + 3), inputs=inputs),
         others,
@@ -113,8 +114,8 @@ def ladder(settings: Settings, bounds: Bounds) -> Search:
 def batches(settings: Settings, bounds: Bounds) -> Search:
     return Search(
         "batches",
-        f"every batch of up to {_count(bounds.calls, 'call')} of {len(menus.KINDS)} kinds, repeats "
-        "included, in every order of results, with approvals, denials, changed arguments, "
+        f"every batch of up to {counted(bounds.calls, 'call')} of {len(menus.KINDS)} kinds, "
+        "repeats included, in every order of results, with approvals, denials, changed arguments, "
         "duplicate results, crashes and a cancel",
         evolve(settings, limits=Limits(iterations=0), policies=(menus.PATTERNS,)),
         Menu(
@@ -130,10 +131,10 @@ def batches(settings: Settings, bounds: Bounds) -> Search:
 def long_run(settings: Settings) -> Search:
     limits, retry = settings.limits, settings.retry
     iterations, retries = min(limits.iterations, LONGEST_RUN), min(retry.retries, SMALL_COUNT)
-    length = _count(iterations, "turn") if iterations else "any number of turns"
+    length = counted(iterations, "turn") if iterations else "any number of turns"
     return Search(
         "long run",
-        f"your own limits, to {length} and {_count(retries, 'retry')}: "
+        f"your own limits, to {length} and {counted(retries, 'retry')}: "
         "one call a turn, or an answer, or a failure",
         evolve(
             settings,
@@ -163,7 +164,7 @@ def combinations(rows: Sequence[Row], taken: Collection[Row]) -> Search:
     return Search(
         "combinations",
         f"for rows that were not yet taken, {length} turns with every feature on, and "
-        f"{_count(most, 'disturbance')} at a time",
+        f"{counted(most, 'disturbance')} at a time",
         evolve(_every_feature(Settings(), length, 1), loop_detection=lowest),
         evolve(menus.everything(), scores=(0, 4) if climbs else (0,)),
         most,
@@ -182,11 +183,11 @@ def _policies(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> Iter
         patterned = isinstance(policy, Patterns)
         kinds = [*calls, evolve(calls[0], rejected_by=0)] if patterned else calls
         standing = f" (standing for '{policy}')" if scaled != policy else ""
-        also = f", and {_count(len(others), 'policy')} of the same shape" if others else ""
+        also = f", and {counted(len(others), 'policy')} of the same shape" if others else ""
         yield Search(
             "policy",
             f"'{scaled}'{standing}{also}: any number of batches of up to "
-            f"{_count(bounds.calls, 'call')}, in every order of results, with failures, denials "
+            f"{counted(bounds.calls, 'call')}, in every order of results, with failures, denials "
             "and crashes",
             evolve(settings, limits=Limits(iterations=0), policies=(scaled,)),
             Menu(
@@ -243,8 +244,3 @@ def _every_feature(settings: Settings, iterations: int, retries: int) -> Setting
         retry=Retry(retries=retries),
         parallel_tool_calls=settings.parallel_tool_calls,
     )
-
-
-def _count(number: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
-    return f"{number} {noun if number == 1 else plural}"

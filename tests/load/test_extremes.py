@@ -59,11 +59,11 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
     [
         ("verify --spec", ALIASES.encode, "aliases expanded"),
         ("run Go --config", ALIASES.encode, "aliases expanded"),
-        ("diagram --spec", lambda: b"[" * 500_000, "levels deep"),
+        ("diagram --spec", lambda: b"[" * 500_000, "nest"),
         (
             "replay",
             lambda: gzip.compress(b'{"a":"') + gzip.compress(b"x" * (1 << 24)) * 256,
-            "limit",
+            "times its size",
         ),
     ],
 )

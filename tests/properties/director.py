@@ -71,6 +71,9 @@ class Director:
             hook_timeout=0,
         )
 
+    async def source(self):
+        self.stage.fail_if_told()
+
     def hear(self, event):
         if isinstance(event, RetryScheduled):
             self.countdown = event.seconds
@@ -83,6 +86,7 @@ class Director:
             self.payload.text + "." * (heavy * 4 * TOKENS),
             history=HISTORY if any(getattr(each, "compactable", 0) for each in path) else (),
             state=self.stage,
+            steering_source=self.source,
         )
         while self.coming:
             await self.pass_hooks()
@@ -170,7 +174,7 @@ class Director:
             case events.Stop():
                 await self.stop()
             case events.HookFailed():
-                self.fail()
+                await self.fail()
             case events.Recovered():
                 await self.crash(event)
             case _:
@@ -223,9 +227,11 @@ class Director:
         for name in [name for name in self.stage.gates if name[0] in ("interlude", "request")]:
             self.stage.open(*name)  # a stop takes effect when its round of hooks is over
 
-    def fail(self):
+    async def fail(self):
         """Make every callback raise, and let all that waits go on."""
         self.stage.failing = True
+        if self.witness.run.snapshot().state == "BackingOff":
+            await asyncio.sleep(self.countdown + TICK)  # the sources are drained at its end
         if not (self.stage.gates or self.witness.run.done):
             raise OffPath("no callback is running")
         for name in list(self.stage.gates):

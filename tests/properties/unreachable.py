@@ -1,4 +1,4 @@
-"""The rows and pairs of rows that the core can take, and the asyncio host cannot make it take.
+"""The pairs of rows that the core can take, and the asyncio host cannot make it take.
 
 Each is tried all the same, and the tests fail if one is taken, or if anything else is missed.
 """
@@ -8,12 +8,6 @@ from itertools import pairwise
 _INPUTS = ("steer", "follow_up", "clear", "switch_retry", "wind_down")
 
 UNREACHABLE = {
-    "No hook or callback runs during a countdown.": [
-        ("BackingOff hook_failed",),
-        ("AwaitingModel failed can_retry", "BackingOff hook_failed"),
-        ("Streaming failed can_retry", "BackingOff hook_failed"),
-        *((f"BackingOff {event}", "BackingOff hook_failed") for event in _INPUTS),
-    ],
     "While a call runs, a hook that fails denies it, or fails just after its result.": [
         (row, "ExecutingTools hook_failed")
         for row in (

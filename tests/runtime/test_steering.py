@@ -4,6 +4,7 @@ import pytest
 
 from fsm_agent import Limits, Message
 from fsm_agent.errors import InputError
+from fsm_agent.providers import ModelError
 from fsm_agent.testing import call
 from tests.runtime.props import said
 
@@ -123,3 +124,18 @@ async def test_only_a_persons_message_can_be_queued(bench):
     with pytest.raises(InputError, match="user messages"):
         run.steer(Message("tool", "x"))
     await run.result()
+
+
+async def test_a_follow_up_that_the_budget_keeps_from_the_model_comes_back(bench):
+    run = bench.agent("One", limits=Limits(iterations=1)).start("Go")
+    run.follow_up("more")
+    result = await run.result()
+    assert (result.stop_reason, result.messages[-1].content) == ("max_iterations", "One")
+    assert [each.content for each in result.undelivered] == ["more"]
+
+
+async def test_sources_are_drained_before_a_retry(bench):
+    waiting = [None, "meanwhile"]
+    agent = bench.agent(ModelError("Busy", "retry"), "Done")
+    await agent.run("Go", steering_source=lambda: waiting.pop(0) if waiting else None)
+    assert said(bench.model.requests[1]) == ["Go", "meanwhile"]

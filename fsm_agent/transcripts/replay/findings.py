@@ -5,13 +5,10 @@ from typing import Literal
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.core.control import StopReason
+from fsm_agent.support.text import counted
 from fsm_agent.transcripts.replay.report import JOURNAL, Replay
 
 Tone = Literal["good", "warn", "bad", "muted"]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def tokens(number: int, usage: Usage) -> str:

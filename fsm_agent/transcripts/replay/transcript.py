@@ -180,10 +180,9 @@ def _batches(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -> 
 
 
 def _reads_as_failure(result: Message) -> bool:
-    """Most formats flag no errors. Finding nothing is no failure, and only a short text says so."""
-    text = result.content.ljust(2 * signs.EDGE + 1)
-    edges = f"{text[: signs.EDGE]}\n{text[-signs.EDGE :]}"
-    return signs.is_fruitless(edges) or bool(_COUNTED_FAILURES.search(edges))
+    """Most formats flag no errors. Finding nothing is no failure."""
+    text = result.content
+    return signs.is_failure(text) or bool(_COUNTED_FAILURES.search(signs.edges(text)))
 
 
 def _note_limits(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -> None:
