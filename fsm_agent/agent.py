@@ -25,6 +25,8 @@ from fsm_agent.runtime.entries import Opening
 from fsm_agent.runtime.equipment import check_tools
 from fsm_agent.runtime.journal import Journal
 from fsm_agent.runtime.kit import Approver, Kit, Source, ToolCap
+from fsm_agent.runtime.launch import Launch
+from fsm_agent.runtime.lineage import LINEAGE
 from fsm_agent.runtime.listeners import Listeners
 from fsm_agent.runtime.run import Run
 from fsm_agent.runtime.session import Session
@@ -112,7 +114,8 @@ class Agent(Generic[Output]):
         self._hooks, self._hook_timeout = hook_chain.collect(hooks), hook_timeout
         self._approve = approve
         self._tracer = Tracer()
-        self._launch: Mapping[str, Any] = {"base_url": models.shareable(base_url)}
+        coded = {"tools": given, "hooks": self._hooks, "output": self._answer}
+        self._launch = Launch(base_url=base_url, in_code=tuple(key for key in coded if coded[key]))
 
     @classmethod
     def from_config(cls, path: StrPath, **overrides: Any) -> "Agent[Any]":
@@ -123,7 +126,8 @@ class Agent(Generic[Output]):
         for warning in config.warnings:
             warnings.warn(warning, stacklevel=2)
         agent = cls(**config.agent_arguments(overrides))
-        agent._launch = {**config.launch(), "base_url": models.shareable(overrides.get("base_url"))}
+        in_code = tuple(key for key in ("tools", "hooks", "output") if key in overrides)
+        agent._launch = evolve(config.launch(overrides.get("base_url")), in_code=in_code)
         return agent
 
     def start(self, prompt: Prompt | None = None, **options: Unpack[RunOptions]) -> Run[Output]:
@@ -155,6 +159,9 @@ class Agent(Generic[Output]):
         journal, run = resumption.pick_up(source)
         try:
             decisions = resumption.decisions_on(run, approve, deny)
+            resumption.check_folder(run, self._launch)
+            if run.opening.launch.model_chosen and not options.get("model"):
+                options["model"] = run.opening.model
             kit = self._kit(options, self._approve, needs_model=not run.ended)
             if journal is not None:
                 journal.keep_out(run.opening, kit.secrets)
@@ -162,7 +169,7 @@ class Agent(Generic[Output]):
             if journal is not None:
                 journal.close()
             raise
-        return _launch(run, kit, journal, decisions, options, backlog=True)
+        return _set_going(run, kit, journal, decisions, options, backlog=True)
 
     async def resume(
         self,
@@ -200,7 +207,7 @@ class Agent(Generic[Output]):
         kit = self._kit(options, options.get("approve") or self._approve)
         path = options.get("journal")
         journal = None if path is None else Journal.create(path, run.opening, kit.secrets)
-        return _launch(run, kit, journal, None, options, backlog=backlog)
+        return _set_going(run, kit, journal, None, options, backlog=backlog)
 
     def _opening(self, prompt: Prompt | None, options: RunOptions) -> Opening:
         messages, task = histories.opening(self._system, options.get("history") or (), prompt)
@@ -218,7 +225,9 @@ class Agent(Generic[Output]):
             },
             id=os.urandom(8).hex(),
             model=models.name_of(options.get("model") or self._models.own),
-            launch=self._launch,
+            launch=self._models.described(
+                self._launch, options.get("model"), options.get("resolver")
+            ),
         )
 
     def _kit(
@@ -228,7 +237,7 @@ class Agent(Generic[Output]):
         model = (
             self._models.get(wanted, options.get("resolver")) if needs_model else models.NO_MODEL
         )
-        secrets = models.secrets_of(model)
+        secrets = models.secrets_of(model, LINEAGE.get().secrets)
         return Kit(
             model=model,
             toolbox=self._toolbox,
@@ -257,7 +266,7 @@ def _check_call(options: Mapping[str, object], kind: type) -> None:
         ) from None
 
 
-def _launch(
+def _set_going(
     run: RunState,
     kit: Kit,
     journal: Journal | None,

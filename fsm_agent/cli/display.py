@@ -134,6 +134,7 @@ def _explain_pause(result: Result[Any]) -> None:
         say(f"Awaiting approval: {preview(call.id)}: {describe_call(call.name, call.arguments)}")
     for flag in ("--approve", "--deny"):
         flags = [word for call in result.pending for word in (flag, call.id)]
+        flags += ["--pause", str(result.path.count("Paused"))]  # a model may use an id again
         say(f"To {flag[2:]}: {resume_command(result.journal, *flags)}")
 
 

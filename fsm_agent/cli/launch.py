@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+from attrs import evolve
 
 from fsm_agent.agent import Agent
 from fsm_agent.cli.keyboard import Keyboard
 from fsm_agent.config import Config
 from fsm_agent.result import ParsedCall
 from fsm_agent.runtime.kit import Approver
-from fsm_agent.runtime.models import shareable
 from fsm_agent.tools import builtin_tools
 
 model_option = click.option(
@@ -55,11 +55,7 @@ def build_agent(config: Config, *, builtin: bool = True, **flags: Any) -> Agent[
     if builtin:
         arguments["tools"] = [*builtin_tools(), *arguments["tools"]]
     agent = Agent[Any](**arguments)
-    agent._launch = {
-        **config.launch(),
-        "base_url": shareable(given.get("base_url")),
-        "builtin": builtin,
-    }
+    agent._launch = evolve(config.launch(given.get("base_url")), builtin=builtin)
     return agent
 
 

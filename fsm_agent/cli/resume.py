@@ -3,9 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -17,7 +15,8 @@ from fsm_agent.config import Config
 from fsm_agent.errors import JournalError
 from fsm_agent.runtime.blocking import block_on
 from fsm_agent.runtime.journal import Journal
-from fsm_agent.runtime.models import WITHHELD, same_provider
+from fsm_agent.runtime.launch import WITHHELD, Launch
+from fsm_agent.runtime.models import same_provider
 
 
 @click.command()
@@ -25,6 +24,7 @@ from fsm_agent.runtime.models import WITHHELD, same_provider
 @click.option("--approve", multiple=True, metavar="ID", help="Run this call. Repeat for more.")
 @click.option("--deny", multiple=True, metavar="ID", help="Refuse this call. Repeat for more.")
 @click.option("--reason", default="", metavar="TEXT", help="What the model is told about a denial.")
+@click.option("--pause", type=int, metavar="N", help="Go on only if the run is at its Nth pause.")
 @launch.yes_option
 @launch.model_option
 @launch.base_url_option
@@ -35,6 +35,7 @@ def resume(
     approve: tuple[str, ...],
     deny: tuple[str, ...],
     reason: str,
+    pause: int | None,
     yes: bool,
     model: str | None,
     base_url: str | None,
@@ -47,20 +48,26 @@ def resume(
     """
     file, state = Journal.reopen(journal)
     file.close()
-    made = {} if state.ended else _launch_of(file.path, state.opening.launch)
-    config = config or made.get("config")
-    configured = Config() if config is None or state.ended else common.load_config(Path(config))
+    made = Launch() if state.ended else _trusted(file.path, state.opening.launch)
+    if pause is not None and not state.ended and state.record.path.count("Paused") != pause:
+        raise JournalError(
+            f"{journal}: the run has moved on from pause {pause}. "
+            "Resume it with no decision to see what it asks now."
+        )
+    _check_can_be_made(made, journal, has_config=config is not None, has_model=model is not None)
+    path = config or made.config
+    configured = Config() if path is None or state.ended else common.load_config(Path(path))
     if base_url is None and (model is None or same_provider(model, state.opening.model)):
-        base_url = made.get("base_url")
+        base_url = made.base_url
     if base_url == WITHHELD:
         raise JournalError(
             f"{journal}: its server's address held a secret, and was not kept. Pass --base-url."
         )
-    if folder := made.get("folder"):
-        _enter(folder, journal)
+    if made.folder:
+        _enter(made.folder, journal)
     agent = launch.build_agent(
         configured,
-        builtin=bool(made.get("builtin")),
+        builtin=made.builtin,
         model=model or state.opening.model,
         base_url=base_url,
         approve=launch.approver(yes, Keyboard()),
@@ -76,7 +83,18 @@ def resume(
     sys.exit(block_on(go_on))
 
 
-def _launch_of(path: Path, made: Mapping[str, Any]) -> Mapping[str, Any]:
+def _check_can_be_made(made: Launch, journal: Path, *, has_config: bool, has_model: bool) -> None:
+    """Going on without a hook or a tool that the run had would be another agent's run."""
+    for part in made.in_code:
+        if not (has_model or has_config if part == "model" else has_config):
+            flag = "--model" if part == "model" else "--config"
+            raise JournalError(
+                f"{journal}: this run got its {part} from a program. "
+                f"Resume it from that program, or pass {flag}."
+            )
+
+
+def _trusted(path: Path, made: Launch) -> Launch:
     status = path.stat()
     if sys.platform != "win32" and (status.st_uid != os.geteuid() or status.st_mode & stat.S_IWOTH):
         raise JournalError(

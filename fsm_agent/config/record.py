@@ -14,6 +14,7 @@ from fsm_agent.config.section import blaming
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import ModelOptions
+from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.models import same_provider
 from fsm_agent.support.text import describe, suggestion
 from fsm_agent.tools import BUILTIN_NAMES, Tool, ToolSource, builtin_tools, tool
@@ -82,9 +83,10 @@ class Config:
         }
         return evolve(base, **changes)
 
-    def launch(self) -> dict[str, Any]:
-        """What a journal keeps, so that the command line can make the same agent to resume it."""
-        return {"config": self.path and str(self.path), "folder": os.getcwd()}
+    def launch(self, base_url: str | None) -> Launch:
+        return Launch(
+            config=str(self.path) if self.path else None, folder=os.getcwd(), base_url=base_url
+        )
 
     def _model_arguments(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
         """The file's address, key and headers do not follow a switch to another provider."""

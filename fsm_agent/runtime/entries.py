@@ -1,7 +1,6 @@
 """What a run is made of: its opening, and then entries. The same ones always give the same run."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from attrs import field, frozen
 
@@ -10,6 +9,7 @@ from fsm_agent.conversation.repeats import Finding, Traits
 from fsm_agent.core.events import Event
 from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Settings
+from fsm_agent.runtime.launch import Launch
 
 
 @frozen(kw_only=True)
@@ -22,7 +22,7 @@ class Opening:
     traits: Mapping[str, Traits] = field(factory=dict)
     id: str = ""
     model: str = ""
-    launch: Mapping[str, Any] = field(factory=dict)  # how the command line made the agent
+    launch: Launch = field(factory=Launch)
 
 
 @frozen

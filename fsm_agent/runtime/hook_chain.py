@@ -17,6 +17,7 @@ from fsm_agent.support import threads
 from fsm_agent.support.text import clip, describe, redact, suggestion
 
 NAMES = tuple(name for name in vars(Hooks) if not name.startswith("_"))
+FAILURES = (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup)  # of a user's code
 
 Methods = dict[str, list[Callable[[Any], Any]]]
 
@@ -52,7 +53,7 @@ async def attempt(
     try:
         async with limit:
             return await threads.call(function, *args), None
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except FAILURES as error:
         if is_cancelled():
             raise asyncio.CancelledError from None
         return None, TimeoutError(f"no answer in {seconds:g} s") if limit.expired() else error
@@ -77,6 +78,7 @@ class HookChain:
     ) -> None:
         self._methods, self._run, self._port, self._state = methods, run, port, state
         self._timeout, self._secrets = timeout, tuple(secrets)
+        self._rounds: dict[asyncio.Event, list[str]] = {}  # under way, with their reasons to stop
         self.cause: BaseException | None = None  # of the last failure, for `on_error`
 
     def has(self, name: str) -> bool:
@@ -91,14 +93,26 @@ class HookChain:
         """One round, up to the first hook that fails: the stop asked for, and the exception."""
         reasons: list[str] = []
         self._equip(context, reasons.append)
-        error = None
-        for method in self._methods.get(name, ()):
-            _, error = await attempt(method, context, seconds=self._timeout)
-            if error := error or _tidy(context):
-                break
+        error, over = None, asyncio.Event()
+        self._rounds[over] = reasons
+        try:
+            for method in self._methods.get(name, ()):
+                _, error = await attempt(method, context, seconds=self._timeout)
+                if error := error or _tidy(context):
+                    break
+        finally:
+            del self._rounds[over]
+            over.set()
         # A context that is kept can still stop the run.
         context._stop = lambda reason: self._port.post_from_thread(_stop(reason))
         return _stop(reasons[0]) if reasons else None, error
+
+    async def settle(self) -> None:
+        """`Port.settle`, which also waits for a stop that a round under way has yet to post."""
+        await self._port.settle()
+        while stopping := [over for over, reasons in self._rounds.items() if reasons]:
+            await stopping[0].wait()
+            await self._port.settle()
 
     def failure(self, subject: str, error: BaseException) -> Entry:
         self.cause = error

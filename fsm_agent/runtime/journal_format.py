@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
-from attrs import frozen
+from attrs import asdict, frozen
 
 from fsm_agent.conversation.chat_format import from_chat, to_chat
 from fsm_agent.conversation.messages import Usage
@@ -15,10 +15,12 @@ from fsm_agent.core.machine import Step, parse_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import InputError, JournalError
 from fsm_agent.runtime.entries import Entry, Opening
-from fsm_agent.support.text import SHORTEST_SECRET, redact
+from fsm_agent.runtime.launch import Launch
+from fsm_agent.support.text import redact
 
 MARK = "fsm_agent_journal"
 VERSION = 1
+BLANK = "[key left out of the journal]"
 
 _encode = msgspec.json.Encoder().encode
 _UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
@@ -50,7 +52,7 @@ class Encoder:
     def __init__(self, opening: Opening, secrets: Iterable[str] = ()) -> None:
         self._opening = opening
         self._places = {id(row): at for at, row in enumerate(opening.machine.spec.rows)}
-        self._secrets = [each for each in secrets if len(each) >= SHORTEST_SECRET]
+        self._secrets = tuple(secrets)
 
     def opening(self) -> bytes:
         opening = self._opening
@@ -59,7 +61,7 @@ class Encoder:
                 MARK: VERSION,
                 "id": opening.id,
                 "model": self._blanked(opening.model),
-                "launch": self._blanked(dict(opening.launch)),
+                "launch": self._blanked(asdict(opening.launch)),
                 "settings": opening.settings.to_dict(),
                 "traits": dict(opening.traits),
                 "instruction": opening.instruction,
@@ -101,7 +103,7 @@ class Encoder:
             return {key: self._blanked(value) for key, value in data.items()}
         if isinstance(data, list | tuple):
             return [self._blanked(each) for each in data]
-        return redact(data, self._secrets) if isinstance(data, str) else data
+        return redact(data, self._secrets, BLANK) if isinstance(data, str) else data
 
 
 def _sealed(line: dict[str, Any]) -> bytes:
@@ -112,7 +114,7 @@ def _sealed(line: dict[str, Any]) -> bytes:
 class _Head(msgspec.Struct):
     id: str
     model: str
-    launch: dict[str, Any]
+    launch: Launch
     settings: dict[str, Any]
     traits: dict[str, Traits]
     instruction: str

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from attrs import frozen
+from attrs import field, frozen
 
 from fsm_agent.conversation.messages import Usage
 
@@ -15,6 +15,7 @@ class Lineage:
     depth: int = 0  # how many agents are above
     allowance: int | None = None  # its share of the parent's tokens, if the parent has a budget
     spend: Callable[[Usage], None] = lambda usage: None
+    secrets: tuple[str, ...] = field(default=(), repr=False)
 
 
 LINEAGE = ContextVar("fsm_agent_lineage", default=Lineage())  # noqa: B039 (it is frozen)

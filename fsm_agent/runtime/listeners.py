@@ -4,39 +4,37 @@ import asyncio
 import logging
 import weakref
 from collections import deque
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Collection
+from typing import Any, Generic, Self, TypeVar
 
 from fsm_agent.events import Event
 from fsm_agent.providers.model import TextDelta
+
+T = TypeVar("T")
 
 BACKLOG = 4_096  # events kept for a first reader that attaches late
 
 _log = logging.getLogger(__name__)
 
 
-class Reader:
-    """Every event from the moment that it attached. Dropping it detaches it."""
+class Reader(Generic[T]):
+    """All that is published from the moment that it attached. Dropping it detaches it."""
 
-    def __init__(self, listeners: "Listeners", events: deque[Event]) -> None:
+    def __init__(self, listeners: "Listeners") -> None:
         self._listeners = listeners
-        self.events = events
+        self.items: deque[T] = deque()
         self.waiter: asyncio.Future[None] | None = None
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event:
-        if not self.events:
-            await self.wait()
-        return self.events.popleft()
-
-    async def wait(self) -> None:
-        while not self.events:
+    async def __anext__(self) -> T:
+        while not self.items:
             if self._listeners.closed:
                 raise self._listeners.failure or StopAsyncIteration
             self.waiter = asyncio.get_running_loop().create_future()
             await self.waiter
+        return self.items.popleft()
 
     def wake(self) -> None:
         waiter, self.waiter = self.waiter, None
@@ -44,38 +42,23 @@ class Reader:
             waiter.set_result(None)
 
 
-class TextReader:
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> str:
-        events = self._reader.events
-        while True:
-            if not events:
-                await self._reader.wait()
-            if isinstance(event := events.popleft(), TextDelta):
-                return event.text
-
-
 class Listeners:
     def __init__(self, *, backlog: bool) -> None:
         self.callbacks: list[Callable[[Event], object]] = []
         self.closed = False
         self.failure: BaseException | None = None
-        self._readers: tuple[weakref.ref[Reader], ...] = ()
+        self._readers: list[tuple[weakref.ref[Reader[Any]], bool]] = []  # and whether of text alone
         self._backlog: deque[Event] | None = deque(maxlen=BACKLOG) if backlog else None
 
-    def attach(self, *, from_start: bool = True) -> Reader:
-        reader = Reader(self, deque())
-        if from_start and self._backlog is not None:
-            if len(self._backlog) == BACKLOG:
-                _log.warning("A reader attached late, and gets only the last %d events.", BACKLOG)
-            reader.events += self._backlog
-            self._backlog = None
-        self._readers = (*(each for each in self._readers if each()), weakref.ref(reader))
+    def attach(self, *, from_start: bool = True) -> Reader[Event]:
+        reader: Reader[Event] = self._new_reader(text_only=False)
+        reader.items += self._take_backlog() if from_start else ()
+        return reader
+
+    def attach_to_text(self) -> Reader[str]:
+        """Filtered here, because each needless waking costs a turn of the event loop."""
+        reader: Reader[str] = self._new_reader(text_only=True)
+        reader.items += (each.text for each in self._take_backlog() if isinstance(each, TextDelta))
         return reader
 
     def publish(self, event: Event) -> None:
@@ -83,11 +66,17 @@ class Listeners:
             return
         if self._backlog is not None:
             self._backlog.append(event)
-        for reference in self._readers:
-            if (reader := reference()) is not None:
-                reader.events.append(event)
-                if reader.waiter is not None:
-                    reader.wake()
+        for reference, text_only in self._readers:
+            if (reader := reference()) is None:
+                continue
+            if not text_only:
+                reader.items.append(event)
+            elif isinstance(event, TextDelta):
+                reader.items.append(event.text)
+            else:
+                continue
+            if reader.waiter is not None:
+                reader.wake()
         for callback in self.callbacks:
             try:
                 callback(event)
@@ -97,9 +86,21 @@ class Listeners:
     def close(self, failure: BaseException | None = None) -> None:
         self.closed, self.failure = True, failure
         self.callbacks.clear()
-        for reference in self._readers:
+        for reference, _ in self._readers:
             if (reader := reference()) is not None:
                 reader.wake()
+
+    def _new_reader(self, *, text_only: bool) -> Reader[Any]:
+        reader = Reader[Any](self)
+        alive = [each for each in self._readers if each[0]() is not None]
+        self._readers = [*alive, (weakref.ref(reader), text_only)]
+        return reader
+
+    def _take_backlog(self) -> Collection[Event]:
+        backlog, self._backlog = self._backlog or (), None
+        if len(backlog) == BACKLOG:
+            _log.warning("A reader attached late, and gets only the last %d events.", BACKLOG)
+        return backlog
 
 
 def report_failure(error: BaseException) -> None:

@@ -13,7 +13,7 @@ from fsm_agent.hooks import ChunkContext, ModelCallContext
 from fsm_agent.providers.model import Chunk, ModelError, Progress, Reply, Request
 from fsm_agent.runtime import facts
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.hook_chain import HookChain, is_cancelled
+from fsm_agent.runtime.hook_chain import FAILURES, HookChain, is_cancelled
 from fsm_agent.runtime.kit import Kit
 from fsm_agent.runtime.port import Port
 from fsm_agent.runtime.state import RunState
@@ -45,7 +45,7 @@ class ModelCall:
         with self._kit.tracer.model_call(self._run.opening.model, self._request) as trace:
             try:
                 outcome = await self._read_unless_idle()
-            except (Exception, SystemExit, asyncio.CancelledError) as error:
+            except FAILURES as error:
                 if is_cancelled():
                     raise asyncio.CancelledError from None
                 outcome, self._hooks.cause = self._as_model_error(error), error

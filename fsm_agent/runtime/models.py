@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import Model, ModelOptions, resolve
 from fsm_agent.providers.presets import KEY_VARIABLES
 from fsm_agent.providers.scripted import ScriptedModel
+from fsm_agent.runtime.launch import Launch
 
 if TYPE_CHECKING:
     import httpx
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 Resolver = Callable[[str], Model | None]  # None leaves the name to the default registry
 
 MODEL_VARIABLE = "FSM_AGENT_MODEL"
-WITHHELD = "withheld"
 NO_MODEL = ScriptedModel([])  # for a run that has already ended, and so needs no key
 
 
@@ -35,19 +35,14 @@ def same_provider(one: object, other: object) -> bool:
     )
 
 
-def shareable(base_url: str | None) -> str | None:
-    """An address as a journal may keep it. Credentials and queries can be secret."""
-    return WITHHELD if base_url and ("@" in base_url or "?" in base_url) else base_url
-
-
 def name_of(model: str | Model) -> str:
     return model if isinstance(model, str) else str(getattr(model, "name", type(model).__name__))
 
 
-def secrets_of(model: Model) -> tuple[str, ...]:
+def secrets_of(model: Model, inherited: tuple[str, ...] = ()) -> tuple[str, ...]:
     """The model's own keys, and those of other providers that a tool could come across."""
     others = (os.environ.get(name, "").strip() for name in KEY_VARIABLES)
-    keys = {*getattr(model, "secrets", ()), *filter(None, others)}
+    keys = {*getattr(model, "secrets", ()), *inherited, *filter(None, others)}
     return tuple(sorted(keys, key=len, reverse=True))
 
 
@@ -69,6 +64,17 @@ class Models:
             for name in ("base_url", "api_key", "options", "http_client"):
                 if getattr(self, name) is not None:
                     raise ConfigError(f"{name} applies to a model's name, not to a model object.")
+
+    def described(
+        self, launch: Launch, chosen: str | Model | None, resolver: Resolver | None
+    ) -> Launch:
+        """The launch of a run that may have its own model or resolver."""
+        model = chosen or self.own
+        if resolver or self.resolver or not isinstance(model, str):
+            launch = evolve(launch, base_url=None, in_code=("model", *launch.in_code))
+        elif not same_provider(model, self.own):
+            launch = evolve(launch, base_url=None)
+        return evolve(launch, model_chosen=True) if isinstance(chosen, str) else launch
 
     def get(self, model: str | Model, resolver: Resolver | None) -> Model:
         if not isinstance(model, str):

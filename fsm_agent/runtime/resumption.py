@@ -6,8 +6,10 @@ from typing import Any
 from fsm_agent.errors import InputError, JournalError
 from fsm_agent.result import Result
 from fsm_agent.runtime.journal import Journal
+from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.files import StrPath
+from fsm_agent.tools import BUILTIN_NAMES
 
 Denials = Iterable[str] | Mapping[str, str]  # call ids, or the reason for each
 
@@ -36,8 +38,17 @@ def _run_of(paused: Result[Any]) -> RunState:
     return run
 
 
+def check_folder(run: RunState, now: Launch) -> None:
+    """The built-in tools would take the run's paths from another root."""
+    then = run.opening.launch
+    called = {call.name for message in run.record.messages for call in message.tool_calls}
+    moved = then.folder and now.folder and then.folder != now.folder
+    if moved and not run.ended and not called.isdisjoint(BUILTIN_NAMES):
+        raise InputError(f"This run worked in {then.folder}. Make the agent there to resume it.")
+
+
 def decisions_on(run: RunState, approve: Iterable[str], deny: Denials) -> dict[int, bool | str]:
-    """The decisions by slot. One about a past call is let be, so a resume can be repeated."""
+    """The decisions by slot. One about a call that is already past is let be."""
     approved = [approve] if isinstance(approve, str) else list(approve)
     denied = [deny] if isinstance(deny, str) else deny
     given: dict[str, bool | str] = (

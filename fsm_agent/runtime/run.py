@@ -10,7 +10,7 @@ from fsm_agent.core.control import StopReason
 from fsm_agent.events import Event
 from fsm_agent.result import Output, Result, Snapshot
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.listeners import Listeners, TextReader
+from fsm_agent.runtime.listeners import Listeners
 from fsm_agent.runtime.session import Session
 from fsm_agent.runtime.state import RunState
 from fsm_agent.runtime.work import person_message
@@ -50,7 +50,7 @@ class Run(Generic[Output]):
 
     def stream_text(self) -> AsyncIterator[str]:
         """The text of every reply as it arrives, that of dropped attempts included."""
-        return TextReader(self._listeners.attach())
+        return self._listeners.attach_to_text()
 
     async def events(self) -> list[Event]:
         """Wait for the end, and give all the events."""

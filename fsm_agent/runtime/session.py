@@ -158,7 +158,7 @@ class Session:
         left = max(limit - self._run.control.elapsed, CLOSING_SECONDS)
         return min(left, timeout or left)
 
-    async def _feed(self, on_event: Any, reader: Reader) -> None:
+    async def _feed(self, on_event: Any, reader: Reader[news.Event]) -> None:
         try:
             async for event in reader:
                 if error := (await attempt(on_event, event, seconds=0))[1]:

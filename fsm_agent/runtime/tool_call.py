@@ -17,6 +17,7 @@ from fsm_agent.hooks import ToolCallContext, ToolResultContext
 from fsm_agent.runtime import facts
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.hook_chain import HookChain
+from fsm_agent.runtime.journal_format import BLANK
 from fsm_agent.runtime.kit import Kit
 from fsm_agent.runtime.lineage import LINEAGE, Lineage
 from fsm_agent.runtime.port import Port
@@ -37,6 +38,8 @@ class ToolCallRun:
         self._tool = kit.toolbox.tools[self._call.name]
 
     async def perform(self) -> None:
+        if BLANK in self._call.arguments:  # read back from a journal, and so no longer as written
+            return self._post(self._denied(wording.denied("a key in its arguments was lost.")))
         result = None
         if self._hooks.has("before_tool_execution") and not self._effect.amended:
             context = ToolCallContext(self._run.parsed_call(self._effect.slot))
@@ -97,12 +100,14 @@ class ToolCallRun:
                 loop.call_soon_threadsafe(self._port.publish, event)
 
         if self._tool.spends:
-            LINEAGE.set(Lineage(LINEAGE.get().depth + 1, self._effect.allowance, self._spend))
+            LINEAGE.set(
+                Lineage(LINEAGE.get().depth + 1, self._effect.allowance, self._spend, kit.secrets)
+            )
         # A sub-agent only waits for other work, which could need the place that it held.
         async with contextlib.nullcontext() if self._tool.spends else kit.tool_cap.place():
             if not self._tool.idempotent:
                 await self._port.make_durable()
-            await self._port.settle()
+            await self._hooks.settle()
             self._port.publish(news.ToolStarted(call))
             context = ToolContext(call, CancelSignal(), kit.state, progress)
             return await kit.toolbox.run(call, context)

@@ -62,7 +62,7 @@ class _Reader:
         for event in yaml.parse(text, _Loader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            self._count(event.start_mark.line + 1, depth)
+            self._count(event.start_mark.line + 1 if event.start_mark else 1, depth)
         self._values = 0
 
     def value(self, node: yaml.Node, depth: int) -> Any:

@@ -4,7 +4,21 @@ import difflib
 import re
 from collections.abc import Iterable
 
-SHORTEST_SECRET = 8  # anything shorter is a placeholder, and would match ordinary words
+# What people give a server that needs no key. Blanking it would damage ordinary text.
+_SHORTEST_SECRET = 8
+_PLACEHOLDERS = frozenset(
+    (
+        "lm-studio",
+        "lmstudio",
+        "not-needed",
+        "not-required",
+        "no-key-required",
+        "placeholder",
+        "anything",
+        "localhost",
+    )
+)
+_CUT = re.compile(r"(\n\[\.\.\. [\d,]+ characters left out \.\.\.\]\n)")
 
 # Control characters (but tab and line feed), bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -35,11 +49,22 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def redact(text: str, secrets: Iterable[str]) -> str:
-    """Blank out keys."""
+def redact(text: str, secrets: Iterable[str], blank: str = "[redacted]") -> str:
+    """Blank out keys, and what `clip` has left of one on either side of its cut."""
     for secret in secrets:
-        if len(secret) >= SHORTEST_SECRET:
-            text = text.replace(secret, "[redacted]")
+        if len(secret) >= _SHORTEST_SECRET and secret not in _PLACEHOLDERS:
+            text = text.replace(secret, blank)
+            if " characters left out " in text:
+                text = "".join(_without_ends(part, secret, blank) for part in _CUT.split(text))
+    return text
+
+
+def _without_ends(text: str, secret: str, blank: str) -> str:
+    for length in range(len(secret) - 1, _SHORTEST_SECRET - 1, -1):
+        if text.startswith(secret[-length:]):
+            text = blank + text[length:]
+        if text.endswith(secret[:length]):
+            text = text[:-length] + blank
     return text
 
 

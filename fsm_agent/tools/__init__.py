@@ -2,9 +2,10 @@
 
 from fsm_agent.tools.builtin import BUILTIN_NAMES, builtin_tools
 from fsm_agent.tools.context import ToolContext
-from fsm_agent.tools.results import ToolError, ToolResult, result_of
+from fsm_agent.tools.results import ToolError, ToolResult
+from fsm_agent.tools.results import result_of as result_of
 from fsm_agent.tools.tool import Tool, ToolSource, tool
-from fsm_agent.tools.toolbox import Toolbox
+from fsm_agent.tools.toolbox import Toolbox as Toolbox
 
 __all__ = [
     "BUILTIN_NAMES",
@@ -13,8 +14,6 @@ __all__ = [
     "ToolError",
     "ToolResult",
     "ToolSource",
-    "Toolbox",
     "builtin_tools",
-    "result_of",
     "tool",
 ]

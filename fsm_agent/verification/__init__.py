@@ -3,6 +3,6 @@
 from fsm_agent.verification.report import Proof, Report, Violation
 from fsm_agent.verification.scenario import play
 from fsm_agent.verification.searches import Bounds
-from fsm_agent.verification.verifier import verify_machine
+from fsm_agent.verification.verifier import verify_machine as verify_machine
 
-__all__ = ["Bounds", "Proof", "Report", "Violation", "play", "verify_machine"]
+__all__ = ["Bounds", "Proof", "Report", "Violation", "play"]

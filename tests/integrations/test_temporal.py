@@ -165,7 +165,7 @@ async def test_steering_and_follow_ups_have_their_capacities(client, tmp_path):
     assert sum(each.startswith("steer") for each in seen) == 256
     assert "Forget this" not in seen
     assert model.requests[2].messages[-1].content == "next 0"
-    assert [each.content for each in result.undelivered] == [f"next {at}" for at in range(2, 64)]
+    assert [each.content for each in result.undelivered] == [f"next {at}" for at in range(1, 64)]
     assert not await run.steer("Too late")
 
 

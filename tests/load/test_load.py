@@ -12,7 +12,7 @@ from fsm_agent import Agent, CancelSignal, Limits
 from tests import needs
 from tests.providers.server import Server, answer, calls
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(400), pytest.mark.usefixtures("transport")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 ASK, TELL = calls(("work", {})), answer("Done")
 
@@ -32,7 +32,7 @@ def descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
-async def test_two_thousand_runs_at_once(descriptors):
+async def test_two_thousand_runs_at_once(descriptors, transport):
     running = peak = done = 0
     done_at_ticks = set()
 
@@ -59,7 +59,7 @@ async def test_two_thousand_runs_at_once(descriptors):
     assert len(done_at_ticks) >= 20  # other tasks kept getting turns
 
 
-async def test_ten_thousand_runs_in_a_row_leave_nothing_behind(tmp_path):
+async def test_ten_thousand_runs_in_a_row_leave_nothing_behind(tmp_path, transport):
     def work() -> str:
         return "worked"
 

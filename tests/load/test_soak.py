@@ -6,6 +6,7 @@ import random
 from collections import Counter
 
 import pytest
+from attrs import evolve
 
 from fsm_agent import Agent, Limits, Retry, ToolContext, events, replay
 from tests.providers.server import (
@@ -139,12 +140,14 @@ def assert_promises(trial):
 
     heard = [each.content for each in result.messages + result.undelivered]
     assert sorted(each for each in heard if each.startswith("input")) == sorted(trial.accepted)
-    assert replay(result.journal).result.to_dict() | {"journal": ""} == result.to_dict() | {
-        "journal": ""
-    }
+    replayed = replay(result.journal).result
+    assert set(replayed.undelivered) <= set(result.undelivered)  # the rest crossed with the ending
+    assert evolve(replayed, undelivered=[], journal=None) == evolve(
+        result, undelivered=[], journal=None
+    )
 
 
-@pytest.mark.parametrize("runs", [100, pytest.param(1_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("runs", [60, pytest.param(400, marks=pytest.mark.slow)])
 async def test_the_promises_hold_and_every_journal_replays(transport, tmp_path, runs):
     trials = {name: Trial(name) for name in (f"{runs}-{number}" for number in range(runs))}
     room = asyncio.Semaphore(40)

@@ -9,6 +9,7 @@ from tests.providers.wire import ask
 
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.model,
     pytest.mark.timeout(1200),
     pytest.mark.parametrize("provider", ["openai", "openai-responses", "anthropic"]),
 ]

@@ -7,7 +7,8 @@ import pytest
 
 from fsm_agent.conversation.messages import ToolSchema
 from fsm_agent.errors import ConfigError, MissingExtraError
-from fsm_agent.providers.local import DEFAULT_MODEL, LocalModel, folder, memory, wording
+from fsm_agent.providers.local import DEFAULT_MODEL, LocalModel, folder, memory, wording, work
+from fsm_agent.support.signal import CancelSignal
 
 
 def test_naming_a_model_imports_nothing_heavy():
@@ -85,3 +86,20 @@ def test_a_signature_keeps_all_that_the_schema_says():
         ": The forecast.\n  city: In English\n"
         '  Further JSON Schema: {"additionalProperties": false}\n'
     ) in wording.guide([ToolSchema("weather", "The forecast.", parameters)], str)
+
+
+def test_what_abandoned_work_held_is_freed_before_the_exit_may_go_on():
+    stop, guarded = CancelSignal(), []
+
+    class Tensor:
+        def __del__(self):
+            guarded.append(bool(work._running))
+
+    def compute():
+        tensor = Tensor()
+        stop.cancel()
+        return (lambda: work.check(stop) or tensor)()
+
+    with pytest.raises(work.Abandoned):
+        work.natively(stop, compute)
+    assert guarded == [True]

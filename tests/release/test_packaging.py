@@ -7,11 +7,23 @@ import pytest
 from tests import needs
 from tests.providers.server import Server, answer, calls
 
-HEAVY = {"torch", "transformers", "z3", "mcp", "temporalio", "opentelemetry", "pygraphviz", "hypothesis"}
+HEAVY = {
+    "torch",
+    "transformers",
+    "z3",
+    "mcp",
+    "temporalio",
+    "opentelemetry",
+    "pygraphviz",
+    "hypothesis",
+}
+POSIX = ("fcntl", "termios", "pty", "tty", "pwd", "grp", "resource")
 
 
 def run(*command, **options):
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options
+    )
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
@@ -23,7 +35,9 @@ def succeed(*command, **options):
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    program = "import sys; from fsm_agent import Agent; import fsm_agent.testing; print(*sys.modules)"
+    program = (
+        "import sys; from fsm_agent import Agent; import fsm_agent.testing; print(*sys.modules)"
+    )
     loaded = set(succeed(sys.executable, "-c", program).split())
     assert loaded & {*HEAVY, "httpx", "aiohttp", "rich", "click", "pydantic"} == set()
 
@@ -31,7 +45,7 @@ def test_importing_the_package_loads_nothing_heavy():
 def test_nothing_needs_a_posix_module_or_an_extra_at_import():
     program = f"""
 import asyncio, importlib, pkgutil, subprocess, sys
-for name in {[*HEAVY, "fcntl", "termios", "pty", "tty", "pwd", "grp", "resource"]}:
+for name in {[*HEAVY, *POSIX]}:
     sys.modules[name] = None
 import fsm_agent
 from fsm_agent.cli.main import COMMANDS
@@ -41,7 +55,7 @@ for module in pkgutil.walk_packages(fsm_agent.__path__, "fsm_agent.", onerror=la
     try:
         module.name.endswith("__main__") or importlib.import_module(module.name)
     except ImportError as error:
-        if (error.name or "").split(".")[0] in ("fcntl", "termios", "pty", "tty", "pwd", "grp", "resource"):
+        if (error.name or "").split(".")[0] in {POSIX}:
             print(module.name, error)
 """
     assert succeed(sys.executable, "-c", program) == ""

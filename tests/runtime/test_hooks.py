@@ -241,3 +241,26 @@ def test_a_misspelt_hook_is_a_warning(bench):
 
     with pytest.warns(UserWarning, match="Did you mean 'before_tool_execution'"):
         bench.agent(hooks=[Typo()])
+
+
+async def test_no_call_starts_while_a_stop_waits_for_its_round_to_end(bench):
+    asked = asyncio.Event()
+
+    async def stop(context):
+        if context.arguments["text"] == "a":
+            context.stop()
+            asked.set()
+            await asyncio.sleep(0.1)
+        await asked.wait()
+
+    turn = [call("note", text="a"), call("note", text="b")]
+    result = await bench.agent(turn, hooks=[hook(before_tool_execution=stop)]).run("Go")
+    assert (result.stop_reason, bench.ran) == ("stopped", [])
+
+
+async def test_a_group_of_exceptions_is_a_failure_like_any_other(bench):
+    async def burst(context):
+        raise BaseExceptionGroup("several", [asyncio.CancelledError()])
+
+    result = await bench.agent("Done", hooks=[hook(before_model_call=burst)]).run("Go")
+    assert "several" in result.error

@@ -125,7 +125,7 @@ def test_a_journal_cut_anywhere_replays_to_where_it_stands(tmp_path):
     for whole in range(1, len(lines)):
         path.write_bytes(b"".join(lines[:whole]) + lines[whole][:30])
         (found,) = replay(path)
-        assert found.stop_reason == "paused"
+        assert found.stop_reason == ("paused" if found.result.path[-1] == "Paused" else None)
         assert f"torn, and was left out: line {whole + 1}" in found.notes[0]
         assert "crashed or is still going" in found.notes[1]
 

@@ -139,6 +139,7 @@ def _fetch_weights(repository: str, blobs: list[_Blob], snapshot: Path, stop: Ca
         file=sys.stderr,
         mininterval=0.1 if sys.stderr.isatty() else LOG_SECONDS,
     ) as bar:
+        stop.listen(bar.close)  # at once, so that what is printed next starts its own line
 
         def report() -> None:
             work.check(stop)

@@ -31,25 +31,28 @@ def load(name: str, stop: CancelSignal) -> "Engine":
     for module in ("torch", "transformers"):
         if not _is_installed(module):  # say so before a download, not after it
             _require(module, label)
-    _require("huggingface_hub.utils", label)
+    _require("huggingface_hub.file_download", label)  # sets the log level, so it comes first
     with _quiet_hub():
         path = _find(name, label, stop)
     folder.check_description(path, label)
     weight_bytes = folder.weight_bytes(path, label)
-    with work.native(stop):
-        for module in ("torch", "transformers", "transformers.modeling_utils"):
-            work.check(stop)  # each takes seconds, and an exit waits for it
-            _require(module, label)
-        from fsm_agent.providers.local import engine
+    return work.natively(stop, lambda: _start_engine(path, weight_bytes, label, stop))
 
-        try:
-            with _quiet_transformers():
-                return engine.load(path, weight_bytes, stop)
-        except Exception as error:
-            cause = preview(describe(error), 400)
-            if "trust_remote_code" in str(error):
-                cause = "it needs Python code of its own, which is never run"
-            raise ConfigError(f"{label} cannot be loaded from {path}: {cause}") from None
+
+def _start_engine(path: Path, weight_bytes: int, label: str, stop: CancelSignal) -> "Engine":
+    for module in ("torch", "transformers", "transformers.modeling_utils"):
+        work.check(stop)  # each takes seconds, and an exit waits for it
+        _require(module, label)
+    from fsm_agent.providers.local import engine
+
+    try:
+        with _quiet_transformers():
+            return engine.load(path, weight_bytes, stop)
+    except Exception as error:
+        cause = preview(describe(error), 400)
+        if "trust_remote_code" in str(error):
+            cause = "it needs Python code of its own, which is never run"
+        raise ConfigError(f"{label} cannot be loaded from {path}: {cause}") from None
 
 
 def _find(name: str, label: str, stop: CancelSignal) -> Path:

@@ -103,8 +103,9 @@ class LocalModel:
         with contextlib.suppress(work.Abandoned):
             try:
                 engine = self._load(stop)
-                with work.holding(self._slot.lock, stop), work.native(stop):
-                    self._generate(engine, request, send, stop)
+                with work.holding(self._slot.lock, stop):
+                    reply = work.natively(stop, lambda: self._generate(engine, request, send, stop))
+                send(reply)
             except (ModelError, ConfigError) as error:
                 send(error)
             except Exception as error:
@@ -112,7 +113,7 @@ class LocalModel:
 
     def _generate(
         self, engine: "Engine", request: Request, send: Callable[[Chunk], None], stop: CancelSignal
-    ) -> None:
+    ) -> Reply:
         prompt = engine.prompter.write(request.messages, request.tools)
         tokens = engine.vocabulary.encode(prompt.text)
         room = engine.window - len(tokens)
@@ -137,4 +138,4 @@ class LocalModel:
         for delta in deltas + last:
             send(delta)
         usage = Usage(len(tokens), written if cut else written + 1, cached)  # 1: the end of turn
-        send(Reply(message, "length" if cut else "stop", usage))
+        return Reply(message, "length" if cut else "stop", usage)

@@ -3,10 +3,12 @@
 import atexit
 import contextlib
 import threading
-import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from fsm_agent.support.signal import CancelSignal
+
+T = TypeVar("T")
 
 POLL_SECONDS = 0.05
 EXIT_SECONDS = 30.0
@@ -36,22 +38,28 @@ def holding(lock: threading.Lock, stop: CancelSignal) -> Iterator[None]:
         lock.release()
 
 
-@contextlib.contextmanager
-def native(stop: CancelSignal) -> Iterator[None]:
-    """Mark work inside torch. A daemon thread that is still there at exit aborts the process."""
+def natively(stop: CancelSignal, function: Callable[[], T]) -> T:
+    """Do work inside torch. A daemon thread that is still there at exit aborts the process."""
     ended = threading.Event()
     _running.add(ended)
+    forget = stop.listen(lambda: _delay_exit(ended))
     try:
         check(stop)
-        yield
+        return function()
     except BaseException as error:
-        # Freeing a tensor is native work too, and these frames hold some.
-        for each in (error, error.__context__):
-            traceback.clear_frames(each.__traceback__ if each else None)
+        # Freeing a tensor is such work too, and the frames of a traceback hold some.
+        error.__traceback__ = error.__context__ = None
         raise
     finally:
+        forget()
         _running.remove(ended)
         ended.set()
+
+
+def _delay_exit(ended: threading.Event) -> None:
+    """Wait before the exit handlers run: an import that ends among them leaves torch half shut."""
+    with contextlib.suppress(RuntimeError):  # they have begun, and the one below waits
+        threading.Thread(target=ended.wait, args=(EXIT_SECONDS,), daemon=False).start()
 
 
 @atexit.register

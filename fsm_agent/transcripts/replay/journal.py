@@ -46,6 +46,7 @@ def play_journal(source: JournalFile, conditions: Conditions) -> Playback:
         result = None if divergence else comparison.run.result()
     except (ValueError, LookupError) as error:
         raise decoder.damage(lines[-1].number if lines else 1, str(error).rstrip(".")) from None
+    at_rest = comparison.run.ended or comparison.run.control.state == "Paused"
     replies = [line.entry.message for line in lines if line.entry.event.name == "received"]
     reel = comparison.reel
     replay = Replay(
@@ -55,7 +56,7 @@ def play_journal(source: JournalFile, conditions: Conditions) -> Playback:
         turns=len(replies),
         tool_calls=tuple(call.name for each in replies if each for call in each.tool_calls),
         interventions=tuple(reel.interventions),
-        stop_reason=result.stop_reason if result else None,
+        stop_reason=result.stop_reason if result and at_rest else None,
         stopped_at=reel.stopped_at,
         usage=sum((line.entry.usage for line in lines if line.entry.usage), Usage()),
         refusals=reel.refusals,

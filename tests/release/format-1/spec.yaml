@@ -1,0 +1,108 @@
+# Every decision of the agent loop. This table is what runs, and what is verified, drawn and replayed.
+#
+# A row takes `event` in the state `from` if all its guards (`when`) hold, does its actions (`do`) and
+# goes to `to`, or stays if there is none. The first matching row wins. After each row the core raises
+# `next`, until no row takes it. docs/specs.md lists the events, guards and actions.
+version: 1
+initial: Ready
+states:
+  - Ready           # the start, and the only way to a model call
+  - AwaitingModel
+  - Streaming
+  - BackingOff      # the countdown to a retry
+  - Paused          # waiting for a person
+  - ExecutingTools
+  - Nudged
+  - Reprompting
+  - Terminated
+
+transitions:
+  # The budget gate.
+  - {from: Ready, event: next, when: [iterations_spent], to: Terminated, do: [finish_max_iterations]}
+  - {from: Ready, event: next, when: [tokens_spent], to: Terminated, do: [finish_token_budget]}
+  - {from: Ready, event: next, when: [time_spent], to: Terminated, do: [finish_max_duration]}
+  - {from: Ready, event: next, when: [last_turn_over], to: Terminated, do: [finish_cancelled]}
+  - {from: Ready, event: next, to: AwaitingModel, do: [deliver_steering, call_model]}
+
+  # The model call.
+  - {from: AwaitingModel, event: first_chunk, to: Streaming}
+  - {from: [AwaitingModel, Streaming], event: failed, when: [can_retry], to: BackingOff, do: [back_off]}
+  - {from: [AwaitingModel, Streaming], event: failed, when: [context_overflowed, can_compact], to: Ready, do: [compact]}
+  - {from: [AwaitingModel, Streaming], event: failed, to: Terminated, do: [finish_error]}
+  - {from: BackingOff, event: retry_due, to: Ready}
+  - {from: BackingOff, event: retry_cancelled, to: Terminated, do: [finish_error]}
+  - {from: Streaming, event: overspent, to: Terminated, do: [finish_token_budget]}
+
+  # The reply. It is on record once `received`, and acted on once the hooks have seen it: `replied`.
+  - {from: Streaming, event: received, do: [review_reply]}
+  - {from: Streaming, event: replied, when: [model_refused], to: Terminated, do: [finish_refused]}
+  - {from: Streaming, event: replied, when: [needs_approval], to: Paused, do: [judge_calls, ask]}
+  - {from: Streaming, event: replied, when: [has_calls], to: ExecutingTools, do: [judge_calls, run_tools]}
+  - {from: Streaming, event: replied, when: [output_cut], to: Terminated, do: [finish_truncated]}
+  - {from: Streaming, event: replied, when: [asked_to_continue], to: Ready}
+  - {from: Streaming, event: replied, when: [reply_unusable, not_yet_corrected], to: Nudged, do: [correct]}
+  - {from: Streaming, event: replied, when: [reply_unusable], to: Terminated, do: [finish_error]}
+  - {from: Streaming, event: replied, when: [steering_queued], to: Ready}
+  - {from: Streaming, event: replied, when: [follow_up_queued], to: Ready, do: [deliver_follow_up]}
+  - {from: Streaming, event: replied, when: [answer_invalid], to: Nudged, do: [reject_answer]}
+  - {from: Streaming, event: replied, to: Terminated, do: [finish_completed]}
+
+  # The tools.
+  - {from: Paused, event: decided, to: ExecutingTools, do: [apply_decisions, run_tools]}
+  - {from: ExecutingTools, event: tool_done, when: [call_is_open], do: [record_result, run_tools]}
+  - {from: ExecutingTools, event: amended, when: [call_is_open], do: [judge_again, run_tools]}
+  - {from: ExecutingTools, event: spent}
+  - {from: ExecutingTools, event: next, when: [held_up_by_approval], to: Paused, do: [ask]}
+  - {from: ExecutingTools, event: next, when: [all_answered, not_yet_scored], do: [score_batch]}
+  - {from: ExecutingTools, event: scored, do: [note_score]}
+
+  # The ladder.
+  - {from: ExecutingTools, event: next, when: [stop_due], to: Terminated, do: [finish_tool_loop]}
+  - {from: ExecutingTools, event: next, when: [reprompt_due], to: Reprompting, do: [reprompt]}
+  - {from: ExecutingTools, event: next, when: [nudge_due], to: Nudged, do: [nudge]}
+  - {from: ExecutingTools, event: next, when: [batch_scored], to: Ready}
+  - {from: [Nudged, Reprompting], event: next, to: Ready}
+
+  # Input from outside. Ready takes it too, because a run rests there before its first `next`.
+  - {from: &waiting [Ready, AwaitingModel, Streaming, BackingOff, Paused, ExecutingTools], event: steer, do: [queue_steering]}
+  - {from: *waiting, event: follow_up, do: [queue_follow_up]}
+  - {from: *waiting, event: clear, do: [clear_queues]}
+  - {from: *waiting, event: switch_retry, do: [switch_retry]}
+  - {from: *waiting, event: wind_down, do: [mark_last_turn]}
+  - {from: *waiting, event: cancel, to: Terminated, do: [finish_cancelled]}
+  - {from: *waiting, event: stop, to: Terminated, do: [finish_stopped]}
+  - {from: *waiting, event: hook_failed, to: Terminated, do: [finish_error]}
+  - {from: [Ready, AwaitingModel, Streaming, BackingOff, ExecutingTools], event: deadline, to: Terminated, do: [finish_max_duration]}
+
+  # Resuming: whatever was under way when the process ended is gone.
+  - {from: Ready, event: recovered, do: [begin]}
+  - {from: Streaming, event: recovered, when: [reply_received], do: [review_reply]}
+  - {from: [AwaitingModel, Streaming, BackingOff], event: recovered, to: Ready}
+  - {from: Paused, event: recovered, do: [ask]}
+  - {from: ExecutingTools, event: recovered, do: [recover_calls, run_tools]}
+
+# Events that change nothing when no row takes them. So does, in every state, a late result: one whose
+# operation id is no longer the current one.
+ignored:
+  - {from: [Ready, AwaitingModel, Streaming, Paused, ExecutingTools], event: retry_cancelled}
+  - {from: [AwaitingModel, Streaming, BackingOff, Paused, ExecutingTools], event: next}
+  - {from: [Paused, ExecutingTools], event: [tool_done, amended]}   # duplicates
+  - {from: Paused, event: deadline}
+  - from: Terminated
+    event: [next, first_chunk, received, replied, failed, overspent, retry_due, retry_cancelled, decided,
+            tool_done, amended, spent, scored, steer, follow_up, clear, switch_retry, wind_down, cancel,
+            stop, hook_failed, deadline, recovered]
+
+# Events that only a faulty host could send. They raise an error that names the state and the event.
+illegal:
+  - {from: [Ready, Streaming, BackingOff, Paused, ExecutingTools], event: first_chunk}
+  - {from: [Ready, AwaitingModel, BackingOff, Paused, ExecutingTools], event: [received, replied, overspent]}
+  - {from: [Ready, BackingOff, Paused, ExecutingTools], event: failed}
+  - {from: [Ready, AwaitingModel, Streaming, Paused, ExecutingTools], event: retry_due}
+  - {from: [Ready, AwaitingModel, Streaming, BackingOff, ExecutingTools], event: decided}
+  - {from: [Ready, AwaitingModel, Streaming, BackingOff], event: [tool_done, amended]}
+  - {from: [Ready, AwaitingModel, Streaming, BackingOff, Paused], event: [spent, scored]}
+  - from: [Nudged, Reprompting]   # the machine never rests in these
+    event: [first_chunk, received, replied, failed, overspent, retry_due, retry_cancelled, decided,
+            tool_done, amended, spent, scored, steer, follow_up, clear, switch_retry, wind_down, cancel,
+            stop, hook_failed, deadline, recovered]

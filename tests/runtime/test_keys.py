@@ -1,0 +1,38 @@
+import pytest
+
+from fsm_agent import Agent
+from fsm_agent.testing import ScriptedModel, call
+from tests.runtime.props import results, said
+
+KEY = "sk-0123456789abcdefghijklmnopqrstuvwxyz"
+
+
+def keyed(turns, key=KEY):
+    model = ScriptedModel(turns)
+    model.secrets = (key,)
+    return model
+
+
+@pytest.mark.parametrize("before", [12_445, 12_470, 17_510, 17_540])
+async def test_no_part_of_a_key_is_left_at_the_cut(before):
+    def dump() -> str:
+        return ("." * before + KEY).ljust(30_000, ".")
+
+    (kept,) = results(await Agent(keyed([call("dump"), "Done"]), tools=[dump]).run("Go"))
+    assert not any(KEY[at : at + 8] in kept for at in range(len(KEY) - 7))
+
+
+@pytest.mark.parametrize(("key", "ran"), [(KEY, []), ("lm-studio", ["deploy lm-studio"])])
+async def test_a_resumed_call_never_runs_with_blanked_arguments(bench, tmp_path, key, ran):
+    agent = Agent(keyed([call("deploy", service=key), "Done"], key), tools=bench.tools)
+    paused = await agent.run("Go", journal=tmp_path / "j")
+    assert ((await agent.resume(paused, approve=["call_1"])).text, bench.ran) == ("Done", ran)
+
+
+async def test_a_child_does_not_pass_on_its_parents_key():
+    def dotenv() -> str:
+        return KEY
+
+    child = Agent(model := ScriptedModel([call("dotenv"), "Found"]), tools=[dotenv])
+    await Agent(keyed([call("delegate", task="Look"), "Done"]), tools=[child.as_tool()]).run("Go")
+    assert said(model.requests[-1])[-1] == "[redacted]"
