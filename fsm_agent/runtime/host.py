@@ -42,7 +42,7 @@ class AsyncioHost:
             run.settings.limits.seconds,
             lambda: mailbox.post(Entry(events.Deadline())),
         )
-        self.publish = listeners.publish
+        self.publish, self.is_watched = listeners.publish, listeners.hear_more_than_text
         self.work = Work(run, kit, self)
         self._tasks: set[asyncio.Task[None]] = set()
         self._decisions = decisions  # given to `resume`, for the first pause only

@@ -61,6 +61,10 @@ class Listeners:
         reader.items += (each.text for each in self._take_backlog() if isinstance(each, TextDelta))
         return reader
 
+    def hear_more_than_text(self) -> bool:
+        of_events = any(not text_only for _, text_only in self._readers)
+        return of_events or bool(self.callbacks) or self._backlog is not None
+
     def publish(self, event: Event) -> None:
         if self.closed:
             return

@@ -10,7 +10,7 @@ from fsm_agent.conversation.messages import Usage
 from fsm_agent.core import events
 from fsm_agent.core.effects import CallModel
 from fsm_agent.hooks import ChunkContext, ModelCallContext
-from fsm_agent.providers.model import Chunk, ModelError, Progress, Reply, Request
+from fsm_agent.providers.model import Chunk, ModelError, ReasoningDelta, Reply, Request, TextDelta
 from fsm_agent.runtime import facts
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.hook_chain import FAILURES, HookChain, is_cancelled
@@ -20,6 +20,8 @@ from fsm_agent.runtime.state import RunState
 from fsm_agent.support.text import clip, encodable, redact
 
 CHUNKS_BETWEEN_YIELDS = 256  # a stream that never waits must not starve a cancel or other runs
+
+_DELTAS = (TextDelta, ReasoningDelta)
 
 
 class ModelCall:
@@ -114,13 +116,10 @@ class ModelCall:
             if count == 0:
                 self._owing = True
                 port.post(Entry(events.FirstChunk(operation=self._effect.operation)))
-                await port.settle()
+                if hooked or port.is_watched():  # the wait costs two turns of the event loop
+                    await port.settle()
             count += 1
-            if isinstance(chunk, Reply):
-                return chunk
-            if isinstance(chunk, Progress):
-                self._output += chunk.characters
-            else:
+            if isinstance(chunk, _DELTAS):
                 self._output += estimates.text_size(chunk.text)
                 if hooked and (
                     halt := await self._hooks.call("on_stream_chunk", ChunkContext(chunk))
@@ -128,6 +127,10 @@ class ModelCall:
                     port.post(halt)
                     await port.settle()
                 port.publish(chunk)
+            elif isinstance(chunk, Reply):
+                return chunk
+            else:
+                self._output += chunk.characters
             if self._output > room:
                 return None
             if count % CHUNKS_BETWEEN_YIELDS == 0:

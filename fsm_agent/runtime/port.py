@@ -21,6 +21,9 @@ class Port(Protocol):
     def publish(self, event: news.Event) -> None:
         """Tell the listeners."""
 
+    def is_watched(self) -> bool:
+        """Whether anyone hears of changes of state, and so of their order among the deltas."""
+
     async def settle(self) -> None:
         """Wait until the loop has taken all that was posted. If that ends the run, never return."""
 

@@ -5,6 +5,7 @@ that hold such unions) reaches it as a stand-in class with a conversion of its o
 """
 
 import dataclasses
+import datetime
 import functools
 import os
 import sys
@@ -100,6 +101,8 @@ def _adapted(kind: Any, within: tuple[Any, ...]) -> Any:
         return _annotated(kind, within)
     if kind is object:
         return Any
+    if kind is datetime.datetime:  # msgspec names the format only where a time zone is required
+        return Annotated[kind, msgspec.Meta(extra_json_schema={"format": "date-time"})]
     if origin in (Iterable, Collection):
         origin = list
     if _is_pydantic(kind):

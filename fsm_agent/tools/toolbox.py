@@ -68,7 +68,9 @@ class Toolbox:
         # A task of its own, so that a tool that ignores cancellation can be left behind.
         task = asyncio.create_task(_outcome(chosen, values, context))
         try:
-            await asyncio.wait((task,), timeout=chosen.timeout or None)
+            await asyncio.sleep(0)  # a tool that never waits is done by now, and needs no timer
+            if not task.done():
+                await asyncio.wait((task,), timeout=chosen.timeout or None)
         except BaseException:
             await _stop(task, context)
             raise

@@ -336,3 +336,11 @@ async def test_pydantic_models_and_fields():
     assert (await use([greet], "greet", who=who)).content == '["Hi",1,{"zip":"1"}]'
     reason = box.check(call_of("greet", who={"home": {"zip": "x"}}, times=0))
     assert "home.zip: String should match" in reason and "greater than or equal to 1" in reason
+
+
+def test_a_datetime_tells_the_model_its_format():
+    def remind(at: datetime.datetime) -> None: ...
+
+    made = tool(remind)
+    assert made.schema.parameters["properties"]["at"]["format"] == "date-time"
+    assert made.validate({"at": "2030-01-02T03:04:05"})["at"].hour == 3

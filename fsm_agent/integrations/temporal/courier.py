@@ -50,6 +50,9 @@ class Courier:
     def publish(self, event: news.Event) -> None:
         """A workflow has no listeners."""
 
+    def is_watched(self) -> bool:
+        return True
+
     async def settle(self) -> None:
         if self.run.ended:
             await self._halt()
