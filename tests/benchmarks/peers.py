@@ -3,10 +3,11 @@
     python -m tests.benchmarks.peers [CASES] [TARGET...]
 
 It installs this checkout twice, plain and with the extra `fast`, and drives the harness in
-../shared/bench, which installs the others. Each round runs every target, so that a slow spell of
-the machine does not fall on one alone.
+../shared/bench, which installs the others. Each install runs just before its floor, so that a slow
+spell of the machine falls on both.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -18,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 HARNESS = ROOT.parent / "shared" / "bench"
 HOME = Path(os.environ.get("BENCH_VENVS", Path(tempfile.gettempdir(), "fsm-agent-bench")))
 OURS = {"plain": ".", "fast": ".[fast]"}
-OTHERS = ["httpx", "aiohttp", "agno", "oai", "langchain", "pydantic"]
+TARGETS = ["plain", "httpx", "fast", "aiohttp", "agno", "oai", "langchain", "pydantic"]
 ROUNDS = 3
 
 
@@ -31,27 +32,23 @@ def install(name):
     return python
 
 
-def measure(python, cases, target):
-    command = [python, HARNESS / "compare", cases, target]
-    for line in subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines():
-        if "error" in (row := json.loads(line)):
-            sys.exit(f"{target}, {row['case']}: {row['error']}")
-        yield row
+def measure(python, case, target):
+    command = [python, HARNESS / "compare", case, target]
+    if "error" in (row := json.loads(subprocess.check_output(command))):
+        sys.exit(f"{target}, {case}: {row['error']}")
+    print(target, row, file=sys.stderr, flush=True)
+    return {f"{case} {row['unit']}": row["cpu"]} | (
+        {"many MB": row["rss_mb"]} if case == "many" else {}
+    )
 
 
-def main(cases="t50,t500,burst,paced,many", *targets):
-    targets = targets or [*OURS, *OTHERS]
+def main(cases="t50,burst,paced,many", *targets):
+    targets = targets or TARGETS
     pythons = {name: install(name) if name in OURS else sys.executable for name in targets}
     best = {name: {} for name in targets}
-    for _ in range(ROUNDS):
-        for name, python in pythons.items():
-            for row in measure(python, cases, "fsm" if name in OURS else name):
-                print(name, row, file=sys.stderr, flush=True)
-                figures = {f"{row['case']} {row['unit']}": row["cpu"]}
-                if row["case"] == "many":
-                    figures["many MB"] = row["rss_mb"]
-                for column, value in figures.items():
-                    best[name][column] = min(value, best[name].get(column, value))
+    for _, case, name in itertools.product(range(ROUNDS), cases.split(","), targets):
+        for column, value in measure(pythons[name], case, "fsm" if name in OURS else name).items():
+            best[name][column] = min(value, best[name].get(column, value))
     print("| |", " | ".join(best[targets[0]]), "|")
     for name, figures in best.items():
         print("|", name, "|", " | ".join(f"{value:.3g}" for value in figures.values()), "|")

@@ -235,16 +235,18 @@ def test_a_conversation_on_a_real_terminal():
 @pytest.mark.timeout(400)
 def test_a_tool_using_task_on_a_real_server():
     root = needs.variable("FSM_AGENT_TEST_SERVER", "the address of a llama.cpp server")
-    Path("agent.yaml").write_text("agent: {tools: [list_dir, read_file], temperature: 0}")
-    flags = [
-        "--model",
-        "openai/any",
-        "--base-url",
-        f"{root}/v1",
-        "--config",
-        "agent.yaml",
-        "--json",
-    ]
-    result = json.loads(shell("run", "List the files in docs/", *flags, timeout=350).stdout)
-    assert (result["stop_reason"], "ExecutingTools" in result["path"]) == ("completed", True)
-    assert "guide.md" in result["text"]
+    # Behind its server this small model tends to call again unless a listing is JSON.
+    Path("ops.py").write_text(
+        "import json, os\n"
+        "def list_dir(path: str) -> str:\n"
+        '    """List the files in a directory"""\n'
+        '    return json.dumps(sorted(os.listdir(path.strip("/"))))\n'
+    )
+    Path("src").mkdir()
+    for name in ("config.toml", "main.py", "utils.py"):
+        Path("src", name).touch()
+    Path("agent.yaml").write_text("{tools: ['ops:list_dir'], temperature: 0, max_iterations: 3}")
+    flags = ["--model", "openai/any", "--base-url", f"{root}/v1", "--config", "agent.yaml"]
+    done = shell("run", "List the files in src/", *flags, timeout=350)
+    assert (done.returncode, "→ list_dir" in done.stderr) == (0, True), done.stderr
+    assert "utils.py" in done.stdout
