@@ -6,6 +6,7 @@ FSM_AGENT_TRANSPORT=httpx measures the plain transport where the extra `fast` is
 """
 
 import asyncio
+import contextlib
 import resource
 import statistics
 import subprocess
@@ -107,15 +108,20 @@ def import_times():
             print(f"from {package} import Agent: {best * 1e3:.0f} ms")
 
 
-async def main():
+@contextlib.contextmanager
+def mock_url():
     with subprocess.Popen([sys.executable, HARNESS / "mock.py"], stdout=subprocess.PIPE) as mock:
         try:
-            url = f"http://127.0.0.1:{int(mock.stdout.readline())}/v1"
-            await journal_cost(url)
-            await cancel_times()
-            await crowd(url)
+            yield f"http://127.0.0.1:{int(mock.stdout.readline())}/v1"
         finally:
             mock.terminate()
+
+
+async def main():
+    with mock_url() as url:
+        await journal_cost(url)
+        await cancel_times()
+        await crowd(url)
     import_times()
 
 
