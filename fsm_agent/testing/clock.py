@@ -1,6 +1,7 @@
 """An event loop whose clock jumps to its next timer, so that waiting takes no time."""
 
 import asyncio
+import math
 import selectors
 import sys
 import time
@@ -67,7 +68,15 @@ class _Loop(asyncio.SelectorEventLoop):
     def __init__(self, clock: _Clock) -> None:
         self._clock = clock
         super().__init__(clock)
-        self._clock_resolution = 1e-9  # the system's can be 16 ms, and timers fire early by it
+
+    @property
+    def _clock_resolution(self) -> float:
+        """A timer fires when it is due before the time plus this, so the sum must be later."""
+        return max(1e-9, math.ulp(self._clock.now))
+
+    @_clock_resolution.setter
+    def _clock_resolution(self, _: float) -> None:
+        """The system's is not taken: it can be 16 ms, and timers fire early by it."""
 
     def time(self) -> float:
         return self._clock.now

@@ -26,6 +26,15 @@ def test_timers_fire_in_order_at_their_own_times():
     assert run_virtual(main()) == [0, 0.25, 7, 500_000]
 
 
+def test_timers_still_fire_once_a_float_cannot_tell_nanoseconds_apart():
+    async def main():
+        await asyncio.sleep(10**9)
+        await asyncio.sleep(0.5)
+        return now()
+
+    assert run_virtual(main(), patience=10) == 10**9 + 0.5
+
+
 @pytest.mark.parametrize("offload", [in_thread, asyncio.to_thread])
 def test_the_clock_stands_still_while_a_thread_is_awaited(offload):
     async def main():
