@@ -62,8 +62,7 @@ def _of(schema: Any, definitions: Mapping[str, Any], depth: int) -> st.SearchStr
 
 
 def _scalar(schema: Mapping[str, Any]) -> st.SearchStrategy[Any]:
-    low = schema.get("minimum", schema.get("exclusiveMinimum"))
-    high = schema.get("maximum", schema.get("exclusiveMaximum"))
+    low, high = _bound(schema, "Minimum", math.inf), _bound(schema, "Maximum", -math.inf)
     match schema.get("type"):
         case "string":
             return _strings(schema)
@@ -78,6 +77,12 @@ def _scalar(schema: Mapping[str, Any]) -> st.SearchStrategy[Any]:
         case "null":
             return st.none()
     return SCALARS
+
+
+def _bound(schema: Mapping[str, Any], side: str, inward: float) -> Any:
+    """The last number that is still allowed on one side, if there is a bound."""
+    excluded = schema.get(f"exclusive{side}")
+    return schema.get(side.lower(), None if excluded is None else math.nextafter(excluded, inward))
 
 
 def _strings(schema: Mapping[str, Any]) -> st.SearchStrategy[Any]:

@@ -46,7 +46,9 @@ class Tree:
 
 def everything(
     count: Annotated[int, msgspec.Meta(ge=1, le=9)],
+    only: Annotated[int, msgspec.Meta(gt=0, lt=2)],
     ratio: float,
+    share: Annotated[float, msgspec.Meta(gt=0, lt=1)],
     code: Annotated[str, msgspec.Meta(pattern="^[A-Z]{3}$")],
     word: Annotated[str, msgspec.Meta(min_length=20)],
     mode: Literal["a", "b"],
