@@ -203,6 +203,12 @@ async def test_offset_and_limit(root, run):
     assert await read() == "(empty file)"
 
 
+async def test_a_limit_holds_in_a_file_that_is_just_over_a_page(root, run):
+    (root / "file").write_text("123456789\n" * 2_300)
+    page = (await run("read_file", path="file", limit=2_250)).content
+    assert page == "123456789\n" * 2_250 + "[... more follows: continue with offset=2251 ...]"
+
+
 async def test_a_huge_file_of_one_line(root, run):
     (root / "huge").write_text("head" + "x" * 20_000_000 + "needle tail")
     page = (await run("read_file", path="huge")).content

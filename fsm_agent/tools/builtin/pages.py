@@ -20,11 +20,12 @@ def page(file: BinaryIO, encoding: Encoding, first: int, count: int, signal: Can
         start = text.read(PAGE_CHARACTERS + TAIL_BYTES + 1)
         if not start and first > 1:
             raise ToolError(f"offset {first} is past the end: the file has {skipped:,} lines.")
-        lines = start[:PAGE_CHARACTERS].split("\n")[:-1]
+        fits = len(start) <= PAGE_CHARACTERS + TAIL_BYTES
+        lines = (start if fits else start[:PAGE_CHARACTERS]).split("\n")[:-1]
         shown = "".join(line + "\n" for line in lines[: count or None])
         if 0 < count <= len(lines) and shown != start:
             return f"{shown}[... more follows: continue with offset={first + count} ...]"
-        if len(start) <= PAGE_CHARACTERS + TAIL_BYTES:
+        if fits:
             return start or "(empty file)"
         if lines:
             gap = f"continue with offset={first + len(lines)}"
