@@ -9,6 +9,7 @@ from fsm_agent.integrations.mcp import MCPServer
 from tests.tools.calls import pids_in
 
 SCRIPT = Path(__file__).with_name("mcp_servers.py")
+SILENT = "import os, time; print(os.getpid(), file=open('pid', 'w'), flush=True); time.sleep(60)"
 
 
 def over_stdio(kind="shop", **options):

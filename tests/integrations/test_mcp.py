@@ -10,7 +10,7 @@ from fsm_agent.errors import ConfigError
 from fsm_agent.integrations.mcp import MCPServer
 from fsm_agent.tools import Toolbox, ToolContext, ToolSource, tool
 from tests import needs
-from tests.integrations.mcp_launch import listening, over_stdio
+from tests.integrations.mcp_launch import SILENT, listening, over_stdio
 from tests.tools.calls import call_of, is_running, pids_in, until, use
 
 wire = needs.module("mcp_types")
@@ -151,9 +151,6 @@ async def test_a_failed_start_shows_the_log_without_keys():
 async def test_a_missing_program_or_folder_is_named(tmp_path):
     assert "'no-such-program'" in await refusal(MCPServer("odd", command="no-such-program"))
     assert "nowhere" in await refusal(python("", cwd=tmp_path / "nowhere"))
-
-
-SILENT = "import os, time; print(os.getpid(), file=open('pid', 'w'), flush=True); time.sleep(60)"
 
 
 async def test_a_server_that_never_answers_is_given_up(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from fsm_agent.errors import ConfigError
 from fsm_agent.integrations.mcp import MCPServer
 from fsm_agent.testing import ScriptedModel, call
 from tests import needs
-from tests.integrations.mcp_launch import SCRIPT, over_stdio
+from tests.integrations.mcp_launch import SCRIPT, SILENT, over_stdio
 from tests.tools.calls import is_running, pids_in
 
 needs.module("mcp")
@@ -78,8 +78,7 @@ async def test_the_run_goes_on_when_the_server_dies_and_a_failed_model_ends_it(s
 
 
 async def test_the_duration_budget_ends_a_server_that_never_answers(tmp_path):
-    code = "import os, time; print(os.getpid(), file=open('pid', 'w'), flush=True); time.sleep(60)"
-    silent = MCPServer("silent", command=sys.executable, args=["-c", code], cwd=tmp_path)
+    silent = MCPServer("silent", command=sys.executable, args=["-c", SILENT], cwd=tmp_path)
     result = await Agent(ScriptedModel([]), tools=[silent], limits=Limits(seconds=1)).run("Go")
     assert result.stop_reason == "max_duration_exceeded"
     note = tmp_path / "pid"  # on a busy machine the budget may be spent before it is written

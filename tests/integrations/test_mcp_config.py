@@ -35,7 +35,8 @@ def test_a_usual_http_entry_loads(monkeypatch, key, kind):
 
 
 @pytest.mark.parametrize(
-    ("written", "seconds"), [("30s", 30), ("5m", 300), ("500ms", 0.5), (60, 60), (30_000, 30)]
+    ("written", "seconds"),
+    [("30s", 30), ("1h30m", 5_400), ("2 minutes", 120), ("500ms", 0.5), (60, 60), (30_000, 30)],
 )
 def test_timeouts(written, seconds):
     assert load({"command": "x", "timeout": written}).timeout == seconds
@@ -68,7 +69,8 @@ def test_an_entry_can_ask_for_approval():
         ({"command": "x", "env": {"A": "${UNSET_ONE}"}}, "UNSET_ONE, which is not set"),
         ({"command": "x", "headers": {"A": "b"}}, "'headers' goes with 'url'"),
         ({"command": "x", "allow": "add"}, "'allow' must be a list"),
-        ({"command": "x", "timeout": "soon"}, "'timeout' must be a duration"),
+        ({"command": "x", "timeout": "secret"}, "'timeout' must be a duration"),
+        ({"command": "x", "timeout": "60"}, "'timeout' must be a duration"),
         ({"command": "x", "timeout": -1}, "'timeout' must be a number"),
         ({"command": "x", "disabled": "yes"}, "true or false"),
         ({"command": "x", "type": "http"}, "needs a 'url'"),

@@ -1,11 +1,13 @@
 """One entry of an `mcpServers` block, as editors and other agents write it."""
 
+import contextlib
 import os
 import re
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from fsm_agent.config import durations
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import suggestion
 
@@ -18,8 +20,6 @@ _TRANSPORTS = {
     "remote": "url",
 }
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
-_DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)")
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def read_entry(name: str, entry: object) -> dict[str, Any]:
@@ -104,8 +104,9 @@ def _transport(value: object) -> str:
 def _seconds(value: object) -> float:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value if value < 1_000 else value / 1_000  # both units are in wide use
-    if found := _DURATION.fullmatch(str(value)):
-        return float(found[1]) * _SECONDS[found[2]]
+    if isinstance(value, str) and any(map(str.isalpha, value)):  # text must name its unit
+        with contextlib.suppress(ConfigError):  # which would quote the value
+            return durations.seconds(value, "timeout")
     raise ValueError("must be a duration, such as 30s or 5m")
 
 
