@@ -6,7 +6,6 @@ import logging
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from fsm_agent.errors import ConfigError
@@ -33,9 +32,7 @@ def load(name: str, stop: CancelSignal) -> "Engine":
             _require(module, label)
     _require("huggingface_hub.file_download", label)  # sets the log level, so it comes first
     with _quiet_hub():
-        path = _find(name, label, stop)
-    folder.check_description(path, label)
-    weight_bytes = folder.weight_bytes(path, label)
+        path, weight_bytes = _find(name, label, stop)
     return work.natively(stop, lambda: _start_engine(path, weight_bytes, label, stop))
 
 
@@ -55,7 +52,8 @@ def _start_engine(path: Path, weight_bytes: int, label: str, stop: CancelSignal)
         raise ConfigError(f"{label} cannot be loaded from {path}: {cause}") from None
 
 
-def _find(name: str, label: str, stop: CancelSignal) -> Path:
+def _find(name: str, label: str, stop: CancelSignal) -> tuple[Path, int]:
+    """The model's folder, checked and if need be downloaded, and the size of its weights."""
     from fsm_agent.providers.local import download
 
     def announce(weight_bytes: int, plan: str) -> None:
@@ -65,14 +63,16 @@ def _find(name: str, label: str, stop: CancelSignal) -> Path:
             line += f", and only {memory.in_words(available)} is available"
         print(printable(line) + ".", file=sys.stderr, flush=True)
 
-    path = _named_folder(name, label) or download.cached(name)
+    named = _named_folder(name, label)
+    path = named or download.cached(name)
     if path is None:
-        return download.fetch(name, stop, announce)
+        path = download.fetch(name, stop, announce)
+        return path, folder.weight_bytes(path, label)
     folder.check_description(path, label)
     size = folder.weight_bytes(path, label)
-    where = "cached" if path == download.cached(name) else "in a folder"
+    where = "in a folder" if named else "cached"
     announce(size, f"{memory.in_words(size)}, {where}, nothing to download")
-    return path
+    return path, size
 
 
 def _named_folder(name: str, label: str) -> Path | None:
@@ -95,9 +95,9 @@ def _is_installed(module: str) -> bool:
     return sys.modules.get(module) is not None or importlib.util.find_spec(module) is not None
 
 
-def _require(module: str, label: str) -> ModuleType:
+def _require(module: str, label: str) -> None:
     purpose = f"Running {label} in this process"
-    return extras.require(module, extra="local", purpose=purpose, hint=OTHER_MODELS)
+    extras.require(module, extra="local", purpose=purpose, hint=OTHER_MODELS)
 
 
 @contextlib.contextmanager
