@@ -24,7 +24,7 @@ _OPENS: dict[type, Stage] = {
     effects.BackOff: "countdown",
     effects.ScoreBatch: "score",
 }
-_CLOSES = (events.Next, events.Received, events.LastReport)
+_CLOSES = (events.Next, events.LastReport, events.Recovered)
 
 ENDINGS = (events.Cancel(), events.Stop(), events.HookFailed())
 INPUTS = (
@@ -149,8 +149,6 @@ class Host(NamedTuple):
             return Host("stream")
         if isinstance(event, events.Decided):
             return self._replace(asked=None)
-        if isinstance(event, events.Recovered):
-            return Host("", spenders=self.spenders)
         return self
 
     def _handed(self, effect: effects.Effect) -> "Host":

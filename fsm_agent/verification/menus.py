@@ -75,7 +75,7 @@ def shapes(calls: int) -> Menu:
     )
 
 
-def everything() -> Menu:
+def usual_replies() -> Menu:
     limits = Limits()
     return Menu(
         replies=REPLIES,
@@ -88,7 +88,7 @@ def everything() -> Menu:
 
 def every_reply() -> Menu:
     replies = REPLIES + _RARE_REPLIES
-    return evolve(everything(), replies=replies, scores=(0, 9), amendments=(None,), strays=True)
+    return evolve(usual_replies(), replies=replies, scores=(0, 9), amendments=(None,), strays=True)
 
 
 def batches(kinds: Sequence[Call], most: int) -> Iterator[Received]:

@@ -15,9 +15,8 @@ from fsm_agent.core.events import Event
 from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Limits, Retry, Settings
 from fsm_agent.spec.table import Row
-from fsm_agent.verification import searches
 from fsm_agent.verification.explorer import Exploration, Search
-from fsm_agent.verification.host import ENDINGS, FAILURES, Menu
+from fsm_agent.verification.host import FAILURES, Menu
 from fsm_agent.verification.scenario import numbered
 
 Target = tuple[Row, ...]  # one row, or two that are taken one straight after the other
@@ -30,29 +29,25 @@ class Path:
     rows: tuple[Row, ...]
 
 
-def covering_paths(machine: Machine, plan: Sequence[Search] = ()) -> dict[Target, Path]:
+def covering_paths(machine: Machine, plan: Sequence[Search]) -> dict[Target, Path]:
     """The shortest path whose last step takes each row, and each pair of consecutive rows.
 
-    The keys are `(row,)` and `(first, second)`. A pair may lie within a step or span two. The
-    searches are by default those of `verify`.
+    The keys are `(row,)` and `(first, second)`. A pair may lie within a step or span two.
     """
     best: dict[Target, tuple[Settings, tuple[Event, ...]]] = {}
-    for search in plan or searches.plan(Settings(), (), searches.Bounds()):
+    for search in plan:
         for target, path in _shortest(_explored(machine, search)).items():
             if target not in best or len(path) < len(best[target][1]):
                 best[target] = search.settings, path
     return {target: played(machine, *each) for target, each in best.items()}
 
 
-def complete_paths(
-    machine: Machine, search: Search | None = None, inputs: int = 1
-) -> Iterator[Path]:
+def complete_paths(machine: Machine, search: Search, inputs: int = 1) -> Iterator[Path]:
     """Every path from the start to Terminated that has at most `inputs` unprompted events.
 
-    The search is by default `small_search()`. Its iterations must be limited. Ignored events are
-    left out.
+    The search's iterations must be limited. Ignored events are left out.
     """
-    exploration = _explored(machine, search or small_search())
+    exploration = _explored(machine, search)
 
     def onward(number: int, path: tuple[Event, ...], left: int) -> Iterator[tuple[Event, ...]]:
         if exploration.worlds[number].control.stop_reason:
@@ -61,10 +56,10 @@ def complete_paths(
             if edge.rows and (edge.awaited or left):
                 yield from onward(edge.target, (*path, edge.event), left - (not edge.awaited))
 
-    return (played(machine, exploration.search.settings, each) for each in onward(0, (), inputs))
+    return (played(machine, search.settings, each) for each in onward(0, (), inputs))
 
 
-def small_search(turns: int = 2) -> Search:
+def small_search(turns: int) -> Search:
     """A space whose paths are few enough to be driven one by one."""
     return Search(
         "small",
@@ -78,7 +73,7 @@ def small_search(turns: int = 2) -> Search:
                 events.Received(calls=(Call("tool"),)),
             ),
             failures=FAILURES[:2],
-            inputs=(events.Steer(), events.FollowUp(), ENDINGS[0]),
+            inputs=(events.Steer(), events.FollowUp(), events.Cancel()),
         ),
         disturbances=9,
     )

@@ -24,7 +24,7 @@ from fsm_agent.core.events import Event
 from fsm_agent.core.machine import MAX_ROWS_IN_A_STEP, Machine, Step
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import TERMINATED
-from fsm_agent.support.text import describe
+from fsm_agent.support.text import counted, describe
 from fsm_agent.verification import menus
 from fsm_agent.verification.graphs import before_cycles, shortest_cycle
 from fsm_agent.verification.host import Host
@@ -38,7 +38,8 @@ MAX_SHAPES = 200_000
 
 _NEXT = events.Next()
 _RUNGS = ("nudge", "reprompt", "stop")
-_LIMITS = ("limits.iterations", "limits.tokens", "limits.seconds")
+_BUDGETS = {"iterations": "iterations", "tokens": "tokens", "seconds": "elapsed"}  # limit: counter
+_LIMITS = tuple(f"limits.{name}" for name in _BUDGETS)
 _COUNTS = ("iterations", "tokens", "retries", "follow_ups", "rung")
 _FLAGS = ("retry_on", "compacted", "corrected", "last_turn", "steering")
 _CLEARED: dict[str, Any] = dict.fromkeys((*_COUNTS, *_FLAGS, "elapsed", "operation"), 0)
@@ -70,7 +71,7 @@ def prove_machine(machine: Machine, settings: Settings, calls: int) -> Proof:
         True,
         "termination for every finite iteration limit, and the budget gate for every limit, with "
         f"any number of retries and any thresholds. Enumerated: {shapes:,} shapes of the control "
-        f"record, with batches of up to {calls} call{'s' * (calls != 1)}.",
+        f"record, with batches of up to {counted(calls, 'call')}.",
     )
 
 
@@ -192,11 +193,7 @@ class _Prover:
             if getattr(effect, "operation", after.operation) != after.operation:
                 raise Undecided(f"after {place}, an effect has a stale operation id")
         if any(isinstance(effect, effects.CallModel) for effect in step.effects):
-            for used, name in {
-                "iterations": "iterations",
-                "tokens": "tokens",
-                "elapsed": "seconds",
-            }.items():
+            for name, used in _BUDGETS.items():
                 if 0 < getattr(limits, name) <= getattr(after, used):
                     values = self._forks.example(f"limits.{name}", used)
                     raise Undecided(

@@ -89,7 +89,7 @@ def turns(settings: Settings, bounds: Bounds) -> Search:
         f"feature on: {len(menus.REPLIES)} kinds of reply, every failure, every outside input, and "
         f"{counted(bounds.disturbances, 'disturbance')} at a time",
         _every_feature(settings, bounds.turns, bounds.retries),
-        menus.everything(),
+        menus.usual_replies(),
         bounds.disturbances,
     )
 
@@ -166,7 +166,7 @@ def combinations(rows: Sequence[Row], taken: Collection[Row]) -> Search:
         f"for rows that were not yet taken, {length} turns with every feature on, and "
         f"{counted(most, 'disturbance')} at a time",
         evolve(_every_feature(Settings(), length, 1), loop_detection=lowest),
-        evolve(menus.everything(), scores=(0, 4) if climbs else (0,)),
+        evolve(menus.usual_replies(), scores=(0, 4) if climbs else (0,)),
         most,
     )
 

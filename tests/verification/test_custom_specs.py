@@ -180,13 +180,7 @@ def test_the_cycle_of_a_trace_can_really_be_repeated():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_variant_passes(name):
-    assert (
-        verify_machine(
-            edited(*SOUND[name]),
-            Settings(),
-        ).violations
-        == ()
-    )
+    assert verify_machine(edited(*SOUND[name]), Settings()).violations == ()
 
 
 def test_the_example_is_the_bundled_spec_with_one_row_changed():

@@ -44,4 +44,4 @@ def test_complete_paths_are_all_there_distinct_and_end_the_run():
 
 def test_a_broken_machine_has_no_paths():
     with pytest.raises(ValueError, match="budgets"):
-        complete_paths(edited(NO_ITERATION_GATE))
+        complete_paths(edited(NO_ITERATION_GATE), small_search(turns=2))

@@ -89,8 +89,9 @@ class Activities:
         """Heartbeat throughout, and let no failure reach the history but as a line without keys."""
         info, beating = activity.info(), asyncio.create_task(_beat())
         try:
-            async with self.replicas.use(info.workflow_id or "", info.workflow_run_id or "") as run:
-                yield run
+            workflow_id, run_id = info.workflow_id or "", info.workflow_run_id or ""
+            async with self.replicas.use(workflow_id, run_id) as replica:
+                yield replica
         except asyncio.CancelledError:
             details = activity.cancellation_details()
             if details is not None and details.cancel_requested:
