@@ -57,6 +57,45 @@ def test_bad_yaml_gets_its_line_and_its_cause(text, message):
         parse(text)
 
 
+@pytest.fixture(params=["CSafeLoader", "SafeLoader"])
+def either_loader(request, monkeypatch):
+    monkeypatch.setattr(located_yaml, "_Loader", getattr(yaml, request.param, yaml.SafeLoader))
+
+
+@pytest.mark.usefixtures("either_loader")
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a:\n\tb: 1", "line 2: .* tab "),
+        ("# a\tb\na:\n  b: 1\n\tc: 2\n\td: 3", "line 4: .* tab "),
+        ("a:\n  -\tb", "line 2: .* tab "),
+        ("a:\n\xa0\xa0b: 1", "line 2: .*no-break space"),
+        ("a:\n  b: 1\n \xa0c: 2", "line 3: .*no-break space"),
+        ("a:\xa01\nb: 2", "line 1: .*no-break space"),
+        ("a: x\xa0y\nb:\xa02\nc: 3", "line 2: .*no-break space"),
+        ("a:\n  b:\xa02", "line 2: .*no-break space"),
+        ("a:\n  -\xa0x", "line 2: .*no-break space"),
+        ("a: 1\n\xa0\nb: 2", "line 2: .*no-break space"),
+        ("a: [x,\u202fy]", "line 1: .*narrow no-break space"),
+        ("a: 1\xa0\nb: 2", "line 1: .*no-break space"),
+        ("a: 'x'\xa0# c", "line 1: .*no-break space"),
+        ("a: 1\n\u200bb: 2", "line 2: .*zero width space"),
+        ("a: 'x\ty\xa0'\nb: [1,\nc: 2\n", "line 4: (?!.*invisible)"),
+        ("a: |\n  \xa0x\n  y\nb: }", "line 4: (?!.*invisible)"),
+        ("a: ééééééééé\nb: \x00\n\n\n\n", "line 2: this is not text"),
+    ],
+    ids=ascii,
+)
+def test_an_invisible_character_is_named_if_it_is_the_cause(text, message):
+    with pytest.raises(InputError, match=f"^file, {message}"):
+        parse(text)
+
+
+def test_odd_spaces_inside_text_are_kept():
+    text = "a: Prêt\xa0? 10\xa0km #\xa0x\nb: '\xa0\t'\nc: |\n  \xa0x\n"
+    assert parse(text) == {"a": "Prêt\xa0? 10\xa0km", "b": "\xa0\t", "c": "\xa0x\n"}
+
+
 words = st.text("ab1 :#-'\"\né", max_size=5)
 plain_data = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | words,
@@ -70,7 +109,7 @@ def test_it_reads_what_yaml_writes(data):
     assert parse(yaml.safe_dump(data)) == data
 
 
-@given(st.text("a1 :-[]{},&*!?|>'\"%@\n\t<", max_size=20))
+@given(st.text("a1 :-[]{},&*!?|>'\"%@\n\t<\xa0", max_size=20))
 def test_any_text_is_read_or_refused_with_a_line(text):
     try:
         parse(text)
