@@ -74,6 +74,10 @@ class Draft:
     def harness(self, text: str) -> None:
         self._say("user", text, HARNESS)
 
+    def user(self, text: str, name: str) -> None:
+        """A user message is a person's, unless it bears the name that our own harness signs."""
+        (self.harness if name == HARNESS else self.person)(text)
+
     def reply(self, text: str, usage: Usage | None = None, key: Hashable = None) -> None:
         """Begin a reply, or go on with the latest one if it has the same `key`."""
         if not (key and self._replies and self._replies[-1].key == key):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from attrs import Factory, define
 
+from fsm_agent.runtime.journal_format import MARK
 from fsm_agent.support.text import preview
 from fsm_agent.transcripts import formats, limits
 from fsm_agent.transcripts.draft import Draft
@@ -13,6 +14,11 @@ from fsm_agent.transcripts.records import Bracket, Broken, Record
 from fsm_agent.transcripts.transcript import Transcript, Unreadable
 
 _ID_FIELDS = ("id", "session_id", "instance_id", "thread_id")
+_MISPLACED = (
+    "a journal starts here, and is left out. To be replayed it must stand at the start of a file,"
+    " with one record a line."
+)
+_HEADLESS = "these are the steps of a journal whose first line is missing or damaged."
 
 _Outcomes = Iterator[Transcript | Unreadable]
 
@@ -50,6 +56,7 @@ class Runs:
         self._listed: _Gathered | None = None  # the items of the open top-level list
         self._list_line = 0
         self._last_line = self._on_that_line = 0
+        self._in_journal = False
 
     def read(self, records: Iterable[Record | Broken | Bracket]) -> _Outcomes:
         unreadable, anything = 0, False
@@ -96,6 +103,14 @@ class Runs:
 
     def _take(self, record: Record) -> _Outcomes:
         wrapper = Fields(record.value if isinstance(record.value, dict) else {}, line=record.line)
+        # A journal's first line has `messages`, and would pass for a transcript.
+        opens = MARK in wrapper
+        is_step = all(key in wrapper for key in ("step", "event", "facts", "outcome"))
+        reported, self._in_journal = self._in_journal and not opens, opens or is_step
+        if self._in_journal:
+            if not reported:
+                yield self._broken(record.line, _MISPLACED if opens else _HEADLESS)
+            return
         try:
             run = _unwrap(record.value, wrapper)
         except ShapeError as error:

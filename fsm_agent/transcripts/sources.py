@@ -8,6 +8,7 @@ import stat
 from collections.abc import Callable, Iterator
 
 from fsm_agent.errors import TranscriptError
+from fsm_agent.runtime.journal_format import MARK
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.text import encodable
 from fsm_agent.transcripts import chunks, limits
@@ -15,9 +16,8 @@ from fsm_agent.transcripts.records import Scanner
 from fsm_agent.transcripts.runs import Runs
 from fsm_agent.transcripts.transcript import JournalFile, Transcript, Unreadable
 
-_JOURNAL_KEY = "fsm_agent_journal"
-_JOURNAL_START = re.compile(rf'\s*\{{[ \t]*"{_JOURNAL_KEY}"')
-_HEADER_CHUNKS = 64  # how far to look for that key when it is not the first
+_JOURNAL_START = re.compile(rf'\s*\{{[ \t]*"{MARK}"')
+_HEADER_CHUNKS = 64  # how far to look for the mark when it is not the first key
 
 _Outcomes = Iterator[Transcript | Unreadable | JournalFile]
 
@@ -98,7 +98,7 @@ def _opens_journal(head: str) -> bool:
         return True
     line = head.lstrip().partition("\n")[0]
     try:
-        return line.startswith("{") and _JOURNAL_KEY in line and _JOURNAL_KEY in json.loads(line)
+        return line.startswith("{") and MARK in line and MARK in json.loads(line)
     except (ValueError, RecursionError):
         return False
 

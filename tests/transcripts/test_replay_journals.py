@@ -1,5 +1,7 @@
 """Our own journals: the same result, the first step that differs, and what would have happened."""
 
+import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -10,15 +12,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fsm_agent import Agent, Limits, LoopDetection, Patterns, Requires, Retry, Usage, replay
-from fsm_agent.errors import ConfigError, InputError, JournalError
+from fsm_agent.errors import ConfigError, InputError, JournalError, TranscriptError
 from fsm_agent.providers.model import ModelError
 from fsm_agent.providers.scripted import ScriptedModel, call
 from fsm_agent.transcripts.replay import DivergenceError
+from fsm_agent.transcripts.replay.conditions import Conditions
+from fsm_agent.transcripts.replay.library import play
 from tests.needs import ROOT
 from tests.transcripts.recordings import (
+    ANSWER,
     STUCK,
     TOOLS,
     agent,
+    chat,
     configuration,
     journal,
     lines_of,
@@ -155,6 +161,47 @@ def test_damage_is_an_error_that_names_the_line(tmp_path):
     with pytest.raises(JournalError, match="line 4: the journal is damaged") as caught:
         replay(path)
     assert not isinstance(caught.value, DivergenceError)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda text: f"junk\n{text}", "line 2: a journal starts here"),
+        (lambda text: f"[INFO] junk\n\n{text}", "line 3: a journal starts here"),
+        (lambda text: f"junk{text}", "line 2: .* first line is missing or damaged"),
+        (lambda text: text.partition("\n")[2], "line 1: .* first line is missing or damaged"),
+        (lambda text: f"[{','.join(text.splitlines())}]", "line 1: a journal starts here"),
+        (
+            lambda text: "".join(json.dumps(json.loads(x), indent=1) for x in text.splitlines()),
+            "line 1: .* one record a line",
+        ),
+    ],
+)
+def test_a_journal_out_of_place_is_one_error_and_no_transcript(tmp_path, spoil, complaint):
+    path = journal(tmp_path).journal
+    path.write_text(spoil(path.read_text()))
+    *junk, last = outcomes = list(play(path, Conditions()))
+    assert all(isinstance(each, TranscriptError) for each in outcomes)
+    assert len(junk) == ("junk" in path.read_text())
+    assert re.search(complaint, str(last))
+
+
+def test_transcripts_around_a_journal_are_still_read(tmp_path):
+    path = journal(tmp_path).journal
+    first, last = (json.dumps(chat("go", ANSWER, id=name)) for name in "ab")
+    path.write_text(f"{first}\n{path.read_text()}{last}\n")
+    with pytest.warns(UserWarning, match="line 2: a journal starts here"):
+        assert [each.id for each in replay(path)] == ["a", "b"]
+
+
+@pytest.mark.parametrize("rule", ["allow", "deny"])
+def test_a_pattern_that_judged_a_key_is_taken_at_its_word(tmp_path, rule):
+    model = ScriptedModel([call("deploy", target="sk-0123456789"), "done"])
+    model.secrets = ("sk-0123456789",)
+    policy = Patterns("deploy", "target", **{rule: ["sk-.*"]})
+    live = Agent(model, tools=TOOLS, policies=[policy]).run_sync("go", journal=tmp_path / "j")
+    assert "sk-0123456789" not in live.journal.read_text()
+    assert len(replay(live.journal)[0].refusals) == (rule == "deny")
 
 
 def test_joined_journals_replay_one_by_one(tmp_path):

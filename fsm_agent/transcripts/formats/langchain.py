@@ -1,6 +1,6 @@
 """LangChain messages: flat, as `{type, data}`, or as `{lc, id, kwargs}`."""
 
-from fsm_agent.conversation.messages import HARNESS, Usage
+from fsm_agent.conversation.messages import Usage
 from fsm_agent.transcripts.draft import Draft
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.format import Format
@@ -41,8 +41,7 @@ def _read_message(item: Fields, draft: Draft) -> None:
         case "system":
             draft.system(text_of(message, "content", draft))
         case "human":
-            say = draft.harness if message.text("name") == HARNESS else draft.person
-            say(text_of(message, "content", draft))
+            draft.user(text_of(message, "content", draft), message.text("name"))
         case "ai":
             draft.reply(text_of(message, "content", draft), _usage(message))
             for call in message.objects("tool_calls") + message.objects("invalid_tool_calls"):

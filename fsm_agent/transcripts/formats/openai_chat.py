@@ -1,6 +1,5 @@
 """Messages of OpenAI's Chat Completions, which is also what `result.to_dict()` holds."""
 
-from fsm_agent.conversation.messages import HARNESS
 from fsm_agent.transcripts.draft import Draft
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.format import Format
@@ -12,8 +11,7 @@ def read_message(message: Fields, draft: Draft) -> None:
         case "system" | "developer":
             draft.system(text_of(message, "content", draft))
         case "user":
-            say = draft.harness if message.text("name") == HARNESS else draft.person
-            say(text_of(message, "content", draft))
+            draft.user(text_of(message, "content", draft), message.text("name"))
         case "assistant":
             text = text_of(message, "content", draft) or message.text("refusal")
             draft.reply(text, usage_of(message.object("usage")))

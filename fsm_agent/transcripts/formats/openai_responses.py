@@ -1,6 +1,5 @@
 """Items of OpenAI's Responses. Nothing marks a turn: model-made items in a row are one."""
 
-from fsm_agent.conversation.messages import HARNESS
 from fsm_agent.transcripts.draft import Draft
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.format import Format
@@ -41,7 +40,7 @@ def _read_message(item: Fields, draft: Draft) -> None:
         case "assistant":
             draft.reply(text, key=("after", draft.inputs))
         case "user":
-            (draft.harness if item.text("name") == HARNESS else draft.person)(text)
+            draft.user(text, item.text("name"))
         case "system" | "developer":
             draft.system(text)
         case role:

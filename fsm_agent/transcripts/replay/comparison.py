@@ -10,7 +10,7 @@ from fsm_agent.core.machine import Step
 from fsm_agent.core.policies import Patterns, Policy
 from fsm_agent.errors import IllegalEventError
 from fsm_agent.runtime.entries import Entry, Opening
-from fsm_agent.runtime.journal_format import Encoder, Line, Outcome
+from fsm_agent.runtime.journal_format import BLANK, Encoder, Line, Outcome
 from fsm_agent.runtime.state import RunState
 from fsm_agent.transcripts.replay.audit import Batch
 from fsm_agent.transcripts.replay.player import Player, fields_of
@@ -141,7 +141,7 @@ def _verdict(
         if not isinstance(policy, Patterns) or policy.tool != call.name:
             continue
         fields = fields_of(call)
-        hidden = policy.argument not in fields or "[redacted]" in call.arguments
+        hidden = policy.argument not in fields or BLANK in call.arguments
         if hidden and policy in recorded:
             if recorded.index(policy) == rejected_by:
                 return place
