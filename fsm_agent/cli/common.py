@@ -12,7 +12,7 @@ from rich.text import Text
 
 from fsm_agent.config import Config, durations, find_config, read_config
 from fsm_agent.core.settings import Limits
-from fsm_agent.errors import ConfigError
+from fsm_agent.errors import ConfigError, InputError
 from fsm_agent.support.text import printable
 
 
@@ -46,6 +46,14 @@ def warn(text: str) -> None:
 def print_json(data: Any) -> None:
     """One line of ASCII on standard output."""
     click.echo(json.dumps(data))
+
+
+def write_file(path: Path, text: str) -> None:
+    """As UTF-8 with line feeds, on every system."""
+    try:
+        path.write_bytes(text.encode())
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
 
 
 def load_config(path: Path | None) -> Config:

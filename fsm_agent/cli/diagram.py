@@ -53,8 +53,11 @@ def diagram(
         text = to_html(machine.spec, values, VOCABULARY, _verdict(configured, spec), before)
     else:
         text = _WRITERS[form](fold(machine.spec, values, before))
-    # Bytes, since every format is UTF-8 whatever the terminal's encoding.
-    _write(text.encode(), output)
+    if output:
+        common.write_file(output, text)
+        common.say(f"Wrote {output}")
+    else:  # bytes, since every format is UTF-8 whatever the terminal's encoding
+        click.echo(text.encode(), nl=False)
 
 
 def _format_of(output: Path | None) -> str:
@@ -83,14 +86,3 @@ def _verdict(config: Config, spec: Path | None) -> Verdict:
         notes=report.notes,
         failures=[Failure(each.property, each.message, each.trace) for each in report.violations],
     )
-
-
-def _write(data: bytes, output: Path | None) -> None:
-    if output is None:
-        click.echo(data, nl=False)
-        return
-    try:
-        output.write_bytes(data)
-    except OSError as error:
-        raise InputError(f"{output}: cannot be written: {error.strerror}.") from None
-    common.say(f"Wrote {output}")

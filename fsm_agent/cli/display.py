@@ -11,6 +11,7 @@ from fsm_agent import events
 from fsm_agent.cli.common import Status, print_json, say
 from fsm_agent.core.control import StopReason
 from fsm_agent.result import Result
+from fsm_agent.spec.table import TERMINATED
 from fsm_agent.support.text import counted, preview, printable
 
 _STATUS = {
@@ -26,18 +27,23 @@ class Display:
     """Nobody knows that streaming text is the answer until the run ends.
 
     So it streams on standard output only where that is a terminal, or is standard error too.
-    Otherwise it streams on standard error, and standard output gets the answer alone.
+    Otherwise standard output gets the answer alone, and text streams on standard error if that is
+    a terminal. If not, the two may meet in one log, so text is held until it proves no answer.
     """
 
     def __init__(self, *, as_json: bool = False, first_line: str = "") -> None:
         self._as_json, self._first_line = as_json, first_line
         self._on_stdout = not as_json and (sys.stdout.isatty() or _streams_are_one())
+        self._live = self._on_stdout or sys.stderr.isatty()
+        self._held: list[str] = []
         self._open_line = False  # text was streamed, and its line has not ended
         self._reasoning = False
         self._streamed: list[str] = []
 
     def show(self, event: events.Event) -> None:
-        if self._first_line:
+        # A run that ends before it began may still be drawing the bar of a download.
+        ending = isinstance(event, events.StateChanged) and event.target == TERMINATED
+        if self._first_line and not ending:
             self.line(self._first_line, "dim")
             self._first_line = ""
         match event:
@@ -59,6 +65,8 @@ class Display:
                     self.line(*status)
 
     def finish(self, result: Result[Any]) -> Status:
+        if "".join(self._held) == result.text:
+            self._held = []
         self._end_line()
         if self._as_json:
             print_json(result.to_dict())
@@ -88,10 +96,16 @@ class Display:
     def _stream(self, text: str) -> None:
         if text:
             self._streamed.append(text)
-            self._open_line = not text.endswith("\n")
-            click.echo(printable(text), nl=False, err=not self._on_stdout)
+            (self._write if self._live else self._held.append)(text)
+
+    def _write(self, text: str) -> None:
+        self._open_line = not text.endswith("\n")
+        click.echo(printable(text), nl=False, err=not self._on_stdout)
 
     def _end_line(self) -> None:
+        if self._held:
+            self._write("".join(self._held))
+            self._held = []
         if self._open_line:
             self._open_line = False
             click.echo(err=not self._on_stdout)

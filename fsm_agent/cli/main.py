@@ -3,6 +3,7 @@
 import importlib
 import io
 import logging
+import os
 import sys
 import warnings
 from typing import Any
@@ -66,7 +67,10 @@ def main(ctx: click.Context) -> None:
     Exit status: 0 fine; 1 an error, a violation or a replay that diverges; 2 bad usage
     or input; 3 ended early; 4 paused; 130 cancelled.
     """
-    for stream in (sys.stdout, sys.stderr):
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by `2>&-` or under pythonw
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
+        stream = getattr(sys, name)
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("fsm_agent")

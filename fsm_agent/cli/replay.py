@@ -67,7 +67,8 @@ def replay(
         for complaint in unseen(conditions, report.tools):
             common.warn(complaint)
         if html is not None:
-            _write(page, html)
+            common.write_file(html, page.html())
+            say(f"Wrote {html}, with {page.scope}.")
     ctx.exit(report.status)
 
 
@@ -142,17 +143,9 @@ def _outcomes(files: Sequence[str], conditions: Conditions) -> Iterator[Playback
 
 def _check_target(path: Path) -> None:
     """Taken for a flag, --html would swallow the name of a recording."""
-    if path.is_dir() or not path.parent.is_dir():
+    if path == Path("-") or path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{path}: --html needs the name of a file in a folder that exists.")
     if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
         with path.open("rb") as file:
             if file.read(14).lower() not in (b"", b"<!doctype html"):
                 raise InputError(f"{path}: exists and is no page, so --html will not replace it.")
-
-
-def _write(page: Page, path: Path) -> None:
-    try:
-        path.write_text(page.html(), encoding="utf-8", newline="\n")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
-    say(f"Wrote {path}, with {page.scope}.")

@@ -48,7 +48,9 @@ def resume(
     """
     file, state = Journal.reopen(journal)
     file.close()
-    made = Launch() if state.ended else _trusted(file.path, state.opening.launch)
+    if not state.ended:
+        _check_private(file.path)
+    made = Launch() if state.ended else state.opening.launch
     if pause is not None and not state.ended and state.record.path.count("Paused") != pause:
         raise JournalError(
             f"{journal}: the run has moved on from pause {pause}. "
@@ -94,14 +96,13 @@ def _check_can_be_made(made: Launch, journal: Path, *, has_config: bool, has_mod
             )
 
 
-def _trusted(path: Path, made: Launch) -> Launch:
+def _check_private(path: Path) -> None:
     status = path.stat()
     if sys.platform != "win32" and (status.st_uid != os.geteuid() or status.st_mode & stat.S_IWOTH):
         raise JournalError(
             f"{path}: someone else could have written this journal, and it names code to load "
             "and a server to call. If you trust it, resume a private copy."
         )
-    return made
 
 
 def _enter(folder: str, journal: Path) -> None:

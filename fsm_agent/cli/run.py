@@ -81,12 +81,8 @@ class _Turns:
     def __init__(
         self, agent: Agent[Any], keyboard: Keyboard, journal: Path | None, as_json: bool
     ) -> None:
-        self._agent, self._keyboard, self._journal, self._as_json = (
-            agent,
-            keyboard,
-            journal,
-            as_json,
-        )
+        self._agent, self._keyboard = agent, keyboard
+        self._journal, self._as_json = journal, as_json
         self._taken = 0
         self._late: list[Message] = []  # typed when the run could no longer take it
         self._steering = False

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ _KEYS = (
 def find_config(given: StrPath | None) -> Path | None:
     """The file that was asked for, or else the user's own. Never one of the working directory."""
     if given := given or os.environ.get(CONFIG_VARIABLE):
-        return Path(given).expanduser()
+        return Path(os.path.expanduser(given))
     variable = "APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME"
     folder = Path(os.environ.get(variable, ""))
     if not folder.is_absolute():
@@ -58,8 +59,6 @@ def read_config(path: StrPath) -> Config:
         agent = top.section("agent", _ALIASES)
         warnings = top.unknown(("agent", "mcp_servers", "version")) + agent.unknown(_KEYS)
     ladder = agent.section("loop_detection")
-    folder = Path(path).absolute().parent
-    spec = agent.text("spec")
     given = _settings_given(agent, ladder)
     return Config(
         path=Path(path).absolute(),
@@ -68,7 +67,7 @@ def read_config(path: StrPath) -> Config:
         api_key=agent.text("api_key"),
         api_key_env=_named(agent, "api_key_env"),
         system=agent.text("system"),
-        spec=None if spec is None else folder / os.path.expanduser(spec),
+        spec=_spec(agent, Path(path).absolute().parent),
         settings=Config(settings_given=given).laid_over(Settings()),
         settings_given=given,
         options=_options(agent),
@@ -87,6 +86,16 @@ def _model(agent: Section) -> str | None:
     if model and provider and not model.startswith(f"{provider}/"):
         return f"{'gemini' if provider == 'google' else provider}/{model}"
     return model
+
+
+def _spec(agent: Section, folder: Path) -> Path | None:
+    if (name := agent.text("spec")) is None:
+        return None
+    if "\0" in name:
+        raise ConfigError(
+            f"{agent.where('spec')}: has a null character. Put a backslash in single quotes."
+        )
+    return folder / os.path.expanduser(name)
 
 
 def _settings_given(agent: Section, ladder: Section) -> dict[str, Any]:
@@ -146,7 +155,7 @@ def _tools(agent: Section, warnings: list[str]) -> tuple[Named, ...] | None:
     return tuple(_reference(agent.place, *item, BUILTIN_NAMES) for item in agent.items("tools"))
 
 
-def _reference(place: str, item: Any, name: str, line: int, builtin: Any) -> Named:
+def _reference(place: str, item: Any, name: str, line: int, builtin: Collection[str]) -> Named:
     where = f"{place}, line {line}, {name}"
     if not isinstance(item, str):
         raise ConfigError(f'{where}: must be text, such as "module:name" in quotes.')

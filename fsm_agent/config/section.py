@@ -10,7 +10,7 @@ from fsm_agent.support import located_yaml
 from fsm_agent.support.text import preview, suggestion
 
 
-def snake_case(key: str) -> str:
+def _snake_case(key: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", key).replace("-", "_").lower()
 
 
@@ -33,7 +33,8 @@ class Section:
         if not isinstance(data, located_yaml.Mapping):
             raise ConfigError(f"{self.where()}: must be a mapping of keys to values, one a line.")
         for written, value in data.items():
-            key = (aliases or {}).get(snake_case(written), snake_case(written))
+            key = _snake_case(written)
+            key = (aliases or {}).get(key, key)
             twin = self._written.get(key)
             self._written[key] = (written, data.lines[written])
             if twin is not None:

@@ -52,11 +52,11 @@ def other_changes(spec: Spec, before: Spec) -> list[str]:
         ("no longer illegal", before.illegal - spec.illegal),
     ):
         for state in sorted({state for state, _ in pairs}):
-            found.append(f"{what} in {state}: {', '.join(events_of(state, pairs))}")
+            found.append(f"{what} in {state}: {', '.join(_events_of(state, pairs))}")
     return found
 
 
-def events_of(state: str, pairs: Iterable[tuple[str, str]]) -> list[str]:
+def _events_of(state: str, pairs: Iterable[tuple[str, str]]) -> list[str]:
     return sorted(event for each, event in pairs if each == state)
 
 

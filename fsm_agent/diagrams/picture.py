@@ -15,6 +15,7 @@ from fsm_agent.diagrams.changes import Entry, entries, other_changes, state_mark
 from fsm_agent.diagrams.lines import Line, legible, line_of
 from fsm_agent.diagrams.values import Values
 from fsm_agent.spec.table import TERMINATED, Row, Spec
+from fsm_agent.support.text import counted
 
 ANY = "Any waiting state"  # no state's name has a space
 SHARED_BY = 4  # a row that this many states have is drawn once
@@ -111,7 +112,7 @@ def change_note(spec: Spec, before: Spec) -> Note:
     marks = [mark for entry in entries(spec, before) for mark in entry.marks]
     for mark in ("added", "removed", "changed", "reordered"):
         if count := marks.count(mark):
-            items.append(f"{count:,} {'row' if count == 1 else 'rows'} {mark}")
+            items.append(f"{counted(count, 'row')} {mark}")
     for state in sorted(set(spec.states) ^ set(before.states)):
         items.append(f"the state {state} {state_mark(state, spec, before)}")
     items += other_changes(spec, before)

@@ -195,3 +195,10 @@ def test_the_corpus_gives_the_published_figures(tmp_path, match, published):
     if match == "outcome":
         assert stopped == waits == 0 and nudged <= 3 and caught >= 95
     assert (stopped, nudged, caught, waits) == published
+
+
+def test_html_makes_no_file_named_by_a_dash(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = replay(log(tmp_path, chat("go", ANSWER)), "--html", "-")
+    assert (result.exit_code, (tmp_path / "-").exists()) == (2, False)
+    assert "--html needs the name of a file" in result.stderr

@@ -1,13 +1,21 @@
+import asyncio
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from fsm_agent import Agent
+from fsm_agent.cli import launch
+from fsm_agent.cli.main import main
+from fsm_agent.testing import ScriptedModel
 from tests import needs
 from tests.cli.shell import COMMAND, on, shell, spawn, wait_for
 from tests.providers.server import Response, Server, answer, calls, delta, ending, failure
@@ -33,6 +41,9 @@ def test_the_answer_alone_goes_to_standard_output():
     assert len(server.requests[0].json["tools"]) == 6
     for part in ("Looking", '→ list_dir {"path": "docs"}', "guide.md", "dropped", "retry 1"):
         assert part in done.stderr
+    assert "Looking\n→ list_dir" in done.stderr
+    assert "Half\n(that reply is incomplete" in done.stderr
+    assert "One" not in done.stderr
     assert re.fullmatch(
         r"completed: 2 iterations, about \d+ tokens, [\d.]+ s", done.stderr.splitlines()[-1]
     )
@@ -56,6 +67,44 @@ def test_text_streams_and_is_not_repeated_on_one_stream():
             assert process.stdout.readline() == "First\n"
             more.set()
             assert process.stdout.read().splitlines()[:-1] == ["last"]
+
+
+def test_text_streams_on_the_terminal_while_the_answer_goes_to_a_file():
+    pexpect, more = needs.module("pexpect"), threading.Event()
+    with Server(Response([delta(content="First"), more, ending()])) as server:
+        command = shlex.join([*COMMAND, "run", "Go", *on(server)])
+        terminal = pexpect.spawn("sh", ["-c", f"{command} > out"], encoding="utf-8", timeout=60)
+        terminal.expect_exact("First")
+        more.set()
+        terminal.expect(pexpect.EOF)
+        terminal.close()
+    assert Path("out").read_text() == "First\n"
+
+
+def test_ctrl_c_in_a_download_prints_nothing_before_the_bar_is_closed(monkeypatch):
+    class Downloading(ScriptedModel):
+        async def prepare(self):
+            print("Downloading 50%", end="", file=sys.stderr)
+            try:
+                signal.raise_signal(signal.SIGINT)
+                await asyncio.Event().wait()
+            finally:
+                print(file=sys.stderr)
+
+    monkeypatch.setattr(launch, "build_agent", lambda *_, **__: Agent(Downloading(["Never"])))
+    done = CliRunner().invoke(main, ["run", "Go", "--journal", "j"], catch_exceptions=False)
+    bar, journal, last = done.stderr.splitlines()
+    assert (bar, done.exit_code) == ("Downloading 50%", 130)
+    assert (journal.startswith("Journal: j."), last.startswith("cancelled")) == (True, True)
+
+
+@pytest.mark.parametrize(("closed", "shown"), [(1, ""), (2, "Done\n")])
+def test_a_closed_stream_does_not_stop_a_command(closed, shown):
+    options = {"preexec_fn": lambda: os.close(closed)}
+    with Server(answer("Done")) as server:
+        done = shell("run", "Go", "--journal", "j", *on(server), **options)
+    assert (done.returncode, done.stdout) == (0, shown)
+    assert shell("replay", "j", **options).returncode == 0
 
 
 def test_a_loop_shows_one_line_a_rung():
@@ -94,6 +143,7 @@ def test_exit_statuses(response, flags, status, reason):
         (["run", "x", "--model", "anthropic/m"], "ANTHROPIC_API_KEY"),
         (["run", "x", "--max-duration", "soon"], "such as 90s"),
         (["run", "x", "--config", "none.yaml"], "none.yaml: cannot be read"),
+        (["run", "x", "--config", "~no-such-user/a.yaml"], "a.yaml: cannot be read"),
         (["resume", "docs/guide.md"], "not the start of an fsm_agent journal"),
     ],
 )

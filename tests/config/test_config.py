@@ -199,3 +199,9 @@ def test_only_the_users_own_folder_is_read_unasked(tmp_path, monkeypatch):
     assert find_config(None) is None
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     assert read_config(find_config(None)).settings.limits == Limits()
+
+
+def test_a_backslash_that_makes_a_null_in_the_specs_name_is_refused(tmp_path):
+    (tmp_path / "agent.yaml").write_text(r'spec: "specs\01.yaml"')
+    with pytest.raises(ConfigError, match="line 1, spec: has a null character"):
+        read_config(tmp_path / "agent.yaml")
