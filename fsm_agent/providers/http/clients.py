@@ -34,17 +34,17 @@ class Client(Protocol):
 
 class _Traced:
     errors: tuple[type[Exception], ...] = (httpx.TransportError, OSError)
-    reused = _connected = False
+    reused = False
 
     def _watch(self, request: httpx.Request) -> None:
-        self.reused = self._connected = False
-        request.extensions["trace"] = self._trace
+        """The first step tells: it either connects or sends. The others go untraced."""
+        self.reused, extensions = False, request.extensions
 
-    async def _trace(self, step: str, _details: Any) -> None:
-        if ".connect_" in step:
-            self.reused, self._connected = False, True
-        elif step.endswith(".send_request_headers.started"):
-            self.reused = not self._connected
+        async def trace(step: str, _details: Any) -> None:
+            if extensions.pop("trace", None):
+                self.reused = step.endswith(".send_request_headers.started")
+
+        extensions["trace"] = trace
 
 
 class PlainClient(_Traced):

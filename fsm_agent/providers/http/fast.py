@@ -1,11 +1,25 @@
 """The client of the extra `fast`: httpx's requests over aiohttp's connections."""
 
+from collections.abc import AsyncIterator
+from typing import cast
+
 import aiohttp
 import httpx
 from aiohttp.http import HttpProcessingError
 from httpx_aiohttp import AiohttpTransport
 
-MAX_PLAIN_BODY_BYTES = 1 << 20
+MAX_PLAIN_BODY_BYTES = 64 << 10
+
+
+class _LargeBody(httpx.AsyncByteStream):
+    """aiohttp copies the first piece of a body to join it to the headers, so that one is short."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self._content[:1]
+        yield cast(bytes, memoryview(self._content)[1:])
 
 
 class FastClient(AiohttpTransport):
@@ -28,12 +42,12 @@ class FastClient(AiohttpTransport):
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         self.reused = False
-        if len(request.content) > MAX_PLAIN_BODY_BYTES:  # aiohttp warns unless it is a stream
+        if len(request.content) > MAX_PLAIN_BODY_BYTES:
             request = httpx.Request(
                 request.method,
                 request.url,
                 headers=request.headers,
-                stream=request.stream,
+                stream=_LargeBody(request.content),
                 extensions=request.extensions,
             )
         return await self.handle_async_request(request)

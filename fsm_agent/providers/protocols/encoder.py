@@ -41,10 +41,10 @@ class _Memo:
     tools: Sequence[ToolSchema] = ()
     prompts: Sequence[Message] = ()
     head: bytes = b""
-    messages: list[Message] = field(factory=list)
+    messages: Sequence[Message] = ()
     ends: list[int] = field(factory=list)
     ids: list[list[str]] = field(factory=list)
-    parts: list[bytes] = field(factory=list)
+    parts: list[bytes] = field(factory=list)  # each is empty, or starts with a comma
     taken: set[str] = field(factory=set)
 
 
@@ -84,19 +84,18 @@ class Encoder(ABC):
         if not (memo.head and memo.prompts == prompts and _same(memo.tools, request.tools)):
             memo.head = self._head(prompts, request.tools)
             memo.prompts, memo.tools = prompts, tuple(request.tools)
-        messages = list(request.messages[len(prompts) :])
+        messages = request.messages[len(prompts) :]
         _forget_changes(memo, messages)
         start = memo.ends[-1] if memo.ends else 0
         for end in range(start + 1, len(messages) + 1):
             if end == len(messages) or messages[end].role == "assistant":
                 turn = self._prepare(messages[start:end], memo.taken)
-                memo.parts.append(encode(self._turn(turn))[1:-1])
+                entries = encode(self._turn(turn))[1:-1]
+                memo.parts.append(entries and b"," + entries)
                 memo.ids.append([call.id for call in turn.calls])
                 memo.ends.append(start := end)
         memo.messages = messages
-        history = b",".join(filter(None, memo.parts))
-        comma = b"," if history and not memo.head.endswith(b"[") else b""
-        return b"".join((memo.head, comma, history, b"]}"))
+        return _joined(memo.head, memo.parts)
 
     def _head(self, prompts: list[Message], tools: Sequence[ToolSchema]) -> bytes:
         prompt = "\n\n".join(each.content for each in prompts if each.content.strip())
@@ -114,7 +113,7 @@ class Encoder(ABC):
             encode(entries)[:-1],
         )
 
-    def _prepare(self, messages: list[Message], taken: set[str]) -> Turn:
+    def _prepare(self, messages: Sequence[Message], taken: set[str]) -> Turn:
         reply = messages[0] if messages[0].role == "assistant" else None
         calls: list[ToolCall] = []
         waiting: dict[str, list[str]] = {}
@@ -146,7 +145,15 @@ class Encoder(ABC):
         return sent
 
 
-def _forget_changes(memo: _Memo, messages: list[Message]) -> None:
+def _joined(head: bytes, parts: list[bytes]) -> bytes:
+    """In one copy. A second of this size makes the allocator fetch fresh pages at every turn."""
+    pieces = [head, *filter(None, parts), b"]}"]
+    if head.endswith(b"["):
+        pieces[1] = pieces[1].removeprefix(b",")
+    return b"".join(pieces)
+
+
+def _forget_changes(memo: _Memo, messages: Sequence[Message]) -> None:
     """Drop the turns from the first one that is no longer what it was."""
     shared = min(len(memo.messages), len(messages))
     changes = map(operator.is_not, memo.messages, messages)
