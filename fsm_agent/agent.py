@@ -21,10 +21,11 @@ from fsm_agent.providers import Model, ModelOptions
 from fsm_agent.result import Output, Result
 from fsm_agent.runtime import hook_chain, models, resumption, subagents
 from fsm_agent.runtime.blocking import block_on
+from fsm_agent.runtime.crowd import Cap, take_turn
 from fsm_agent.runtime.entries import Opening
 from fsm_agent.runtime.equipment import check_tools
 from fsm_agent.runtime.journal import Journal
-from fsm_agent.runtime.kit import Approver, Kit, Source, ToolCap
+from fsm_agent.runtime.kit import Approver, Kit, Source
 from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.lineage import LINEAGE
 from fsm_agent.runtime.listeners import Listeners
@@ -108,7 +109,7 @@ class Agent(Generic[Output]):
         given = list(tools)
         self._tool_sources = tuple(each for each in given if isinstance(each, ToolSource))
         self._toolbox = Toolbox(each for each in given if not isinstance(each, ToolSource))
-        self._tool_cap = ToolCap(max_concurrent_tools)
+        self._tool_cap = Cap(max_concurrent_tools)
         self._system = system or ""
         self._answer = None if output in (None, str) else AnswerType[Any](output)
         self._hooks, self._hook_timeout = hook_chain.collect(hooks), hook_timeout
@@ -138,6 +139,7 @@ class Agent(Generic[Output]):
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
     ) -> Result[Output]:
         """Run to the end or to a pause. A spent budget or a failed model is a result too."""
+        await take_turn()
         return await self._start(prompt, options, backlog=False).result()
 
     def run_sync(

@@ -1,9 +1,6 @@
 """The user's code and objects that one run works with."""
 
-import asyncio
-import weakref
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from attrs import define, field
@@ -11,6 +8,7 @@ from attrs import define, field
 from fsm_agent.conversation.history import Input
 from fsm_agent.providers.model import Model
 from fsm_agent.result import ParsedCall
+from fsm_agent.runtime.crowd import Cap
 from fsm_agent.runtime.hook_chain import Methods
 from fsm_agent.runtime.tracing import Tracer
 from fsm_agent.tools import Toolbox, ToolSource
@@ -24,29 +22,12 @@ Batch = Input | Iterable[Input] | None
 Source = Callable[[], Batch | Awaitable[Batch]]
 
 
-class ToolCap:
-    """A cap on the tools that run at once, across the runs of one agent on one event loop."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        # A semaphore refers to its loop, so it is kept only while a call holds it or waits for it.
-        self._in_use = weakref.WeakValueDictionary[int, asyncio.Semaphore]()
-
-    def place(self) -> AbstractAsyncContextManager[Any]:
-        if not self._size:
-            return nullcontext()
-        loop = id(asyncio.get_running_loop())
-        if (semaphore := self._in_use.get(loop)) is None:
-            semaphore = self._in_use[loop] = asyncio.Semaphore(self._size)
-        return semaphore
-
-
 @define(kw_only=True)
 class Kit:
     model: Model
     toolbox: Toolbox  # grows once, when the tool sources have connected
     tool_sources: tuple[ToolSource, ...]
-    tool_cap: ToolCap
+    tool_cap: Cap  # shared by the runs of one agent
     hooks: Methods
     hook_timeout: float
     answer: AnswerType[Any] | None

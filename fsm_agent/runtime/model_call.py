@@ -12,6 +12,7 @@ from fsm_agent.core.effects import CallModel
 from fsm_agent.hooks import ChunkContext, ModelCallContext
 from fsm_agent.providers.model import Chunk, ModelError, ReasoningDelta, Reply, Request, TextDelta
 from fsm_agent.runtime import facts
+from fsm_agent.runtime.crowd import take_turn
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.hook_chain import FAILURES, HookChain, is_cancelled
 from fsm_agent.runtime.kit import Kit
@@ -41,6 +42,8 @@ class ModelCall:
         self._heard = 0.0  # when the stream last gave anything
 
     async def perform(self) -> None:
+        await take_turn()
+        await self._port.settle()  # the run may have been stopped meanwhile
         if self._hooks.has("before_model_call"):
             await self._consult_hooks()
         outcome: Reply | ModelError | None
