@@ -21,7 +21,7 @@ from fsm_agent.providers import Model, ModelOptions
 from fsm_agent.result import Output, Result
 from fsm_agent.runtime import hook_chain, models, resumption, subagents
 from fsm_agent.runtime.blocking import block_on
-from fsm_agent.runtime.crowd import Cap, take_turn
+from fsm_agent.runtime.crowd import Cap, Pace
 from fsm_agent.runtime.entries import Opening
 from fsm_agent.runtime.equipment import check_tools
 from fsm_agent.runtime.journal import Journal
@@ -109,7 +109,7 @@ class Agent(Generic[Output]):
         given = list(tools)
         self._tool_sources = tuple(each for each in given if isinstance(each, ToolSource))
         self._toolbox = Toolbox(each for each in given if not isinstance(each, ToolSource))
-        self._tool_cap = Cap(max_concurrent_tools)
+        self._tool_cap = Cap(max_concurrent_tools) if max_concurrent_tools else None
         self._system = system or ""
         self._answer = None if output in (None, str) else AnswerType[Any](output)
         self._hooks, self._hook_timeout = hook_chain.collect(hooks), hook_timeout
@@ -139,7 +139,7 @@ class Agent(Generic[Output]):
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
     ) -> Result[Output]:
         """Run to the end or to a pause. A spent budget or a failed model is a result too."""
-        await take_turn()
+        await Pace().take_turn()
         return await self._start(prompt, options, backlog=False).result()
 
     def run_sync(
@@ -244,7 +244,7 @@ class Agent(Generic[Output]):
             model=model,
             toolbox=self._toolbox,
             tool_sources=self._tool_sources,
-            tool_cap=self._tool_cap,
+            tool_places=self._tool_cap.places() if self._tool_cap else None,
             hooks=self._hooks,
             hook_timeout=self._hook_timeout,
             answer=self._answer,

@@ -2,6 +2,8 @@
 
 `note` enters an event's facts in the counters before any row is tried. That is arithmetic, not a
 decision, and it is kept out of the spec so that no rewiring can make a budget miscount.
+
+An event with no facts of its own inherits its record's methods, which spares making them at import.
 """
 
 from typing import ClassVar, Literal
@@ -37,7 +39,6 @@ class Report(Event):
         return self.operation != run.operation
 
 
-@frozen(kw_only=True)
 class LastReport(Report):
     """News that ends its operation."""
 
@@ -46,7 +47,6 @@ class LastReport(Report):
         run.operation += 1
 
 
-@frozen(kw_only=True)
 class Next(Event):
     """Raised by the host to start a run, and from then on by the core after each row."""
 
@@ -57,7 +57,6 @@ class Next(Event):
         run.begun = True
 
 
-@frozen(kw_only=True)
 class FirstChunk(Report):
     """The model has begun to answer."""
 
@@ -84,7 +83,6 @@ class Received(Report):
         run.slots = tuple([Slot(call) for call in self.calls])
 
 
-@frozen(kw_only=True)
 class Replied(LastReport):
     """The hooks have seen the reply."""
 
@@ -102,21 +100,18 @@ class Failed(LastReport):
     compactable: bool = False  # compaction would shorten the request
 
 
-@frozen(kw_only=True)
 class Overspent(LastReport):
     """The stream's output has passed what was left of the token budget, and was cut."""
 
     name = "overspent"
 
 
-@frozen(kw_only=True)
 class RetryDue(LastReport):
     """The countdown has run out."""
 
     name = "retry_due"
 
 
-@frozen(kw_only=True)
 class RetryCancelled(Event):
     """The embedder gave up on the countdown."""
 
@@ -158,7 +153,6 @@ class Amended(CallReport):
     rejected_by: int | None = None
 
 
-@frozen(kw_only=True)
 class Spent(Report):
     """A sub-agent used tokens."""
 
@@ -174,14 +168,12 @@ class Scored(LastReport):
     score: int = 0
 
 
-@frozen(kw_only=True)
 class Steer(Event):
     """A message for the next model call."""
 
     name = "steer"
 
 
-@frozen(kw_only=True)
 class FollowUp(Event):
     """A message for when the model would otherwise finish."""
 
@@ -207,42 +199,36 @@ class SwitchRetry(Event):
     enabled: bool = False
 
 
-@frozen(kw_only=True)
 class WindDown(Event):
     """The embedder wants the run to end after this turn."""
 
     name = "wind_down"
 
 
-@frozen(kw_only=True)
 class Cancel(Event):
     """The embedder wants the run to end now."""
 
     name = "cancel"
 
 
-@frozen(kw_only=True)
 class Stop(Event):
     """A hook asked to stop."""
 
     name = "stop"
 
 
-@frozen(kw_only=True)
 class HookFailed(Event):
     """A hook or another callback raised or timed out."""
 
     name = "hook_failed"
 
 
-@frozen(kw_only=True)
 class Deadline(Event):
     """The duration budget has run out."""
 
     name = "deadline"
 
 
-@frozen(kw_only=True)
 class Recovered(Event):
     """The run was resumed, after a pause or a crash."""
 

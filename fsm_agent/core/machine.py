@@ -14,7 +14,6 @@ from fsm_agent.core.events import EVENTS, Event, Next
 from fsm_agent.core.guards import guard
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import IllegalEventError
-from fsm_agent.spec.reader import bundled_path, parse_spec, read_spec
 from fsm_agent.spec.table import Row, Spec, Vocabulary
 from fsm_agent.support.files import StrPath
 
@@ -61,6 +60,17 @@ class _Transition(transitions.Transition):
         return True
 
 
+class _Event(transitions.Event):
+    """Goes straight to its transitions. The library's callbacks and logs would double a step."""
+
+    def _trigger(self, event_data: transitions.EventData) -> bool:
+        run: Cursor = event_data.model  # type: ignore[assignment]
+        for transition in self.transitions[run.state]:  # noqa: SIM110 (any() is slower)
+            if transition.execute(event_data):
+                return True
+        return False
+
+
 class Machine:
     """Holds no run, so one serves any number of them, on any thread."""
 
@@ -77,7 +87,7 @@ class Machine:
         )
         self._triggers: dict[tuple[str, str], Callable[[Cursor], bool]] = {}
         for row in spec.rows:
-            event = machine.events.setdefault(row.event, transitions.Event(row.event, machine))
+            event = machine.events.setdefault(row.event, _Event(row.event, machine))
             event.add_transition(_Transition(row, guards, actions))
             self._triggers[row.source, row.event] = event.trigger
 
@@ -115,15 +125,23 @@ class Machine:
 
 def load_machine(path: StrPath | None = None) -> Machine:
     """The machine of a spec file, or of the bundled spec."""
-    return _bundled() if path is None else Machine(read_spec(path, VOCABULARY))
+    if path is None:
+        return _bundled()
+    from fsm_agent.spec.reader import read_spec  # PyYAML is slow to import, so it waits for a spec
+
+    return Machine(read_spec(path, VOCABULARY))
 
 
 @functools.lru_cache(maxsize=8)
 def parse_machine(text: str, place: str) -> Machine:
     """The machine of a spec's text, such as a journal holds."""
+    from fsm_agent.spec.reader import parse_spec
+
     return Machine(parse_spec(text, place, VOCABULARY))
 
 
 @functools.cache
 def _bundled() -> Machine:
+    from fsm_agent.spec.reader import bundled_path
+
     return parse_machine(bundled_path().read_text(encoding="utf-8"), "agent_loop.yaml")

@@ -2,24 +2,19 @@
 
 import asyncio
 import weakref
-from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Any
 
-AT_A_TIME = 8  # how many may pass `take_turn` in one round of the event loop
+AT_A_TIME = 8  # how many may take their turn in one round of the event loop
 
 
 class Cap:
-    """A limit on how many hold a place at once, on each event loop. 0 is no limit."""
+    """A number of places, which each event loop has for itself."""
 
     def __init__(self, size: int) -> None:
         self._size = size
-        # A semaphore refers to its loop, so it is kept only while it is held or waited for.
+        # A semaphore refers to its loop, so it is kept only while a run has it.
         self._in_use = weakref.WeakValueDictionary[int, asyncio.Semaphore]()
 
-    def place(self) -> AbstractAsyncContextManager[Any]:
-        return self.semaphore() if self._size else nullcontext()
-
-    def semaphore(self) -> asyncio.Semaphore:
+    def places(self) -> asyncio.Semaphore:
         loop = id(asyncio.get_running_loop())
         if (semaphore := self._in_use.get(loop)) is None:
             semaphore = self._in_use[loop] = asyncio.Semaphore(self._size)
@@ -29,12 +24,16 @@ class Cap:
 _ROUND = Cap(AT_A_TIME)
 
 
-async def take_turn() -> None:
-    """Let a crowd through a few at a time, with timers and sockets served in between.
+class Pace:
+    """Lets a crowd through a few at a time, with timers and sockets served in between.
 
     The event loop runs all that is ready before it looks at either. A place is given back in the
     next round, so this limits how many begin together, and never how many are under way.
     """
-    semaphore = _ROUND.semaphore()
-    await semaphore.acquire()
-    asyncio.get_running_loop().call_soon(semaphore.release)
+
+    def __init__(self) -> None:
+        self._places = _ROUND.places()
+
+    async def take_turn(self) -> None:
+        await self._places.acquire()
+        asyncio.get_running_loop().call_soon(self._places.release)

@@ -96,6 +96,10 @@ class AsyncioHost:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=GRACE_SECONDS)
 
+    def close(self) -> None:
+        self.mailbox.close()
+        del self.work  # it refers back to this host, so the run would wait for the collector
+
     def post(self, entry: Entry) -> None:
         self.mailbox.post(entry)
 

@@ -76,7 +76,9 @@ class Encoder:
 
     def entry(self, entry: Entry) -> dict[str, Any]:
         """The part of a line that `read_entry` reads."""
-        line: dict[str, Any] = {"event": entry.event.name, "facts": entry.event}
+        event = entry.event
+        facts = {each.name: getattr(event, each.name) for each in event.__attrs_attrs__}
+        line: dict[str, Any] = {"event": event.name, "facts": facts}
         if entry.message is not None:
             line["message"] = self._blanked(to_chat(entry.message))
         if entry.text:

@@ -1,5 +1,6 @@
 """The user's code and objects that one run works with."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
@@ -8,7 +9,7 @@ from attrs import define, field
 from fsm_agent.conversation.history import Input
 from fsm_agent.providers.model import Model
 from fsm_agent.result import ParsedCall
-from fsm_agent.runtime.crowd import Cap
+from fsm_agent.runtime.crowd import Pace
 from fsm_agent.runtime.hook_chain import Methods
 from fsm_agent.runtime.tracing import Tracer
 from fsm_agent.tools import Toolbox, ToolSource
@@ -27,7 +28,8 @@ class Kit:
     model: Model
     toolbox: Toolbox  # grows once, when the tool sources have connected
     tool_sources: tuple[ToolSource, ...]
-    tool_cap: Cap  # shared by the runs of one agent
+    tool_places: asyncio.Semaphore | None  # shared by the runs of one agent
+    pace: Pace = field(factory=Pace)
     hooks: Methods
     hook_timeout: float
     answer: AnswerType[Any] | None

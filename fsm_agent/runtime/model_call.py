@@ -12,11 +12,11 @@ from fsm_agent.core.effects import CallModel
 from fsm_agent.hooks import ChunkContext, ModelCallContext
 from fsm_agent.providers.model import Chunk, ModelError, ReasoningDelta, Reply, Request, TextDelta
 from fsm_agent.runtime import facts
-from fsm_agent.runtime.crowd import take_turn
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.hook_chain import FAILURES, HookChain, is_cancelled
 from fsm_agent.runtime.kit import Kit
 from fsm_agent.runtime.port import Port
+from fsm_agent.runtime.silence import Silence
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.text import clip, encodable, redact
 
@@ -39,17 +39,16 @@ class ModelCall:
         self._request = Request(tuple(run.record.view.messages), kit.toolbox.schemas, cache)
         self._output = 0  # bytes so far
         self._owing = False  # the stream has begun, and its tokens are not yet counted
-        self._heard = 0.0  # when the stream last gave anything
 
     async def perform(self) -> None:
-        await take_turn()
+        await self._kit.pace.take_turn()
         await self._port.settle()  # the run may have been stopped meanwhile
         if self._hooks.has("before_model_call"):
             await self._consult_hooks()
         outcome: Reply | ModelError | None
         with self._kit.tracer.model_call(self._run.opening.model, self._request) as trace:
             try:
-                outcome = await self._read_unless_idle()
+                outcome = await self._read()
             except FAILURES as error:
                 if is_cancelled():
                     raise asyncio.CancelledError from None
@@ -76,41 +75,16 @@ class ModelCall:
         await self._port.settle()
         self._request = Request(tuple(context.messages), tuple(context.tools), self._request.cache)
 
-    async def _read_unless_idle(self) -> Reply | None:
-        idle, loop = self._run.settings.retry.idle_seconds, asyncio.get_running_loop()
-        if not idle:
-            return await self._read()
-        limit = asyncio.timeout(None)
-        timer: asyncio.TimerHandle
-
-        def check(heard: float) -> None:
-            nonlocal timer
-            if self._heard == heard:
-                limit.reschedule(loop.time())
-            else:
-                timer = loop.call_at(self._heard + idle, check, self._heard)
-
-        self._heard = loop.time()
-        timer = loop.call_later(idle, check, self._heard)
-        try:
-            async with limit:
-                return await self._read()
-        except TimeoutError:
-            if not limit.expired():
-                raise
-            raise ModelError(f"The model sent nothing for {idle:g} s.", "retry") from None
-        finally:
-            timer.cancel()
-
     async def _read(self) -> Reply | None:
-        stream = self._kit.model.stream(self._request)
-        try:
-            return await self._follow(stream)
-        finally:
-            if close := getattr(stream, "aclose", None):
-                await close()
+        async with Silence(self._run.settings.retry.idle_seconds) as silence:
+            stream = self._kit.model.stream(self._request)
+            try:
+                return await self._follow(stream, silence)
+            finally:
+                if close := getattr(stream, "aclose", None):
+                    await close()
 
-    async def _follow(self, stream: AsyncIterator[Chunk]) -> Reply | None:
+    async def _follow(self, stream: AsyncIterator[Chunk], silence: Silence) -> Reply | None:
         """The reply, or None if the stream passed the token budget."""
         allowance, port, now = self._effect.allowance, self._port, asyncio.get_running_loop().time
         room = math.inf if allowance is None else allowance * estimates.BYTES_A_TOKEN
@@ -138,7 +112,7 @@ class ModelCall:
                 return None
             if count % CHUNKS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
-            self._heard = now()
+            silence.since = now()
         raise ModelError("The stream ended before the reply was complete.", "retry")
 
     def _as_model_error(self, error: BaseException) -> ModelError:

@@ -46,7 +46,7 @@ class Session:
         self._run, self._kit, self._listeners, self._journal = run, kit, listeners, journal
         self._resumed, self._ready = decisions is not None, False
         self._host = AsyncioHost(run, kit, listeners, journal, decisions)
-        self.mailbox = self._host.mailbox
+        self.mailbox, self._hooks = self._host.mailbox, self._host.work.hooks
         self._pump: asyncio.Task[None] | None = None
         if inspect.iscoroutinefunction(on_event) or inspect.iscoroutinefunction(
             type(on_event).__call__
@@ -73,7 +73,7 @@ class Session:
             raise
         finally:
             run.in_use, run.record.publish = False, lambda event: None
-            self.mailbox.close()
+            self._host.close()
             if self._journal is not None:
                 self._journal.close()
             if self._pump is not None:
@@ -106,7 +106,7 @@ class Session:
             await _join(equipment, DISCONNECT_SECONDS)
         result = self._result(undelivered)
         if self._run.ended:
-            await host.work.hooks.close(result, self._closing_seconds())
+            await self._hooks.close(result, self._closing_seconds())
         return result
 
     def _begin(self) -> None:
@@ -126,7 +126,7 @@ class Session:
         if task.cancelled() or (error := task.exception()) is None:
             return
         if self._ready:
-            _log.warning("A tool source failed: %s", self._host.work.hooks.quote(error))
+            _log.warning("A tool source failed: %s", self._hooks.quote(error))
         else:
             self.mailbox.post(error)
 

@@ -14,7 +14,7 @@ class Stopwatch:
     @property
     def elapsed(self) -> float:
         running = 0 if self._since is None else self._loop.time() - self._since
-        return round(self._banked + running, 6)
+        return round((self._banked + running) * 1e6) / 1e6  # far quicker than round(..., 6)
 
     def start(self) -> None:
         if self._since is None:

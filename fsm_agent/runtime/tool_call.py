@@ -104,7 +104,8 @@ class ToolCallRun:
                 Lineage(LINEAGE.get().depth + 1, self._effect.allowance, self._spend, kit.secrets)
             )
         # A sub-agent only waits for other work, which could need the place that it held.
-        async with contextlib.nullcontext() if self._tool.spends else kit.tool_cap.place():
+        place = None if self._tool.spends else kit.tool_places
+        async with place or contextlib.nullcontext():
             if not self._tool.idempotent:
                 await self._port.make_durable()
             await self._hooks.settle()

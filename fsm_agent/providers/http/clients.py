@@ -26,6 +26,7 @@ class Client(Protocol):
 
     reused: bool
     errors: tuple[type[Exception], ...]  # what it raises when the network fails
+    drops: tuple[type[Exception], ...]  # those of them that a closed connection gives
 
     async def send(self, request: httpx.Request) -> httpx.Response: ...
 
@@ -34,6 +35,7 @@ class Client(Protocol):
 
 class _Traced:
     errors: tuple[type[Exception], ...] = (httpx.TransportError, OSError)
+    drops: tuple[type[Exception], ...] = (httpx.NetworkError, httpx.RemoteProtocolError)
     reused = False
 
     def _watch(self, request: httpx.Request) -> None:
@@ -47,7 +49,7 @@ class _Traced:
         extensions["trace"] = trace
 
 
-class PlainClient(_Traced):
+class ProxyClient(_Traced):
     """httpx's transport alone: its client adds only cookies, redirects and a log of addresses."""
 
     def __init__(self, **settings: Any) -> None:
@@ -91,23 +93,23 @@ def client_factory(url: httpx.URL, own: httpx.AsyncClient | None) -> Callable[[]
             raise ConfigError(f"http_client must be an httpx.AsyncClient, not a {kind}.")
         return functools.partial(UsersClient, own)
     proxy = proxy_for(url)
-    settings = {
+    settings: dict[str, Any] = {
         "verify": tls_context(needed=url.scheme == "https" or proxy is not None),
-        "proxy": proxy,
         "limits": httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
+        **({"proxy": proxy} if proxy else {}),
     }
     if proxy and proxy.url.scheme.startswith("socks"):  # which aiohttp does not speak
         try:
-            PlainClient(**settings)
+            ProxyClient(**settings)
         except ImportError:
             raise ConfigError(
                 'A SOCKS proxy is set, which needs: pip install "httpx[socks]"'
             ) from None
-        return functools.partial(PlainClient, **settings)
-    return functools.partial(_transport(), **settings)
+        return functools.partial(ProxyClient, **settings)
+    return functools.partial(_transport(proxied=proxy is not None), **settings)
 
 
-def _transport() -> Callable[..., Client]:
+def _transport(*, proxied: bool) -> Callable[..., Client]:
     choice = os.environ.get("FSM_AGENT_TRANSPORT", "").strip().lower()
     if choice not in ("", "httpx", "aiohttp"):
         raise ConfigError(f"FSM_AGENT_TRANSPORT must be httpx or aiohttp, not {choice!r}.")
@@ -118,4 +120,8 @@ def _transport() -> Callable[..., Client]:
             from fsm_agent.providers.http.fast import FastClient
 
             return FastClient
-    return PlainClient
+    if proxied:
+        return ProxyClient
+    from fsm_agent.providers.http.direct import DirectClient
+
+    return DirectClient

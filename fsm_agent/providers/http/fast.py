@@ -24,6 +24,7 @@ class _LargeBody(httpx.AsyncByteStream):
 
 class FastClient(AiohttpTransport):
     reused = False
+    drops: tuple[type[Exception], ...] = (httpx.NetworkError, httpx.RemoteProtocolError)
     # The transport translates only some of aiohttp's errors.
     errors: tuple[type[Exception], ...] = (
         httpx.TransportError,

@@ -101,7 +101,7 @@ class RemoteModel:
         for _ in range(MAX_REOPENINGS):
             try:
                 return await client.send(request)
-            except (httpx.NetworkError, httpx.RemoteProtocolError):
+            except client.drops:
                 if not client.reused:
                     raise
         return await client.send(request)
