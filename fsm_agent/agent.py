@@ -199,7 +199,8 @@ class Agent(Generic[Output]):
         self, name: str = "delegate", description: str | None = None, *, approval: bool = False
     ) -> Tool:
         """This agent as a tool of another, whose token budget, deadline and cancel it shares."""
-        return subagents.as_tool(self.run, self._settings.limits, name, description, approval)
+        made = subagents.as_tool(self.run, self._settings.limits, name, description, approval)
+        return evolve(made, secrets=(*self._models.given_keys(), *self._toolbox.secrets))
 
     def _start(self, prompt: Prompt | None, options: RunOptions, *, backlog: bool) -> Run[Output]:
         _check_call(options, RunOptions)
@@ -239,7 +240,7 @@ class Agent(Generic[Output]):
         model = (
             self._models.get(wanted, options.get("resolver")) if needs_model else models.NO_MODEL
         )
-        secrets = models.secrets_of(model, LINEAGE.get().secrets)
+        secrets = models.secrets_of(model, (*LINEAGE.get().secrets, *self._toolbox.secrets))
         return Kit(
             model=model,
             toolbox=self._toolbox,

@@ -42,7 +42,7 @@ def name_of(model: str | Model) -> str:
 def secrets_of(model: Model, inherited: tuple[str, ...] = ()) -> tuple[str, ...]:
     """The model's own keys, and those of other providers that a tool could come across."""
     others = (os.environ.get(name, "").strip() for name in KEY_VARIABLES)
-    keys = {*getattr(model, "secrets", ()), *inherited, *filter(None, others)}
+    keys = {*getattr(model, "secrets", ()), *inherited, *others} - {""}
     return tuple(sorted(keys, key=len, reverse=True))
 
 
@@ -64,6 +64,10 @@ class Models:
             for name in ("base_url", "api_key", "options", "http_client"):
                 if getattr(self, name) is not None:
                     raise ConfigError(f"{name} applies to a model's name, not to a model object.")
+
+    def given_keys(self) -> tuple[str, ...]:
+        """Those that are known without resolving a name."""
+        return (self.api_key.strip(),) if self.api_key else tuple(getattr(self.own, "secrets", ()))
 
     def described(
         self, launch: Launch, chosen: str | Model | None, resolver: Resolver | None

@@ -57,6 +57,7 @@ class Tool:
 
     `validate` turns a call's arguments into those of `execute`, or raises a `ValueError` that says
     what is wrong. `spends` marks a sub-agent. `source` prefixes the name where it is taken.
+    `secrets` are keys that the tool holds, which a run blanks as it does its model's.
     """
 
     schema: ToolSchema
@@ -71,6 +72,7 @@ class Tool:
     cosmetic: tuple[str, ...] = field(default=(), kw_only=True, converter=_names)
     spends: bool = field(default=False, kw_only=True)
     source: str = field(default="", kw_only=True)
+    secrets: tuple[str, ...] = field(default=(), kw_only=True, converter=_names, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.name, str) and _LEGAL_NAME.fullmatch(self.name)):
@@ -186,7 +188,8 @@ def tool(function: Any = ..., /, **options: Any) -> Any:
         (each for each in signatures.layers(function) if isinstance(each, Tool)), None
     ):
         schema = evolve(inner.schema, parameters=signature.schema)
-        options = {key: getattr(inner, key) for key in (*_FLAGS, "timeout", "cosmetic")} | options
+        kept = (*_FLAGS, "timeout", "cosmetic", "secrets")
+        options = {key: getattr(inner, key) for key in kept} | options
     return FunctionTool(
         evolve(schema, **labels),
         _executor(function, signature),

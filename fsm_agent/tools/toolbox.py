@@ -38,6 +38,7 @@ class Toolbox:
             named[each.name] = each
         self.tools: Mapping[str, Tool] = types.MappingProxyType(named)
         self.schemas: tuple[ToolSchema, ...] = tuple(each.schema for each in named.values())
+        self.secrets = tuple(key for each in named.values() for key in each.secrets)
 
     def extended(self, more: Iterable[Tool]) -> "Toolbox":
         """These tools and more. A newcomer whose name is taken becomes `source_name`."""

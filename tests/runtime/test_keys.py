@@ -36,3 +36,25 @@ async def test_a_child_does_not_pass_on_its_parents_key():
     child = Agent(model := ScriptedModel([call("dotenv"), "Found"]), tools=[dotenv])
     await Agent(keyed([call("delegate", task="Look"), "Done"]), tools=[child.as_tool()]).run("Go")
     assert said(model.requests[-1])[-1] == "[redacted]"
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("named", [False, True])
+async def test_a_parent_blanks_the_keys_of_the_agents_below_it(tmp_path, depth, named):
+    def dotenv() -> str:
+        return f"CHILD={KEY}"
+
+    child = Agent("openai/m", api_key=KEY) if named else Agent(keyed([]))
+    if depth == 2:
+        child = Agent(ScriptedModel([]), tools=[child.as_tool()])
+    parent = Agent(ScriptedModel([call("dotenv"), "Done"]), tools=[dotenv, child.as_tool()])
+    result = await parent.run(f"Is it {KEY}?", journal=tmp_path / "j")
+    assert results(result) == ["CHILD=[redacted]"]
+    assert KEY not in (tmp_path / "j").read_text() + repr(child.as_tool())
+
+
+async def test_a_key_that_json_escapes_is_blanked_in_a_journal(tmp_path):
+    key = 'pass"word\\0123456789'
+    await Agent(keyed([f"It is {key}"], key)).run(f"Is it {key}?", journal=tmp_path / "j")
+    assert "word\\\\0123456789" not in (text := (tmp_path / "j").read_text())
+    assert text.count("[key left out of the journal]") == 2
