@@ -16,7 +16,7 @@ from fsm_agent.core.settings import Settings
 from fsm_agent.errors import InputError, JournalError
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.launch import Launch
-from fsm_agent.support.text import redact
+from fsm_agent.support.text import CUT_WORDS, encodable, redact
 
 MARK = "fsm_agent_journal"
 VERSION = 1
@@ -26,8 +26,7 @@ _encode = msgspec.json.Encoder().encode
 _UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
 
-@frozen
-class Outcome:
+class Outcome(msgspec.Struct, frozen=True):
     """What a step led to: rows by their place in the spec, and effects by name."""
 
     rows: tuple[int, ...]
@@ -53,6 +52,8 @@ class Encoder:
         self._opening = opening
         self._places = {id(row): at for at, row in enumerate(opening.machine.spec.rows)}
         self._secrets = tuple(secrets)
+        # Data that holds none of these has nothing to blank, which is quicker to see than to do.
+        self._signs = [_encode(encodable(each))[1:-1] for each in (*self._secrets, CUT_WORDS)]
 
     def opening(self) -> bytes:
         opening = self._opening
@@ -99,13 +100,17 @@ class Encoder:
         )
 
     def _blanked(self, data: Any) -> Any:
-        if not self._secrets:
-            return data
-        if isinstance(data, dict):
-            return {key: self._blanked(value) for key, value in data.items()}
-        if isinstance(data, list | tuple):
-            return [self._blanked(each) for each in data]
-        return redact(data, self._secrets, BLANK) if isinstance(data, str) else data
+        if self._secrets and any(map(_encode(data).__contains__, self._signs)):
+            return _redacted(data, self._secrets)
+        return data
+
+
+def _redacted(data: Any, secrets: tuple[str, ...]) -> Any:
+    if isinstance(data, dict):
+        return {key: _redacted(value, secrets) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_redacted(each, secrets) for each in data]
+    return redact(data, secrets, BLANK) if isinstance(data, str) else data
 
 
 def _sealed(line: dict[str, Any]) -> bytes:

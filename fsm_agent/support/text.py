@@ -18,7 +18,8 @@ _PLACEHOLDERS = frozenset(
         "localhost",
     )
 )
-_CUT = re.compile(r"(\n\[\.\.\. [\d,]+ characters left out \.\.\.\]\n)")
+CUT_WORDS = " characters left out "
+_CUT = re.compile(rf"(\n\[\.\.\. [\d,]+{CUT_WORDS}\.\.\.\]\n)")
 
 # Control characters (but tab and line feed), bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,9 +29,14 @@ def clip(text: str, limit: int) -> str:
     """Keep the head and tail of a text that is over `limit` characters, within that limit."""
     if len(text) <= limit:
         return text
-    keep = max(limit - len(f"\n[... {len(text):,} characters left out ...]\n"), 0)
+    keep = max(limit - len(cut_mark(len(text))), 0)
     head, tail = text[: keep - keep // 2], text[len(text) - keep // 2 :]
-    return f"{head}\n[... {len(text) - keep:,} characters left out ...]\n{tail}"
+    return head + cut_mark(len(text) - keep) + tail
+
+
+def cut_mark(characters: int) -> str:
+    """What stands for text that was left out. `redact` looks for parts of keys beside it."""
+    return f"\n[... {characters:,}{CUT_WORDS}...]\n"
 
 
 def preview(text: str, limit: int = 80) -> str:
@@ -54,7 +60,7 @@ def redact(text: str, secrets: Iterable[str], blank: str = "[redacted]") -> str:
     for secret in secrets:
         if len(secret) >= _SHORTEST_SECRET and secret not in _PLACEHOLDERS:
             text = text.replace(secret, blank)
-            if " characters left out " in text:
+            if CUT_WORDS in text:
                 text = "".join(_without_ends(part, secret, blank) for part in _CUT.split(text))
     return text
 

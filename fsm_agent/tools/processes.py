@@ -15,6 +15,7 @@ from typing import IO
 from attrs import frozen
 
 from fsm_agent.support.files import StrPath
+from fsm_agent.support.text import cut_mark
 from fsm_agent.support.threads import in_thread
 
 KEPT_CHARACTERS = 12_000  # of the output's head, and of its tail
@@ -105,9 +106,7 @@ class _Output:
     def text(self) -> str:
         head, tail, total = self._kept
         missing = total - len(head) - len(tail)
-        return (
-            f"{head}\n[... {missing:,} characters left out ...]\n{tail}" if missing else head + tail
-        )
+        return head + (cut_mark(missing) if missing else "") + tail
 
     def _add(self, text: str) -> None:
         head, tail, total = self._kept
