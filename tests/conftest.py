@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.needs import IN_CI
+from tests import needs
 
 settings.register_profile(
     "seeded",
@@ -20,7 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not (IN_CI or config.getoption("--slow")):
+    if not (needs.IN_CI or config.getoption("--slow")):
         for item in items:
             if item.get_closest_marker("slow"):
                 item.add_marker(pytest.mark.skip(reason="takes minutes: pass --slow"))
@@ -38,3 +38,13 @@ def _own_environment(monkeypatch, tmp_path_factory):
     home = tmp_path_factory.getbasetemp()
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+
+
+@pytest.fixture(params=["httpx", "aiohttp"])
+def transport(request, monkeypatch):
+    """Run the test under each transport, with no proxy."""
+    if request.param == "aiohttp":
+        needs.module("httpx_aiohttp")
+    monkeypatch.setenv("FSM_AGENT_TRANSPORT", request.param)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)

@@ -5,7 +5,6 @@ import email.utils
 import gc
 import gzip
 import itertools
-import os
 import socket
 import ssl
 import subprocess
@@ -37,14 +36,7 @@ from tests.providers.wire import GO, ask
 KEY = "sk-test-0123456789"
 OK = answer("ok")
 
-
-@pytest.fixture(autouse=True, params=["httpx", "aiohttp"])
-def transport(request, monkeypatch):
-    if request.param == "aiohttp":
-        needs.module("httpx_aiohttp")
-    monkeypatch.setenv("FSM_AGENT_TRANSPORT", request.param)
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
+pytestmark = pytest.mark.usefixtures("transport")
 
 
 def model_at(server, **settings):
@@ -145,6 +137,29 @@ async def test_a_connection_closed_while_idle_is_no_failure():
     with Server(default=Response(OK.body, then="close")) as server:
         model = model_at(server)
         assert [(await ask(model)).message.content for _ in range(20)] == ["ok"] * 20
+
+
+async def test_what_a_server_says_on_an_idle_connection_is_no_reply():
+    head = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n" % len(OK.body)
+    farewell = b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\n\r\n"
+    idle = threading.Event()
+    with Server(Response([head + OK.body, idle, farewell], None, then="drop"), OK) as server:
+        model = model_at(server)
+        await ask(model)
+        idle.set()
+        await until(lambda: not server.open_connections)
+        assert (await ask(model)).message.content == "ok"
+
+
+@pytest.mark.parametrize("size", [65_000, 66_000, 3_000_000])
+async def test_a_long_request_arrives_whole_also_when_it_is_sent_again(size):
+    prompt = "".join(map(str, range(size)))[:size]
+    with Server(OK, HANG_UP, OK) as server:
+        model = model_at(server)
+        for _ in range(2):
+            *_, reply = [each async for each in model.stream(Request([Message("user", prompt)]))]
+            assert reply.message.content == "ok"
+    assert [each.json["messages"][0]["content"] for each in server.requests] == [prompt] * 3
 
 
 async def test_a_port_where_nothing_listens():

@@ -253,6 +253,7 @@ def a_nudge_stays_in_the_record(real, *args):
 @bug(host.AsyncioHost, "start", "finality: a model call started", Plan())
 def the_ending_calls_the_model(real, self, effect):
     if isinstance(effect, effects.Finish):
+        self.settle = lambda: asyncio.sleep(0)  # the real one would still hold the call back
         job = self.work.start(effects.CallModel(0, None))
         asyncio.get_running_loop().call_later(9, asyncio.create_task, job)
     real(self, effect)

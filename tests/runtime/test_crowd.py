@@ -1,0 +1,70 @@
+"""Many runs in one process. tests/load has the same at full size, over HTTP."""
+
+import asyncio
+import gc
+import weakref
+from itertools import pairwise
+
+from fsm_agent import Agent, Message
+from fsm_agent.providers import Reply
+from fsm_agent.runtime.crowd import AT_A_TIME
+from fsm_agent.testing import ScriptedModel, call
+
+CROWD = 20 * AT_A_TIME
+
+
+class Held:
+    """A model that answers nobody until it is let go."""
+
+    def __init__(self):
+        self.calls, self.go = 0, asyncio.Event()
+
+    async def stream(self, request):
+        self.calls += 1
+        await self.go.wait()
+        yield Reply(Message("assistant", "Done"))
+
+
+async def test_a_crowd_begins_a_few_at_a_time_and_is_all_under_way_at_once():
+    agent, counts = Agent(model := Held()), [0]
+    runs = [agent.start("Go") for _ in range(CROWD)]
+    async with asyncio.timeout(30):
+        while model.calls < CROWD:
+            await asyncio.sleep(0)
+            counts.append(model.calls)
+    assert max(after - before for before, after in pairwise(counts)) <= AT_A_TIME
+    model.go.set()
+    assert [(await run.result()).text for run in runs] == ["Done"] * CROWD
+
+
+async def test_a_run_that_is_cancelled_while_it_waits_its_turn_calls_no_model():
+    agent = Agent(model := Held())
+    runs = [agent.start("Go") for _ in range(CROWD)]
+    while not model.calls:
+        await asyncio.sleep(0)
+    begun = model.calls
+    for run in runs:
+        run.cancel()
+    assert {(await run.result()).stop_reason for run in runs} == {"cancelled"}
+    assert model.calls == begun < CROWD
+    model.go.set()
+    assert (await agent.run("Go")).text == "Done"  # no place was lost
+
+
+async def test_a_finished_run_is_freed_without_the_collector():
+    class State:
+        pass
+
+    async def look() -> str:
+        return "seen"
+
+    agent, state = Agent(ScriptedModel([call("look"), "Done"]), tools=[look]), State()
+    alive = weakref.ref(state)
+    gc.disable()
+    try:
+        assert (await agent.run("Go", state=state)).text == "Done"
+        del state
+        await asyncio.sleep(0.01)
+        assert alive() is None
+    finally:
+        gc.enable()
