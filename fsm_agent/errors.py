@@ -29,6 +29,10 @@ class JournalWriteError(JournalError):
     """A journal cannot be written, as on a full disk. The run went no further."""
 
 
+class DivergenceError(JournalError):
+    """A journal disagrees with the machine. The message names the first step that differs."""
+
+
 class MissingExtraError(ConfigError, ImportError):
     """A feature needs an extra that is not installed."""
 

@@ -66,14 +66,14 @@ def worker(
 async def _work(
     agent: Agent[Any], address: str | None, namespace: str | None, task_queue: str, seconds: float
 ) -> None:
-    from fsm_agent.integrations.temporal import serve
+    from fsm_agent.integrations.temporal.worker import SHUTDOWN_SECONDS, serve
 
     client, leave = await _connect(address, namespace), CancelSignal()
     with launch.cancelling(leave.cancel):
         async with serve(client, agent, task_queue=task_queue, heartbeat_timeout=seconds):
             common.say(f"Working on the task queue {task_queue} of {client.namespace}.")
             await leave.wait()
-            common.say("Stopping. Work that is under way gets 10 s to finish.")
+            common.say(f"Stopping. Work that is under way gets {SHUTDOWN_SECONDS} s to finish.")
 
 
 async def _connect(address: str | None, namespace: str | None) -> "Client":

@@ -8,14 +8,18 @@ from typing import Any
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import preview
 
+MAX_COUNT = 2**63 - 1
+
 
 def refuse(name: str, wanted: str, value: object) -> ConfigError:
     return ConfigError(f"{name} must be {wanted}, not {preview(repr(value), 60)}.")
 
 
 def count(_: object, field: Any, value: Any) -> None:
-    if type(value) is not int or not 0 <= value < 2**63:
+    if type(value) is not int or value < 0:
         raise refuse(field.name, "a whole number, 0 or more", value)
+    if value > MAX_COUNT:
+        raise ConfigError(f"{field.name} must be at most {MAX_COUNT:,}.")
 
 
 def seconds(_: object, field: Any, value: Any) -> None:

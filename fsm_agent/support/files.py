@@ -48,6 +48,8 @@ def read_text(path: StrPath, *, limit: int, error: type[InputError] = InputError
             data = file.read(limit + 1)
     except OSError as cause:
         raise error(f"{path}: cannot be read: {cause.strerror}.") from None
+    except ValueError:
+        raise error(f"{os.fspath(path)!r}: no file can have this name.") from None
     if len(data) > limit:
         raise error(f"{path}: is larger than the limit of {limit:,} bytes.")
     return decode(data, str(path), error)

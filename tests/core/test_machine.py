@@ -49,6 +49,7 @@ def test_settings_survive_json():
     ("kind", "given", "message"),
     [
         (Limits, {"iterations": 1.5}, "iterations must be a whole number"),
+        (Limits, {"tokens": 10**30}, "tokens must be at most 9,223"),
         (Limits, {"seconds": float("nan")}, "seconds must be a number"),
         (LoopDetection, {"max_repeats_before_nudge": 4}, "out of order"),
         (LoopDetection, {"max_repeats_before_nudge": 0}, "out of order"),

@@ -20,11 +20,11 @@ from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
 from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
 from fsm_agent.verification import Bounds, searches
 from fsm_agent.verification.host import ENDINGS, FAILURES, INPUTS, Menu
-from fsm_agent.verification.paths import covering_paths
 from fsm_agent.verification.properties import Broken
 from fsm_agent.verification.scenario import numbered
 from fsm_agent.verification.world import judged, new_world, take
 from tests.verification import mutants
+from tests.verification.paths import covering_paths
 
 MACHINE = load_machine()
 TOOLS = [

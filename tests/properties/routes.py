@@ -12,7 +12,7 @@ from fsm_agent.core.settings import Limits, Settings
 from fsm_agent.verification import Bounds, searches
 from fsm_agent.verification.explorer import Exploration, Search
 from fsm_agent.verification.host import Menu
-from fsm_agent.verification.paths import played
+from tests.verification.paths import played
 
 MACHINE = load_machine()
 

@@ -6,13 +6,13 @@ from itertools import cycle
 import pytest
 
 from fsm_agent.verification.notation import write
-from fsm_agent.verification.paths import complete_paths, covering_paths, small_search
 from tests.properties.director import follow
 from tests.properties.journals import checked_rows
 from tests.properties.payloads import payloads
 from tests.properties.routes import MACHINE, PLAN, live_routes
 from tests.properties.stage import OffPath
 from tests.properties.unreachable import LISTED, named, taken_by
+from tests.verification.paths import complete_paths, covering_paths, small_search
 
 
 @pytest.fixture

@@ -112,6 +112,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
 def test_a_file_that_cannot_be_read(tmp_path):
     with pytest.raises(SpecError, match=r"missing\.yaml: cannot be read"):
         read_spec(tmp_path / "missing.yaml", VOCABULARY)
+    with pytest.raises(SpecError, match="no file can have this name"):
+        read_spec("a\0b", VOCABULARY)
     (tmp_path / "huge.yaml").write_text("#" * (1 << 20) + "\n")
     with pytest.raises(SpecError, match="larger than the limit"):
         read_spec(tmp_path / "huge.yaml", VOCABULARY)

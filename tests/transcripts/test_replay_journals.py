@@ -12,10 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fsm_agent import Agent, Limits, LoopDetection, Patterns, Requires, Retry, Usage, replay
-from fsm_agent.errors import ConfigError, InputError, JournalError, TranscriptError
+from fsm_agent.errors import ConfigError, DivergenceError, InputError, JournalError, TranscriptError
 from fsm_agent.providers.model import ModelError
 from fsm_agent.providers.scripted import ScriptedModel, call
-from fsm_agent.transcripts.replay import DivergenceError
 from fsm_agent.transcripts.replay.conditions import Conditions
 from fsm_agent.transcripts.replay.library import play
 from tests.needs import ROOT

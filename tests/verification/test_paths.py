@@ -6,7 +6,7 @@ from fsm_agent.core import events
 from fsm_agent.core.machine import load_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.verification import Bounds, searches
-from fsm_agent.verification.paths import complete_paths, covering_paths, small_search
+from tests.verification.paths import complete_paths, covering_paths, small_search
 from tests.verification.specs import NO_ITERATION_GATE, edited
 
 MACHINE = load_machine()

@@ -18,6 +18,7 @@ from fsm_agent.integrations.temporal.outline import machine_of
 from fsm_agent.integrations.temporal.workflow import AgentWorkflow
 
 SHORTEST_HEARTBEAT_TIMEOUT, LONGEST_HEARTBEAT_TIMEOUT = 2, 86_400
+SHUTDOWN_SECONDS = 10
 
 
 @contextlib.asynccontextmanager
@@ -44,7 +45,7 @@ async def serve(
         "workflow_runner": _runner(),
         "max_heartbeat_throttle_interval": timedelta(seconds=HEARTBEAT_SECONDS),
         "sticky_queue_schedule_to_start_timeout": timedelta(seconds=SHORTEST_HEARTBEAT_TIMEOUT),
-        "graceful_shutdown_timeout": timedelta(seconds=10),
+        "graceful_shutdown_timeout": timedelta(seconds=SHUTDOWN_SECONDS),
     }
     worker = Worker(
         client,

@@ -1,6 +1,6 @@
 """Recorded runs, taken through the machine again. No model is called and no tool runs."""
 
-from fsm_agent.transcripts.replay.library import DivergenceError, Replays, replay
+from fsm_agent.transcripts.replay.library import Replays, replay
 from fsm_agent.transcripts.replay.report import Replay
 
-__all__ = ["DivergenceError", "Replay", "Replays", "replay"]
+__all__ = ["Replay", "Replays", "replay"]

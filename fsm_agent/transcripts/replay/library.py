@@ -9,7 +9,7 @@ from attrs import frozen
 
 from fsm_agent.config import read_config
 from fsm_agent.core.control import StopReason
-from fsm_agent.errors import InputError, JournalError, TranscriptError
+from fsm_agent.errors import DivergenceError, InputError, JournalError, TranscriptError
 from fsm_agent.result import Result
 from fsm_agent.support.files import StrPath
 from fsm_agent.transcripts.replay.conditions import Conditions
@@ -19,10 +19,6 @@ from fsm_agent.transcripts.replay.report import Replay
 from fsm_agent.transcripts.replay.transcript import play_transcript
 from fsm_agent.transcripts.sources import read_transcripts
 from fsm_agent.transcripts.transcript import JournalFile, Unreadable
-
-
-class DivergenceError(JournalError):
-    """A journal disagrees with the machine. The message names the first step that differs."""
 
 
 @frozen

@@ -1,4 +1,4 @@
-"""Paths through the machine, for tests that drive a whole runtime along them. Internal.
+"""Paths through the machine, for tests that drive a whole runtime along them.
 
 Each path begins at the start of a run, and its events carry their real operation ids. An event's
 `tokens` and `elapsed` are those that the path needs; where they are 0, any small amount will do.
