@@ -235,6 +235,8 @@ class Recovered(Event):
     name = "recovered"
 
 
+INTERRUPTIONS = (Cancel, Stop, HookFailed, Deadline)  # they carry the tokens of a call cut short
+
 EVENTS: dict[str, type[Event]] = {
     kind.name: kind
     for kind in (

@@ -8,8 +8,8 @@ from typing import Any
 
 from attrs import field, frozen
 
+from fsm_agent.core.checks import refuse
 from fsm_agent.errors import ConfigError
-from fsm_agent.support.text import preview
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -66,18 +66,14 @@ class ModelOptions:
     def __attrs_post_init__(self) -> None:
         heat, limit, effort = self.temperature, self.max_output_tokens, self.reasoning_effort
         if heat is not None and not (_is(heat, int, float) and 0 <= heat < math.inf):
-            raise _wrong("temperature", "a number, 0 or more", heat)
+            raise refuse("temperature", "a number, 0 or more", heat)
         if limit is not None and not (_is(limit, int) and limit > 0):
-            raise _wrong("max_output_tokens", "a whole number, 1 or more", limit)
+            raise refuse("max_output_tokens", "a whole number, 1 or more", limit)
         if effort is not None and not (_is(effort, str) and re.fullmatch("[a-z]+", effort)):
-            raise _wrong("reasoning_effort", "a word such as low, medium or high", effort)
+            raise refuse("reasoning_effort", "a word such as low, medium or high", effort)
         if not isinstance(self.prompt_caching, bool):
-            raise _wrong("prompt_caching", "true or false", self.prompt_caching)
+            raise refuse("prompt_caching", "true or false", self.prompt_caching)
 
 
 def _is(value: object, *kinds: type) -> bool:
     return isinstance(value, kinds) and not isinstance(value, bool)
-
-
-def _wrong(name: str, wanted: str, value: object) -> ConfigError:
-    return ConfigError(f"{name} must be {wanted}, not {preview(repr(value))}.")

@@ -21,8 +21,6 @@ from fsm_agent.runtime.work import Job, Work, countdown, decided
 
 GRACE_SECONDS = 0.08  # how long cancelled work is waited for
 
-_INTERRUPTIONS = (events.Cancel, events.Stop, events.HookFailed, events.Deadline)
-
 
 class AsyncioHost:
     """Both the loop's `Host` and its work's `Port`."""
@@ -61,7 +59,9 @@ class AsyncioHost:
         if entry is None:
             return None
         event, usage = evolve(entry.event, elapsed=self.stopwatch.elapsed), entry.usage
-        if isinstance(event, _INTERRUPTIONS) and (usage := self.work.charge_interrupted_attempt()):
+        if isinstance(event, events.INTERRUPTIONS) and (
+            usage := self.work.charge_interrupted_attempt()
+        ):
             event = evolve(event, tokens=usage.total_tokens)
         elif isinstance(event, events.Decided):
             self.stopwatch.start()

@@ -28,9 +28,8 @@ from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import describe, suggestion
 from fsm_agent.support.threads import in_thread
 from fsm_agent.tools import signatures
-from fsm_agent.tools.context import ToolContext as ToolContext
-from fsm_agent.tools.results import ToolError as ToolError
-from fsm_agent.tools.results import ToolResult as ToolResult
+from fsm_agent.tools.context import ToolContext
+from fsm_agent.tools.results import ToolError
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")

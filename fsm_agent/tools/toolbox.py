@@ -14,8 +14,7 @@ from fsm_agent.conversation.messages import ToolCall, ToolSchema
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import clip, describe, preview, suggestion
 from fsm_agent.tools.context import ToolContext
-from fsm_agent.tools.results import ToolError, ToolResult, causes
-from fsm_agent.tools.results import result_of as result_of
+from fsm_agent.tools.results import ToolError, ToolResult, causes, result_of
 from fsm_agent.tools.tool import MAX_NAME, FunctionTool, Tool, legal_name, tool
 
 GRACE_SECONDS = 0.05  # how long a cancelled tool is waited for

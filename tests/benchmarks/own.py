@@ -7,6 +7,7 @@ FSM_AGENT_TRANSPORT=httpx measures the plain transport where the extra `fast` is
 
 import asyncio
 import contextlib
+import itertools
 import resource
 import statistics
 import subprocess
@@ -15,10 +16,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from fsm_agent import Agent, Limits, Retry, builtin_tools, events
+from fsm_agent import Agent, Limits, Retry, builtin_tools, events, tool
 from fsm_agent.providers import ModelError
 from fsm_agent.testing import ScriptedModel, call
-from tests.benchmarks.peers import HARNESS, HOME, ROUNDS
+from tests.benchmarks.peers import HARNESS, HOME
 from tests.providers.server import Response, Server, delta
 
 
@@ -27,24 +28,33 @@ async def lookup(key: str) -> str:
     return "x" * 1024
 
 
-def agent_of(url, turns):
-    return Agent(f"openai/loop:{turns}", base_url=url, tools=[lookup], limits=Limits(iterations=0))
+def agent_of(url, turns, *, idempotent=False):
+    return Agent(
+        f"openai/loop:{turns}",
+        base_url=url,
+        api_key="sk-" + "k" * 40,
+        tools=[tool(lookup, idempotent=idempotent)],
+        limits=Limits(iterations=0),
+    )
 
 
 async def journal_cost(url):
-    agent, best = agent_of(url, 50), {}
-    with tempfile.TemporaryDirectory() as folder:
-        for round_ in range(ROUNDS):
-            samples = {False: [], True: []}
-            for number in range(20):
-                kept = number % 2 == 1
-                start = time.process_time()
-                await agent.run("go", journal=Path(folder, f"{round_}.{number}") if kept else None)
-                samples[kept].append((time.process_time() - start) * 1e3 / 50)
-            for kept, values in samples.items():
-                best[kept] = min(statistics.median(values), best.get(kept, max(values)))
-    print(f"t50: {best[False]:.2f} ms a turn, {best[True]:.2f} with a journal", end=" ")
-    print(f"(+{best[True] / best[False] - 1:.0%})")
+    """Runs with and without take turns, so that a slow spell of the machine falls on both."""
+
+    async def cost(agent, journal):
+        start = time.process_time()
+        run = agent.start("go", journal=journal)
+        async for _ in run.stream_text():
+            pass
+        assert (await run.result()).stop_reason == "completed"
+        return time.process_time() - start
+
+    for idempotent, name in [(False, "a tool that needs a sync"), (True, "an idempotent tool")]:
+        agent = agent_of(url, 50, idempotent=idempotent)
+        with tempfile.TemporaryDirectory() as folder:
+            journals = (Path(folder, str(number)) for number in range(60))
+            ratios = [await cost(agent, each) / await cost(agent, None) for each in journals]
+        print(f"a journal adds {statistics.median(ratios) - 1:.0%} to t50 with {name}")
 
 
 async def cancel_times():
@@ -100,12 +110,19 @@ async def crowd(url):
 
 
 def import_times():
-    for name, package in [("plain", "fsm_agent"), ("pydantic", "pydantic_ai")]:
-        if (python := HOME / name / "bin" / "python").exists():
-            timed = f"import time; t = time.perf_counter(); from {package} import Agent"
-            command = [python, "-I", "-c", f"{timed}; print(time.perf_counter() - t)"]
-            best = min(float(subprocess.check_output(command)) for _ in range(10))
-            print(f"from {package} import Agent: {best * 1e3:.0f} ms")
+    """In the installs that tests.benchmarks.peers has made. They take turns, as above."""
+    programs = {
+        "from fsm_agent import Agent": "plain",
+        "from fsm_agent import Agent; Agent('openai/m')": "plain",
+        "from pydantic_ai import Agent": "pydantic",
+    }
+    times = {program: [] for program in programs}
+    for _, (program, install) in itertools.product(range(10), programs.items()):
+        if (python := HOME / install / "bin" / "python").exists():
+            timed = f"from time import perf_counter as now; t = now(); {program}; print(now() - t)"
+            times[program].append(float(subprocess.check_output([python, "-I", "-c", timed])))
+    for program, seconds in times.items():
+        print(f"{program}:", f"{min(seconds) * 1e3:.0f} ms" if seconds else "not installed")
 
 
 @contextlib.contextmanager

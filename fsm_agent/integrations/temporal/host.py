@@ -25,7 +25,6 @@ FULL_BYTES = 8_000_000
 
 Mail = Keyed | Ruling | wire.Report
 
-_INTERRUPTIONS = (events.Cancel, events.Stop, events.HookFailed, events.Deadline)
 _QUEUES: dict[str, effects.Queue] = {"steer": "steering", "follow_up": "follow_up"}
 
 
@@ -55,7 +54,7 @@ class TemporalHost:
     def receive(self, mail: Mail) -> None:
         if isinstance(mail, wire.Report):
             self._jobs.hear(mail)
-        elif isinstance(mail, Keyed) and isinstance(mail.entry.event, _INTERRUPTIONS):
+        elif isinstance(mail, Keyed) and isinstance(mail.entry.event, events.INTERRUPTIONS):
             self._urgent.append(mail)
         else:
             self._inbox.append(mail)
@@ -70,7 +69,7 @@ class TemporalHost:
             await self._wait()
         self._key, entry = taken.key, taken.entry
         event, usage = evolve(entry.event, elapsed=self._stopwatch.elapsed), entry.usage
-        if isinstance(event, _INTERRUPTIONS) and (owed := self._jobs.charge()):
+        if isinstance(event, events.INTERRUPTIONS) and (owed := self._jobs.charge()):
             event, usage = evolve(event, tokens=owed.total_tokens), owed
         return evolve(entry, event=event, usage=usage)
 
