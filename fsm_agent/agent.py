@@ -21,7 +21,7 @@ from fsm_agent.providers import Model, ModelOptions
 from fsm_agent.result import Output, Result
 from fsm_agent.runtime import hook_chain, models, resumption, subagents
 from fsm_agent.runtime.blocking import block_on
-from fsm_agent.runtime.crowd import Cap, Pace
+from fsm_agent.runtime.crowd import STARTS, Cap, Pace
 from fsm_agent.runtime.entries import Opening
 from fsm_agent.runtime.equipment import check_tools
 from fsm_agent.runtime.journal import Journal
@@ -139,7 +139,7 @@ class Agent(Generic[Output]):
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
     ) -> Result[Output]:
         """Run to the end or to a pause. A spent budget or a failed model is a result too."""
-        await Pace().take_turn()
+        await Pace(STARTS).take_turn()
         return await self._start(prompt, options, backlog=False).result()
 
     def run_sync(
@@ -199,15 +199,23 @@ class Agent(Generic[Output]):
         self, name: str = "delegate", description: str | None = None, *, approval: bool = False
     ) -> Tool:
         """This agent as a tool of another, whose token budget, deadline and cancel it shares."""
-        made = subagents.as_tool(self.run, self._settings.limits, name, description, approval)
+        made = subagents.as_tool(self._start, self._settings.limits, name, description, approval)
         return evolve(made, secrets=(*self._models.given_keys(), *self._toolbox.secrets))
 
-    def _start(self, prompt: Prompt | None, options: RunOptions, *, backlog: bool) -> Run[Output]:
+    def _start(
+        self,
+        prompt: Prompt | None,
+        options: RunOptions,
+        *,
+        backlog: bool,
+        is_orphaned: Callable[[], bool] = lambda: False,
+    ) -> Run[Output]:
         _check_call(options, RunOptions)
         run = RunState(self._opening(prompt, options))
         if not self._tool_sources:
             check_tools(run, self._toolbox)
         kit = self._kit(options, options.get("approve") or self._approve)
+        kit.is_orphaned = is_orphaned
         path = options.get("journal")
         journal = None if path is None else Journal.create(path, run.opening, kit.secrets)
         return _set_going(run, kit, journal, None, options, backlog=backlog)

@@ -4,6 +4,7 @@ import asyncio
 import weakref
 
 AT_A_TIME = 8  # how many may take their turn in one round of the event loop
+WAITING_SHARE = 0.1
 
 
 class Cap:
@@ -21,7 +22,7 @@ class Cap:
         return semaphore
 
 
-_ROUND = Cap(AT_A_TIME)
+STARTS, MODEL_CALLS = Cap(AT_A_TIME), Cap(AT_A_TIME)  # apart, so that newcomers delay no run
 
 
 class Pace:
@@ -31,9 +32,22 @@ class Pace:
     next round, so this limits how many begin together, and never how many are under way.
     """
 
-    def __init__(self) -> None:
-        self._places = _ROUND.places()
+    def __init__(self, cap: Cap = MODEL_CALLS) -> None:
+        self._places = cap.places()
+        self._waited = 0.0
 
-    async def take_turn(self) -> None:
-        await self._places.acquire()
-        asyncio.get_running_loop().call_soon(self._places.release)
+    async def take_turn(self, budget: float = 0) -> None:
+        """Wait for a place, unless waiting has used up its share of the duration `budget`."""
+        loop = asyncio.get_running_loop()
+        if budget and self._places.locked():
+            start = loop.time()
+            try:
+                async with asyncio.timeout(budget * WAITING_SHARE - self._waited):
+                    await self._places.acquire()
+            except TimeoutError:
+                return
+            finally:
+                self._waited += loop.time() - start
+        else:
+            await self._places.acquire()
+        loop.call_soon(self._places.release)

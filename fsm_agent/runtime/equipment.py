@@ -34,7 +34,8 @@ async def equip(
         except ConfigError:
             await stack.aclose()  # first, so that no source can wrap the error in its own
             raise
-        ready()
+        if not release.is_set():  # else a source went on connecting after the run had ended
+            ready()
         await release.wait()
 
 

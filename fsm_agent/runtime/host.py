@@ -59,9 +59,7 @@ class AsyncioHost:
         if entry is None:
             return None
         event, usage = evolve(entry.event, elapsed=self.stopwatch.elapsed), entry.usage
-        if isinstance(event, events.INTERRUPTIONS) and (
-            usage := self.work.charge_interrupted_attempt()
-        ):
+        if isinstance(event, events.INTERRUPTIONS) and (usage := self.work.charge_attempt()):
             event = evolve(event, tokens=usage.total_tokens)
         elif isinstance(event, events.Decided):
             self.stopwatch.start()

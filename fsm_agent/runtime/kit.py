@@ -38,4 +38,6 @@ class Kit:
     follow_up_source: Source | None
     state: Any
     tracer: Tracer
+    # Whether an agent above this one has ended. Its cancel is then on the way, but takes a while.
+    is_orphaned: Callable[[], bool] = lambda: False
     secrets: tuple[str, ...] = field(repr=False)

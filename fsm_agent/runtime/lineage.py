@@ -15,6 +15,7 @@ class Lineage:
     depth: int = 0  # how many agents are above
     allowance: int | None = None  # its share of the parent's tokens, if the parent has a budget
     spend: Callable[[Usage], None] = lambda usage: None
+    has_ended: Callable[[], bool] = lambda: False  # the parent, or an agent above that
     secrets: tuple[str, ...] = field(default=(), repr=False)
 
 

@@ -41,10 +41,12 @@ class ModelCall:
         self._owing = False  # the stream has begun, and its tokens are not yet counted
 
     async def perform(self) -> None:
-        await self._kit.pace.take_turn()
+        await self._kit.pace.take_turn(self._run.settings.limits.seconds)
         await self._port.settle()  # the run may have been stopped meanwhile
         if self._hooks.has("before_model_call"):
             await self._consult_hooks()
+        if self._kit.is_orphaned():
+            return
         outcome: Reply | ModelError | None
         with self._kit.tracer.model_call(self._run.opening.model, self._request) as trace:
             try:

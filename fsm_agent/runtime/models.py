@@ -1,5 +1,6 @@
 """From the name of a model to its provider."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -66,8 +67,12 @@ class Models:
                     raise ConfigError(f"{name} applies to a model's name, not to a model object.")
 
     def given_keys(self) -> tuple[str, ...]:
-        """Those that are known without resolving a name."""
-        return (self.api_key.strip(),) if self.api_key else tuple(getattr(self.own, "secrets", ()))
+        """The keys in the agent's own settings. It calls no resolver, and keeps no model."""
+        model: object = self.own
+        if isinstance(model, str) and (self.base_url or self.api_key or self.options):
+            with contextlib.suppress(ConfigError):  # which the agent's first run raises
+                model = self._by_name(model)
+        return (*getattr(model, "secrets", ()), (self.api_key or "").strip())
 
     def described(
         self, launch: Launch, chosen: str | Model | None, resolver: Resolver | None
@@ -87,16 +92,19 @@ class Models:
             if each is not None and (found := each(model)) is not None:
                 return _checked(found)
         if model not in self._resolved:
-            # The agent's address, key and headers are for its own provider alone.
-            own = same_provider(model, self.own)
-            self._resolved[model] = resolve(
-                model,
-                base_url=self.base_url if own else None,
-                api_key=self.api_key if own else None,
-                options=self.options if own else None,
-                http_client=self.http_client,
-            )
+            self._resolved[model] = self._by_name(model)
         return self._resolved[model]
+
+    def _by_name(self, name: str) -> Model:
+        """The agent's address, key and headers are for its own provider alone."""
+        own = same_provider(name, self.own)
+        return resolve(
+            name,
+            base_url=self.base_url if own else None,
+            api_key=self.api_key if own else None,
+            options=self.options if own else None,
+            http_client=self.http_client,
+        )
 
 
 def _checked(model: Model) -> Model:

@@ -1,6 +1,6 @@
 """An agent as a tool of another."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from attrs import evolve
@@ -10,11 +10,12 @@ from fsm_agent.core.control import StopReason
 from fsm_agent.core.settings import Limits
 from fsm_agent.result import Result
 from fsm_agent.runtime.lineage import LINEAGE, MAX_DEPTH
+from fsm_agent.runtime.run import Run
 from fsm_agent.tools import Tool, ToolContext, ToolError, tool
 
 
 def as_tool(
-    run: Callable[..., Awaitable[Result[Any]]],
+    start: Callable[..., Run[Any]],
     limits: Limits,
     name: str,
     description: str | None,
@@ -41,10 +42,9 @@ def as_tool(
                 context.progress(f"calls {event.call.name}")
 
         tokens = min(filter(None, (limits.tokens, lineage.allowance)), default=0)
-        result = await run(
-            task, limits=evolve(limits, tokens=tokens), state=context.state, on_event=listen
-        )
-        return _answer(name, result)
+        own = {"limits": evolve(limits, tokens=tokens), "state": context.state, "on_event": listen}
+        child = start(task, own, backlog=False, is_orphaned=lineage.has_ended)
+        return _answer(name, await child.result())
 
     made = tool(delegate, name=name, approval=approval, timeout=0)
     return evolve(made if description is None else tool(made, description=description), spends=True)

@@ -100,9 +100,7 @@ class ToolCallRun:
                 loop.call_soon_threadsafe(self._port.publish, event)
 
         if self._tool.spends:
-            LINEAGE.set(
-                Lineage(LINEAGE.get().depth + 1, self._effect.allowance, self._spend, kit.secrets)
-            )
+            LINEAGE.set(self._lineage())
         # A sub-agent only waits for other work, which could need the place that it held.
         place = None if self._tool.spends else kit.tool_places
         async with place or contextlib.nullcontext():
@@ -111,7 +109,16 @@ class ToolCallRun:
             await self._hooks.settle()
             self._port.publish(news.ToolStarted(call))
             context = ToolContext(call, CancelSignal(), kit.state, progress)
-            return await kit.toolbox.run(call, context)
+            return await kit.toolbox.run(call, context, unless=kit.is_orphaned)
+
+    def _lineage(self) -> Lineage:
+        return Lineage(
+            depth=LINEAGE.get().depth + 1,
+            allowance=self._effect.allowance,
+            spend=self._spend,
+            has_ended=lambda: self._run.ended or self._kit.is_orphaned(),
+            secrets=self._kit.secrets,
+        )
 
     def _spend(self, usage: Usage) -> None:
         spent = events.Spent(operation=self._effect.operation, tokens=usage.total_tokens)

@@ -69,7 +69,7 @@ class Work:
         """A retry is a model call, so the sources are drained in time for it."""
         await self._hooks_then(Entry(events.RetryDue(operation=effect.operation)), (), drain=True)
 
-    def charge_interrupted_attempt(self) -> Usage | None:
+    def charge_attempt(self) -> Usage | None:
         return self._attempt.charge() if self._attempt else None
 
     async def consult_approver(self, slots: tuple[int, ...]) -> dict[int, bool | str]:

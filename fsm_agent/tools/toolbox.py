@@ -59,14 +59,19 @@ class Toolbox:
             return _failure(str(error)).content
         return None
 
-    async def run(self, call: ToolCall, context: ToolContext) -> ToolResult:
-        """The call's result, whatever the tool does. Only a cancellation gets through."""
+    async def run(
+        self, call: ToolCall, context: ToolContext, *, unless: Callable[[], bool] = lambda: False
+    ) -> ToolResult:
+        """The call's result, whatever the tool does. Only a cancellation gets through.
+
+        `unless` is asked at the last moment, and can still keep the tool from starting.
+        """
         try:
             chosen, values = self._validated(call, None)
         except ToolError as error:
             return _failure(str(error))
         # A task of its own, so that a tool that ignores cancellation can be left behind.
-        task = asyncio.create_task(_outcome(chosen, values, context))
+        task = asyncio.create_task(_outcome(chosen, values, context, unless))
         try:
             await asyncio.sleep(0)  # a tool that never waits is done by now, and needs no timer
             if not task.done():
@@ -121,7 +126,11 @@ def _failure(message: str) -> ToolResult:
     return result_of(ToolResult(f"Error: {message.removeprefix('Error: ')}", is_error=True))
 
 
-async def _outcome(chosen: Tool, values: dict[str, Any], context: ToolContext) -> ToolResult:
+async def _outcome(
+    chosen: Tool, values: dict[str, Any], context: ToolContext, unless: Callable[[], bool]
+) -> ToolResult:
+    if unless():
+        raise asyncio.CancelledError
     try:
         return result_of(await chosen.execute(values, context))
     except ToolError as error:

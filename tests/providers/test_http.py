@@ -162,6 +162,19 @@ async def test_a_long_request_arrives_whole_also_when_it_is_sent_again(size):
     assert [each.json["messages"][0]["content"] for each in server.requests] == [prompt] * 3
 
 
+async def test_a_cancelled_request_is_not_sent_on():
+    size = 30_000_000  # more than the system buffers
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        model = resolve("openai/m", base_url=f"http://127.0.0.1:{listener.getsockname()[1]}")
+        sending = asyncio.ensure_future(anext(model.stream(Request([Message("user", "x" * size)]))))
+        peer, _ = await asyncio.to_thread(listener.accept)
+        with peer, peer.makefile("rb") as reader:
+            await asyncio.to_thread(reader.read, 100_000)
+            sending.cancel()
+            await asyncio.wait([sending])
+            assert len(await asyncio.to_thread(reader.read)) < size - 100_000
+
+
 async def test_a_port_where_nothing_listens():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))

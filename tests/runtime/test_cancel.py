@@ -166,3 +166,34 @@ except KeyboardInterrupt:
         assert process.stdout.readline() == "hanging\n"
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60) == ("cancelled\ninterrupted\n", "")
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_no_agent_below_starts_anything_once_the_run_has_ended(depth):
+    states = []
+
+    def note():
+        states.append(run.snapshot().state)
+
+    async def deploy() -> str:
+        note()
+        return "Deployed"
+
+    def calling(name, **arguments):
+        def turn(request):
+            note()
+            return "Done" if len(request.messages) > 1 else call(name, **arguments)
+
+        return ScriptedModel([turn], repeat=True)
+
+    agent = Agent(calling("deploy"), tools=[deploy])
+    for _ in range(depth):
+        agent = Agent(calling("delegate", task="Go"), tools=[agent.as_tool()])
+    for rounds in range(200):
+        run = agent.start("Go")
+        for _ in range(rounds):
+            await asyncio.sleep(0)
+        run.cancel()
+        if (await run.result()).stop_reason == "completed":
+            break
+    assert (await run.result()).text == "Done" and "Terminated" not in states

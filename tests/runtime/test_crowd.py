@@ -5,10 +5,10 @@ import gc
 import weakref
 from itertools import pairwise
 
-from fsm_agent import Agent, Message
+from fsm_agent import Agent, Limits, Message
 from fsm_agent.providers import Reply
 from fsm_agent.runtime.crowd import AT_A_TIME
-from fsm_agent.testing import ScriptedModel, call
+from fsm_agent.testing import ScriptedModel, call, run_virtual
 
 CROWD = 20 * AT_A_TIME
 
@@ -49,6 +49,34 @@ async def test_a_run_that_is_cancelled_while_it_waits_its_turn_calls_no_model():
     assert model.calls == begun < CROWD
     model.go.set()
     assert (await agent.run("Go")).text == "Done"  # no place was lost
+
+
+def test_waiting_takes_at_most_a_tenth_of_the_duration_budget():
+    async def crowd_on_a_slow_loop():
+        agent = Agent(ScriptedModel(["Done"], repeat=True), limits=Limits(seconds=30))
+        runs = [agent.start("Go") for _ in range(CROWD)]
+        while not all(run.done for run in runs):
+            asyncio.get_running_loop()._clock.now += 1  # each round takes a second
+            await asyncio.sleep(0)
+        return {(await run.result()).stop_reason for run in runs}
+
+    assert run_virtual(crowd_on_a_slow_loop()) == {"completed"}
+
+
+async def test_runs_that_wait_to_start_hold_up_none_that_has_started():
+    class Counter:
+        begun = 0
+
+        async def before_loop_begin(self, context):
+            self.begun += 1
+
+    agent = Agent(model := Held(), hooks=[counter := Counter()])
+    everyone = asyncio.gather(*(agent.run("Go") for _ in range(CROWD)))
+    while model.calls <= AT_A_TIME:
+        await asyncio.sleep(0)
+    assert counter.begun < CROWD / 2
+    model.go.set()
+    await everyone
 
 
 async def test_a_finished_run_is_freed_without_the_collector():

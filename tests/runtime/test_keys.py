@@ -1,6 +1,6 @@
 import pytest
 
-from fsm_agent import Agent
+from fsm_agent import Agent, ModelOptions
 from fsm_agent.testing import ScriptedModel, call
 from tests.runtime.props import results, said
 
@@ -39,12 +39,21 @@ async def test_a_child_does_not_pass_on_its_parents_key():
 
 
 @pytest.mark.parametrize("depth", [1, 2])
-@pytest.mark.parametrize("named", [False, True])
-async def test_a_parent_blanks_the_keys_of_the_agents_below_it(tmp_path, depth, named):
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"model": keyed([])},
+        {"model": "openai/m", "api_key": f"\ufeff{KEY}\n"},
+        {"model": "unknown/m", "api_key": KEY},
+        {"model": "ollama/m", "base_url": f"http://me:{KEY}@localhost/v1"},
+        {"model": "ollama/m", "options": ModelOptions(extra_headers={"api-key": KEY})},
+    ],
+)
+async def test_a_parent_blanks_the_keys_of_the_agents_below_it(tmp_path, depth, given):
     def dotenv() -> str:
         return f"CHILD={KEY}"
 
-    child = Agent("openai/m", api_key=KEY) if named else Agent(keyed([]))
+    child = Agent(**given)
     if depth == 2:
         child = Agent(ScriptedModel([]), tools=[child.as_tool()])
     parent = Agent(ScriptedModel([call("dotenv"), "Done"]), tools=[dotenv, child.as_tool()])

@@ -24,9 +24,11 @@ _HTTPX_DEFAULT_TIMEOUT = httpx.Timeout(5.0)
 class Client(Protocol):
     """Serves one request at a time, and follows no redirect."""
 
-    reused: bool
     errors: tuple[type[Exception], ...]  # what it raises when the network fails
     drops: tuple[type[Exception], ...]  # those of them that a closed connection gives
+
+    @property
+    def reused(self) -> bool: ...
 
     async def send(self, request: httpx.Request) -> httpx.Response: ...
 

@@ -1,7 +1,9 @@
 """The client of the extra `fast`: httpx's requests over aiohttp's connections."""
 
+import asyncio
+import contextlib
 from collections.abc import AsyncIterator
-from typing import cast
+from typing import Any, cast
 
 import aiohttp
 import httpx
@@ -22,8 +24,20 @@ class _LargeBody(httpx.AsyncByteStream):
         yield cast(bytes, memoryview(self._content)[1:])
 
 
-class FastClient(AiohttpTransport):
+class _Connector(aiohttp.TCPConnector):
+    """Remembers the connection of the last request."""
+
+    last: asyncio.Transport | None = None
     reused = False
+
+    async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
+        self.reused = False
+        connection = await super().connect(*args, **kwargs)
+        self.reused, self.last = connection.transport is self.last, connection.transport
+        return connection
+
+
+class FastClient(AiohttpTransport):
     drops: tuple[type[Exception], ...] = (httpx.NetworkError, httpx.RemoteProtocolError)
     # The transport translates only some of aiohttp's errors.
     errors: tuple[type[Exception], ...] = (
@@ -32,17 +46,17 @@ class FastClient(AiohttpTransport):
         aiohttp.ClientError,
         HttpProcessingError,
     )
+    _connector: _Connector | None = None
+
+    @property
+    def reused(self) -> bool:
+        return self._connector is not None and self._connector.reused
 
     def get_client(self) -> aiohttp.ClientSession:
-        tracing = aiohttp.TraceConfig()
-        tracing.on_connection_reuseconn.append(self._note_reuse)
-        tracing.freeze()
-        session = super().get_client()
-        session.trace_configs.append(tracing)
-        return session
+        self._connector = _Connector(keepalive_timeout=self.limits.keepalive_expiry)
+        return aiohttp.ClientSession(connector=self._connector, cookie_jar=aiohttp.DummyCookieJar())
 
     async def send(self, request: httpx.Request) -> httpx.Response:
-        self.reused = False
         if len(request.content) > MAX_PLAIN_BODY_BYTES:
             request = httpx.Request(
                 request.method,
@@ -53,5 +67,9 @@ class FastClient(AiohttpTransport):
             )
         return await self.handle_async_request(request)
 
-    async def _note_reuse(self, *_details: object) -> None:
-        self.reused = True
+    async def aclose(self) -> None:
+        """A mere close would first send the rest of a request that was cancelled."""
+        if self._connector is not None and self._connector.last is not None:
+            with contextlib.suppress(AttributeError):  # how asyncio says that it is long closed
+                self._connector.last.abort()
+        await super().aclose()
