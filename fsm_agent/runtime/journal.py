@@ -1,5 +1,6 @@
 """A journal on disk: private to its user, held by one run at a time, and only ever added to."""
 
+import asyncio
 import contextlib
 import io
 import os
@@ -37,6 +38,7 @@ class Journal:
             self.close()
             raise JournalError(f"{path}: the journal is in use by another run or process.")
         self._size = os.fstat(self._file.fileno()).st_size  # of the whole lines
+        self._synced, self._syncing = 0, asyncio.Lock()
         self._codec = "utf-8"
         self._mend: bytes | None = None  # if set: cut back to `_size`, and write this first
         self._encoder: Encoder
@@ -76,11 +78,16 @@ class Journal:
         self._write(self._encoder.step(number, entry, step))
 
     async def sync(self) -> None:
-        try:
-            if self._regular:
-                await in_thread(os.fsync, self._file.fileno())
-        except OSError as error:
-            raise self._unwritable(error) from None
+        """One sync serves all the calls of a batch."""
+        wanted = self._size
+        async with self._syncing:
+            if self._regular and self._synced < wanted:
+                written = self._size
+                try:
+                    await in_thread(os.fsync, self._file.fileno())
+                except (OSError, RuntimeError) as error:  # the latter if no thread can be started
+                    raise self._unwritable(error) from None
+                self._synced = written
 
     def close(self) -> None:
         # Closing alone leaves the lock to an abandoned sync, or to a child that a tool forked.
@@ -113,9 +120,10 @@ class Journal:
             raise self._unwritable(error) from None
         self._size, self._mend = self._size + len(data), None
 
-    def _unwritable(self, error: OSError) -> JournalWriteError:
+    def _unwritable(self, error: Exception) -> JournalWriteError:
+        cause = error.strerror if isinstance(error, OSError) else error
         return JournalWriteError(
-            f"{self.path}: the journal cannot be written: {error.strerror}. "
+            f"{self.path}: the journal cannot be written: {cause}. "
             "The run went no further, and what the journal holds can be resumed."
         )
 

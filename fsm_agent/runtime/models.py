@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Resolver = Callable[[str], Model | None]  # None leaves the name to the default registry
 
 MODEL_VARIABLE = "FSM_AGENT_MODEL"
+MAX_KEPT = 32  # of the models that runs have chosen, each with its idle connections
 NO_MODEL = ScriptedModel([])  # for a run that has already ended, and so needs no key
 
 
@@ -91,9 +92,11 @@ class Models:
         for each in (resolver, self.resolver):
             if each is not None and (found := each(model)) is not None:
                 return _checked(found)
-        if model not in self._resolved:
-            self._resolved[model] = self._by_name(model)
-        return self._resolved[model]
+        if (found := self._resolved.get(model)) is None:
+            found = self._resolved[model] = self._by_name(model)
+            for name in [name for name in list(self._resolved) if name != self.own][:-MAX_KEPT]:
+                self._resolved.pop(name, None)
+        return found
 
     def _by_name(self, name: str) -> Model:
         """The agent's address, key and headers are for its own provider alone."""

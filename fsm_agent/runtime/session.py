@@ -76,8 +76,9 @@ class Session:
             self._host.close()
             if self._journal is not None:
                 self._journal.close()
-            if self._pump is not None:
-                await _join(self._pump, self._kit.hook_timeout or None)
+            patience = self._kit.hook_timeout or None
+            if self._pump is not None and not await _join(self._pump, patience):
+                _log.warning("An on_event callback outlasted hook_timeout, and missed events.")
 
     async def _to_rest(self) -> Result[Any]:
         host, release = self._host, asyncio.Event()
@@ -167,9 +168,11 @@ class Session:
             return
 
 
-async def _join(task: asyncio.Task[None], seconds: float | None) -> None:
+async def _join(task: asyncio.Task[None], seconds: float | None) -> bool:
+    """Whether the task ended in time. If not, it is cancelled."""
     try:
         if not task.done():
             await asyncio.wait((task,), timeout=seconds)
+        return task.done()
     finally:
         task.cancel()

@@ -12,6 +12,7 @@ from fsm_agent.errors import InputError
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 50_000  # counted with aliases expanded
+MAX_CHARACTERS = 4_000_000  # likewise
 
 _PREFIX = "tag:yaml.org,2002:"
 _SCALARS = {_PREFIX + name for name in ("null", "bool", "int", "float")}
@@ -103,7 +104,7 @@ def _about_blank(character: str) -> str:
 class _Reader:
     def __init__(self, place: str, error: type[InputError]) -> None:
         self._place, self._error = place, error
-        self._values = 0
+        self._values = self._characters = 0
         self._constructor = yaml.constructor.SafeConstructor()
 
     def fail(self, line: int, cause: str) -> NoReturn:
@@ -128,7 +129,7 @@ class _Reader:
 
     def value(self, node: yaml.Node, depth: int) -> Any:
         line = node.start_mark.line + 1
-        self._count(line, depth)
+        self._count(line, depth, node.value if isinstance(node, yaml.ScalarNode) else "")
         if isinstance(node, yaml.MappingNode) and node.tag == _PREFIX + "map":
             return self._mapping(node, depth)
         if isinstance(node, yaml.SequenceNode) and node.tag == _PREFIX + "seq":
@@ -152,6 +153,7 @@ class _Reader:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
                 self.fail(line, "a key must be plain text.")
+            self._characters += len(key.value)
             if key.value in mapping:
                 self.fail(line, f"{key.value!r} is also set on line {mapping.lines[key.value]}.")
             value = self.value(item, depth + 1)
@@ -166,9 +168,12 @@ class _Reader:
                 mapping[name], mapping.lines[name] = other[name], other.lines[name]
         return mapping
 
-    def _count(self, line: int, depth: int) -> None:
+    def _count(self, line: int, depth: int, text: str = "") -> None:
         self._values += 1
+        self._characters += len(text)
         if depth > MAX_DEPTH:
             self.fail(line, f"this is nested more than {MAX_DEPTH} levels deep.")
         if self._values > MAX_VALUES:
             self.fail(line, f"there are more than {MAX_VALUES:,} values, with aliases expanded.")
+        if self._characters > MAX_CHARACTERS:
+            self.fail(line, f"there are over {MAX_CHARACTERS:,} characters, with aliases expanded.")

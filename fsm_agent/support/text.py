@@ -19,7 +19,7 @@ _PLACEHOLDERS = frozenset(
     )
 )
 CUT_WORDS = " characters left out "
-_CUT = re.compile(rf"(\n\[\.\.\. [\d,]+{CUT_WORDS}\.\.\.\]\n)")
+_CUT = re.compile(rf"(\n\[\.\.\. (?:[\d,]+|many){CUT_WORDS}\.\.\.\]\n)")
 
 # Control characters (but tab and line feed), bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -34,9 +34,10 @@ def clip(text: str, limit: int) -> str:
     return head + cut_mark(len(text) - keep) + tail
 
 
-def cut_mark(characters: int) -> str:
+def cut_mark(characters: int | None) -> str:
     """What stands for text that was left out. `redact` looks for parts of keys beside it."""
-    return f"\n[... {characters:,}{CUT_WORDS}...]\n"
+    number = "many" if characters is None else f"{characters:,}"
+    return f"\n[... {number}{CUT_WORDS}...]\n"
 
 
 def preview(text: str, limit: int = 80) -> str:

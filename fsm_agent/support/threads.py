@@ -16,6 +16,9 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 IDLE_SECONDS = 5.0
+RETRY_SECONDS = 0.02
+
+_NAME = "fsm-agent"
 
 _Job = Callable[[], Callable[[], None]]  # does the work, and returns the way to report it
 _idle: list[queue.SimpleQueue[_Job]] = []
@@ -47,11 +50,8 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 
         return report
 
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = queue.SimpleQueue()
-        threading.Thread(target=_work, args=(inbox,), name="fsm-agent", daemon=True).start()
+    while (inbox := _free_thread()) is None:
+        await asyncio.sleep(RETRY_SECONDS)
     inbox.put(job)
     value: T
     value, error = await outcome
@@ -66,6 +66,20 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         return await function(*args, **kwargs)
     value = await in_thread(function, *args, **kwargs)
     return await value if inspect.isawaitable(value) else value
+
+
+def _free_thread() -> queue.SimpleQueue[_Job] | None:
+    """None if the system allows no more threads, and one of ours may yet come free."""
+    with contextlib.suppress(IndexError):
+        return _idle.pop()
+    inbox = queue.SimpleQueue[_Job]()
+    try:
+        threading.Thread(target=_work, args=(inbox,), name=_NAME, daemon=True).start()
+    except RuntimeError:
+        if any(thread.name == _NAME for thread in threading.enumerate() if thread.is_alive()):
+            return None
+        raise
+    return inbox
 
 
 def _work(inbox: queue.SimpleQueue[_Job]) -> None:

@@ -1,5 +1,6 @@
 """What a tool gives back, as the text that a model reads."""
 
+import codecs
 import math
 from typing import Any
 
@@ -8,9 +9,11 @@ from attrs import field, frozen
 
 from fsm_agent.conversation.messages import Image
 from fsm_agent.errors import FsmAgentError
-from fsm_agent.support.text import clip, encodable
+from fsm_agent.support.text import clip, cut_mark, encodable
+from fsm_agent.tools.excerpts import Excerpt
 
 MAX_RESULT_CHARACTERS = 25_000
+HUGE_CHARACTERS = 100_000  # a value with more is never written out whole
 
 
 @frozen
@@ -43,8 +46,34 @@ def result_of(value: object) -> ToolResult:
 
 
 def _content(value: object) -> str:
-    text = value if type(value) is str else _text(value)
+    text = value if type(value) is str else _ends_if_huge(value) or _text(value)
     return encodable(clip(text, MAX_RESULT_CHARACTERS))
+
+
+def _ends_if_huge(value: object) -> str | None:
+    """Writing all of it out, only to cut it, could take many times its memory, or never end."""
+    front = Excerpt(HUGE_CHARACTERS)
+    try:
+        first = front.of(value)
+        if not front.is_cut:
+            return None
+        last = Excerpt(HUGE_CHARACTERS, from_end=True).of(value)
+    except Exception:  # it holds itself, or a field cannot be read
+        return None
+    if isinstance(value, bytes | bytearray):
+        try:
+            head = codecs.getincrementaldecoder("utf-8")().decode(first)
+        except UnicodeDecodeError:
+            return _binary(value)
+        tail: str = last.decode(errors="ignore")
+    else:
+        head, tail = _text(first), _text(last)
+    kept = (MAX_RESULT_CHARACTERS - len(cut_mark(None))) // 2
+    return head[:kept] + cut_mark(None) + tail[-kept:]
+
+
+def _binary(data: bytes | bytearray) -> str:
+    return f"[{len(data):,} bytes of binary data]"
 
 
 def _text(value: object) -> str:
@@ -56,7 +85,7 @@ def _text(value: object) -> str:
         try:
             return value.decode()
         except UnicodeDecodeError:
-            return f"[{len(value):,} bytes of binary data]"
+            return _binary(value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON would say null
     try:
@@ -69,7 +98,9 @@ def _text(value: object) -> str:
 def _plain(value: Any) -> object:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    size = getattr(value, "size", 0)  # a huge array's own text is a summary
+    is_huge = isinstance(size, int) and size > HUGE_CHARACTERS
+    return value.tolist() if hasattr(value, "tolist") and not is_huge else str(value)
 
 
 def _shown(value: object) -> str:

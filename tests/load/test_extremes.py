@@ -13,12 +13,23 @@ import resource
 resource.setrlimit(resource.RLIMIT_DATA, (600 << 20, 600 << 20))
 """
 RUN = """
+import time
 from fsm_agent import Agent, Limits, ToolCall
 from fsm_agent.testing import ScriptedModel, call
 def big() -> str: return "head" + "x" * 100_000_000 + "tail"
+def nulls() -> dict: return {{"head": "\\0" * 100_000_000, "end": "tail"}}
+def wide() -> bytes: return b"x" * 100_000_000 + "\\N{{ROCKET}}tail".encode()
+def rows() -> list: return [{{"text": "\\N{{ROCKET}}" + "x" * 1_000}}] * 100_000 + ["tail"]
+def doubled() -> list:
+    value = ["tail"]
+    for _ in range(60): value = [value, value]
+    return value
+def nap(value: int) -> str:
+    time.sleep(0.05)
+    return "rested"
 def take(value: object) -> str: return "taken"
 model = ScriptedModel([{turn}, "Done"])
-agent = Agent(model, tools=[big, take], limits=Limits(tokens=0))
+agent = Agent(model, tools=[big, nulls, wide, rows, doubled, nap, take], limits=Limits(tokens=0))
 result = agent.run_sync("Go", journal="j")
 print(result.stop_reason, len(told := result.messages[-2].content), told[:100], told[-4:])
 """
@@ -33,6 +44,11 @@ def capped(program, folder, *arguments):
     ("turn", "told"),
     [
         ('call("big")', " tail"),
+        ('call("nulls")', ' il"}'),
+        ('call("wide")', " tail"),
+        ('call("rows")', ' il"]'),
+        ('call("doubled")', " ]]]]"),
+        ('[call("nap", value=n) for n in range(256)]', "rested"),
         ('[call("take", value=n) for n in range(1000)]', "at most 256 calls"),
         (
             """ToolCall("", "take", '{"value":' + "[" * 500_000 + "]" * 500_000 + "}")""",
@@ -52,6 +68,7 @@ def test_a_run_truncates_or_refuses_and_goes_on(tmp_path, turn, told):
 
 
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30))
+LONG_ALIASES = f"system: &a {'x' * 500_000}\nloop_detection: {{exempt_tools: [{'*a,' * 20_000}]}}"
 
 
 @pytest.mark.parametrize(
@@ -59,6 +76,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
     [
         ("verify --spec", ALIASES.encode, "aliases expanded"),
         ("run Go --config", ALIASES.encode, "aliases expanded"),
+        ("run Go --config", LONG_ALIASES.encode, "aliases expanded"),
         ("diagram --spec", lambda: b"[" * 500_000, "nest"),
         (
             "replay",

@@ -16,9 +16,11 @@ import tracemalloc
 import httpx
 import pytest
 
+from fsm_agent import Agent
 from fsm_agent.conversation.messages import Message, Usage
 from fsm_agent.providers import ModelError, ReasoningDelta, Request, resolve
 from fsm_agent.providers.http import pool, remote
+from fsm_agent.runtime import models
 from tests import needs
 from tests.providers import wire
 from tests.providers.server import (
@@ -87,6 +89,16 @@ async def test_concurrent_streams_have_their_own_and_few_are_kept(monkeypatch):
         go.set()
         await streams
         await until(lambda: server.open_connections == 3)
+
+
+async def test_an_agent_keeps_the_connections_of_only_so_many_models(monkeypatch):
+    monkeypatch.setattr(models, "MAX_KEPT", 2)
+    with Server(default=OK) as server:
+        agent = Agent("openai/own", base_url=server.url)
+        for name in ["own", "a", "b", "c", "d", "own"]:
+            await agent.run("Go", model=f"openai/{name}")
+        await until(lambda: server.open_connections == 3)
+    assert connections(server) == [0, 1, 2, 3, 4, 0]
 
 
 async def test_a_dropped_model_closes_its_connections():

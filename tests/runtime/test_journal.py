@@ -154,6 +154,14 @@ async def test_the_journal_is_synced_before_a_tool_starts(tmp_path, monkeypatch)
     assert [each for each in errand.ran if each != "read"] == ["sync", "a", "sync", "b"]
 
 
+async def test_one_sync_serves_a_batch(tmp_path, monkeypatch):
+    errand = Errand()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: errand.ran.append("sync"))
+    model = ScriptedModel([[call("send", to=name) for name in "abc"], "Done"])
+    await Agent(model, tools=[errand.send]).run("Go", journal=tmp_path / "j")
+    assert errand.ran == ["sync", "a", "b", "c"]
+
+
 async def test_the_time_used_is_carried_over(tmp_path, bench):
     run = bench.agent(call("hold"), limits=Limits(seconds=0.5)).start("Go", journal=tmp_path / "j")
     await run.result()

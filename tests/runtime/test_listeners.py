@@ -92,3 +92,12 @@ async def test_a_snapshot_shows_the_run_and_does_not_follow_it(bench):
     await run.result()
     assert (view.state, view.iterations, view.usage.total_tokens > 0) == ("ExecutingTools", 1, True)
     assert [each.content for each in view.messages] == ["Go", "", "noted"]
+
+
+async def test_a_callback_that_cannot_catch_up_is_warned_of(caplog):
+    async def stuck(event):
+        await asyncio.Event().wait()
+
+    agent = Agent(ScriptedModel(["Done"]), hook_timeout=0.05)
+    assert (await agent.run("Go", on_event=stuck)).text == "Done"
+    assert "missed events" in caplog.text

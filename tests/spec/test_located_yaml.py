@@ -48,6 +48,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("[" * 40 + "]" * 40, "nested more than 32"),
         ("[" * 100_000, "nest"),
         ("a: &a [*a]", "nested more than 32"),
+        (f"a: &a {'k' * 100_000}\nb: [{'{*a : 1},' * 50}]", "over 4,000,000 characters"),
         (BOMB, "more than 50,000 values"),
     ],
     ids=lambda text: ascii(text[:20]),

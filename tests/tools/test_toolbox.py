@@ -6,6 +6,7 @@ import json
 import threading
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -223,3 +224,30 @@ async def test_a_100_mb_result_keeps_its_head_and_tail():
     text = (await use([flood], "flood")).content
     assert len(text) <= 25_000 and text.startswith("head") and text.endswith("tail")
     assert result_of("x" * 25_000).content == "x" * 25_000
+
+
+@dataclasses.dataclass
+class Page:
+    rows: list
+    last: str = "é"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        list(range(200_000)),
+        {f"key {number}": ("é", None, 1.5) for number in range(50_000)},
+        {"a": [{"text": "head" + "x" * 300_000 + "tail"}]},
+        Page([Page([number]) for number in range(50_000)]),
+    ],
+    ids=["list", "dict", "text", "records"],
+)
+def test_a_huge_value_has_the_ends_that_the_whole_would_have(value):
+    whole = msgspec.json.encode(value).decode()
+    head, tail = result_of(value).content.split("\n[... many characters left out ...]\n")
+    assert min(len(head), len(tail)) > 12_000 and whole.startswith(head) and whole.endswith(tail)
+
+
+def test_huge_bytes_are_text_or_are_counted():
+    assert result_of("é".encode() * 200_000).content.count("é") > 24_000
+    assert result_of(b"\xff" * 200_000).content == "[200,000 bytes of binary data]"
