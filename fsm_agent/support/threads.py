@@ -22,6 +22,7 @@ _NAME = "fsm-agent"
 
 _Job = Callable[[], Callable[[], None]]  # does the work, and returns the way to report it
 _idle: list[queue.SimpleQueue[_Job]] = []
+_scarce = threading.Event()  # the system has refused a thread, so none is kept idle from then on
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
@@ -76,6 +77,7 @@ def _free_thread() -> queue.SimpleQueue[_Job] | None:
     try:
         threading.Thread(target=_work, args=(inbox,), name=_NAME, daemon=True).start()
     except RuntimeError:
+        _scarce.set()
         if any(thread.name == _NAME for thread in threading.enumerate() if thread.is_alive()):
             return None
         raise
@@ -92,6 +94,8 @@ def _work(inbox: queue.SimpleQueue[_Job]) -> None:
                 return
             continue
         report = job()
+        if _scarce.is_set():
+            return report()
         _idle.append(inbox)  # before the report, so that the caller's next call finds this thread
         report()
         del job, report

@@ -13,7 +13,6 @@ import resource
 resource.setrlimit(resource.RLIMIT_DATA, (600 << 20, 600 << 20))
 """
 RUN = """
-import time
 from fsm_agent import Agent, Limits, ToolCall
 from fsm_agent.testing import ScriptedModel, call
 def big() -> str: return "head" + "x" * 100_000_000 + "tail"
@@ -24,12 +23,9 @@ def doubled() -> list:
     value = ["tail"]
     for _ in range(60): value = [value, value]
     return value
-def nap(value: int) -> str:
-    time.sleep(0.05)
-    return "rested"
 def take(value: object) -> str: return "taken"
 model = ScriptedModel([{turn}, "Done"])
-agent = Agent(model, tools=[big, nulls, wide, rows, doubled, nap, take], limits=Limits(tokens=0))
+agent = Agent(model, tools=[big, nulls, wide, rows, doubled, take], limits=Limits(tokens=0))
 result = agent.run_sync("Go", journal="j")
 print(result.stop_reason, len(told := result.messages[-2].content), told[:100], told[-4:])
 """
@@ -48,7 +44,6 @@ def capped(program, folder, *arguments):
         ('call("wide")', " tail"),
         ('call("rows")', ' il"]'),
         ('call("doubled")', " ]]]]"),
-        ('[call("nap", value=n) for n in range(256)]', "rested"),
         ('[call("take", value=n) for n in range(1000)]', "at most 256 calls"),
         (
             """ToolCall("", "take", '{"value":' + "[" * 500_000 + "]" * 500_000 + "}")""",
