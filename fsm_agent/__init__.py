@@ -1,5 +1,6 @@
 """An agent loop as an explicit, verifiable finite-state machine."""
 
+import importlib
 import logging
 from typing import TYPE_CHECKING
 
@@ -12,21 +13,22 @@ from fsm_agent.core.settings import Limits, LoopDetection, Retry
 from fsm_agent.errors import FsmAgentError
 from fsm_agent.providers import ModelOptions
 from fsm_agent.result import ParsedCall, Result, Snapshot
-from fsm_agent.runtime.run import Run
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.tools import Tool, ToolContext, ToolError, ToolResult, builtin_tools, tool
 
 if TYPE_CHECKING:
+    from fsm_agent.runtime.run import Run
     from fsm_agent.transcripts.replay import replay
 else:
+    # These bring the whole runtime, or every transcript reader, so they are imported on first use.
+    _LATE = {"Run": "fsm_agent.runtime.run", "replay": "fsm_agent.transcripts.replay"}
 
     def __getattr__(name):
-        """Replay brings every transcript reader with it, so it is imported on first use."""
-        if name != "replay":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from fsm_agent.transcripts.replay import replay
-
-        return replay
+        if name in _LATE:
+            return getattr(importlib.import_module(_LATE[name]), name)
+        if name in ("events", "hooks"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 __all__ = [

@@ -55,7 +55,7 @@ def build_agent(config: Config, *, builtin: bool = True, **flags: Any) -> Agent[
     if builtin:
         arguments["tools"] = [*builtin_tools(), *arguments["tools"]]
     agent = Agent[Any](**arguments)
-    agent._launch = evolve(config.launch(given.get("base_url")), builtin=builtin)
+    agent._blueprint.launch = evolve(config.launch(given.get("base_url")), builtin=builtin)
     return agent
 
 

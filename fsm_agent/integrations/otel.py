@@ -44,7 +44,7 @@ def instrument(
     Messages, arguments, results and the text of errors are left out unless `capture_content`.
     """
     tracer = trace.get_tracer("fsm_agent", tracer_provider=tracer_provider)
-    agent._tracer = _Spans(tracer, name, capture_content)
+    agent._blueprint.tracer = _Spans(tracer, name, capture_content)
     return agent
 
 

@@ -1,27 +1,21 @@
 """An agent as a tool of another."""
 
-from collections.abc import Callable
 from typing import Any
 
 from attrs import evolve
 
 from fsm_agent import events as news
 from fsm_agent.core.control import StopReason
-from fsm_agent.core.settings import Limits
 from fsm_agent.result import Result
+from fsm_agent.runtime.blueprint import Blueprint
 from fsm_agent.runtime.lineage import LINEAGE, MAX_DEPTH
-from fsm_agent.runtime.run import Run
+from fsm_agent.runtime.options import RunOptions
 from fsm_agent.tools import Tool, ToolContext, ToolError, tool
 
 
-def as_tool(
-    start: Callable[..., Run[Any]],
-    limits: Limits,
-    name: str,
-    description: str | None,
-    approval: bool,
-) -> Tool:
+def as_tool(agent: Blueprint, name: str, description: str | None, approval: bool) -> Tool:
     """The parent's deadline and cancel reach the child by cancelling the task that awaits it."""
+    limits = agent.settings.limits
 
     async def delegate(task: str, context: ToolContext) -> str:
         """Hand a task to another agent, and get its answer.
@@ -42,12 +36,13 @@ def as_tool(
                 context.progress(f"calls {event.call.name}")
 
         tokens = min(filter(None, (limits.tokens, lineage.allowance)), default=0)
-        own = {"limits": evolve(limits, tokens=tokens), "state": context.state, "on_event": listen}
-        child = start(task, own, backlog=False, is_orphaned=lineage.has_ended)
+        own = RunOptions(limits=evolve(limits, tokens=tokens), state=context.state, on_event=listen)
+        child = agent.start(task, own, backlog=False, is_orphaned=lineage.has_ended)
         return _answer(name, await child.result())
 
     made = tool(delegate, name=name, approval=approval, timeout=0)
-    return evolve(made if description is None else tool(made, description=description), spends=True)
+    made = made if description is None else tool(made, description=description)
+    return evolve(made, spends=True, secrets=(*agent.models.given_keys(), *agent.toolbox.secrets))
 
 
 def _answer(name: str, result: Result[Any]) -> str:

@@ -33,7 +33,7 @@ def play(agent: Agent[Any], plan: Plan, *, state: Any = None) -> Observation:
 
     Its tools and hooks really run, and get `state`. The agent itself is not changed.
     """
-    if agent._tool_sources:
+    if agent._blueprint.tool_sources:
         raise ConfigError(
             "A tool source, such as an MCP server, works in real time, so a plan cannot be played "
             "against it. Give this agent functions in its place."

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from attrs import evolve
 
-from fsm_agent.agent import Agent, RunOptions
+from fsm_agent.agent import Agent
 from fsm_agent.core.machine import Step
 from fsm_agent.errors import JournalError
 from fsm_agent.events import Event, StateChanged
@@ -18,6 +18,7 @@ from fsm_agent.providers.model import Chunk, Model, ModelError, Reply, Request
 from fsm_agent.result import ParsedCall, Result
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.kit import Decision
+from fsm_agent.runtime.options import RunOptions
 from fsm_agent.runtime.run import Run
 from fsm_agent.spec.table import TERMINATED
 from fsm_agent.testing import observation as seen
@@ -50,11 +51,12 @@ class Witness:
         self._timeline: list[tuple[float, seen.Sighting]] = []
         self._last_journal = b""
         self._dead = False
-        self._agent = watched = copy.copy(agent)
-        watched._toolbox = Toolbox(map(self._watched, agent._toolbox.tools.values()))
-        watched._approve = self._decide
-        if checks := agent._hooks.get("before_tool_execution"):
-            watched._hooks = agent._hooks | {"before_tool_execution": [*checks, self._clear]}
+        self._agent = copy.copy(agent)
+        self._agent._blueprint = watched = copy.copy(agent._blueprint)
+        watched.toolbox = Toolbox(map(self._watched, watched.toolbox.tools.values()))
+        watched.approve = self._decide
+        if checks := watched.hooks.get("before_tool_execution"):
+            watched.hooks = watched.hooks | {"before_tool_execution": [*checks, self._clear]}
         self.run: Run[Any]
 
     def start(self, prompt: str, **options: Unpack[RunOptions]) -> None:
@@ -117,8 +119,8 @@ class Witness:
             resumed = error
         evidence = seen.Evidence(
             settings=self.run._state.settings,
-            tools=self._agent._toolbox.tools,
-            hooks=tuple(self._agent._hooks),
+            tools=self._agent._blueprint.toolbox.tools,
+            hooks=tuple(self._agent._blueprint.hooks),
             timeline=tuple(self._timeline),
             journal_at_end=self._last_journal,
             resumed=resumed,

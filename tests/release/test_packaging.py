@@ -42,6 +42,15 @@ def test_importing_the_package_loads_nothing_heavy():
     assert loaded & {*HEAVY, "httpx", "aiohttp", "rich", "click", "pydantic"} == set()
 
 
+def test_the_runtime_is_imported_on_first_use():
+    program = (
+        "import sys, fsm_agent; late = {'yaml', 'transitions', 'fsm_agent.runtime.session'}\n"
+        "print(late & set(sys.modules), fsm_agent.events.TextDelta.__name__)\n"
+        "fsm_agent.Agent('openai/m'); print(late - set(sys.modules))"
+    )
+    assert succeed(sys.executable, "-c", program).split() == ["set()", "TextDelta", "set()"]
+
+
 def test_nothing_needs_a_posix_module_or_an_extra_at_import():
     program = f"""
 import asyncio, importlib, pkgutil, subprocess, sys

@@ -10,8 +10,8 @@ from pathlib import Path
 import attrs
 import click
 
-from fsm_agent.agent import ResumeOptions, RunOptions
 from fsm_agent.cli.main import main
+from fsm_agent.runtime.options import ResumeOptions, RunOptions
 from fsm_agent.tools.tool import Options
 from tests import needs
 

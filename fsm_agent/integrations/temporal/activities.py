@@ -11,12 +11,12 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
-from fsm_agent.agent import Agent
 from fsm_agent.core import effects
 from fsm_agent.errors import FsmAgentError, InputError
 from fsm_agent.integrations.temporal import wire
 from fsm_agent.integrations.temporal.courier import Courier
 from fsm_agent.integrations.temporal.replicas import Replica, Replicas
+from fsm_agent.runtime.blueprint import Blueprint
 from fsm_agent.runtime.host import GRACE_SECONDS
 from fsm_agent.runtime.journal_format import Encoder
 from fsm_agent.runtime.state import RunState
@@ -37,17 +37,17 @@ _PASSING = (
 
 class Activities:
     def __init__(
-        self, client: Client, agent: Agent[Any], state: Any, heartbeat_timeout: float
+        self, client: Client, agent: Blueprint, state: Any, heartbeat_timeout: float
     ) -> None:
         self._client, self._agent, self._heartbeat_timeout = client, agent, heartbeat_timeout
-        self._secrets = agent._kit({}, None).secrets  # so a missing key stops the worker's start
-        self.replicas = Replicas(client, lambda: agent._kit({"state": state}, agent._approve))
+        self._secrets = agent.kit({}, None).secrets  # so a missing key stops the worker's start
+        self.replicas = Replicas(client, lambda: agent.kit({"state": state}, agent.approve))
 
     @activity.defn(name=wire.OPEN)
     async def open(self, given: Any) -> Any:
         async with self._attending() as replica:
             request, kit = _request(given), replica.kit
-            opening = self._agent._opening(
+            opening = self._agent.opening(
                 request.prompt, {"history": request.history, "limits": request.limits}
             )
             await replica.equip(RunState(opening))

@@ -39,8 +39,9 @@ async def serve(
     checks.arguments(checks.seconds, heartbeat_timeout=heartbeat_timeout)
     if not SHORTEST_HEARTBEAT_TIMEOUT <= heartbeat_timeout <= LONGEST_HEARTBEAT_TIMEOUT:
         raise checks.refuse("heartbeat_timeout", "from 2 seconds to a day", heartbeat_timeout)
-    activities = Activities(client, agent, state, heartbeat_timeout)
-    machine_of(agent._machine.spec.text)  # compiled now, outside the time limit of a workflow task
+    activities = Activities(client, agent._blueprint, state, heartbeat_timeout)
+    # Compiled now, outside the time limit of a workflow task.
+    machine_of(agent._blueprint.machine.spec.text)
     defaults: dict[str, Any] = {
         "workflow_runner": _runner(),
         "max_heartbeat_throttle_interval": timedelta(seconds=HEARTBEAT_SECONDS),

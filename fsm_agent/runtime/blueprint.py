@@ -1,0 +1,162 @@
+"""An agent's parts, and how a run is put together from them."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from attrs import define, evolve, field
+
+from fsm_agent.conversation import history as histories
+from fsm_agent.conversation.history import Prompt
+from fsm_agent.conversation.repeats import Traits
+from fsm_agent.core.machine import Machine
+from fsm_agent.core.settings import Settings
+from fsm_agent.errors import FsmAgentError
+from fsm_agent.result import Result
+from fsm_agent.runtime import models, resumption
+from fsm_agent.runtime.crowd import Cap
+from fsm_agent.runtime.entries import Opening
+from fsm_agent.runtime.equipment import check_tools
+from fsm_agent.runtime.hook_chain import Methods
+from fsm_agent.runtime.journal import Journal
+from fsm_agent.runtime.kit import Approver, Kit
+from fsm_agent.runtime.launch import Launch
+from fsm_agent.runtime.lineage import LINEAGE
+from fsm_agent.runtime.listeners import Listeners
+from fsm_agent.runtime.models import Models
+from fsm_agent.runtime.options import ResumeOptions, RunOptions
+from fsm_agent.runtime.run import Run
+from fsm_agent.runtime.session import Session
+from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.tracing import Tracer
+from fsm_agent.support.files import StrPath
+from fsm_agent.support.text import suggestion
+from fsm_agent.tools import Toolbox, ToolSource
+from fsm_agent.tools.answers import AnswerType
+
+
+@define(kw_only=True, eq=False, repr=False)
+class Blueprint:
+    models: Models
+    machine: Machine
+    settings: Settings
+    toolbox: Toolbox
+    tool_sources: tuple[ToolSource, ...]
+    tool_cap: Cap | None
+    system: str
+    answer: AnswerType[Any] | None
+    hooks: Methods
+    hook_timeout: float
+    approve: Approver | None
+    launch: Launch
+    tracer: Tracer = field(factory=Tracer)
+
+    def start(
+        self,
+        prompt: Prompt | None,
+        options: RunOptions,
+        *,
+        backlog: bool,
+        is_orphaned: Callable[[], bool] = lambda: False,
+    ) -> Run[Any]:
+        _check_call(options, RunOptions)
+        run = RunState(self.opening(prompt, options))
+        if not self.tool_sources:
+            check_tools(run, self.toolbox)
+        kit = self.kit(options, options.get("approve") or self.approve)
+        kit.is_orphaned = is_orphaned
+        path = options.get("journal")
+        journal = None if path is None else Journal.create(path, run.opening, kit.secrets)
+        return _set_going(run, kit, journal, None, options, backlog=backlog)
+
+    def resume(
+        self,
+        source: StrPath | Result[Any],
+        approve: Iterable[str],
+        deny: resumption.Denials,
+        options: ResumeOptions,
+    ) -> Run[Any]:
+        _check_call(options, ResumeOptions)
+        journal, run = resumption.pick_up(source)
+        try:
+            decisions = resumption.decisions_on(run, approve, deny)
+            resumption.check_folder(run, self.launch)
+            if run.opening.launch.model_chosen and not options.get("model"):
+                options["model"] = run.opening.model
+            kit = self.kit(options, self.approve, needs_model=not run.ended)
+            if journal is not None:
+                journal.keep_out(run.opening, kit.secrets)
+        except BaseException:
+            if journal is not None:
+                journal.close()
+            raise
+        return _set_going(run, kit, journal, decisions, options, backlog=True)
+
+    def opening(self, prompt: Prompt | None, options: RunOptions) -> Opening:
+        messages, task = histories.opening(self.system, options.get("history") or (), prompt)
+        limits = options.get("limits")
+        return Opening(
+            machine=self.machine,
+            settings=self.settings if limits is None else evolve(self.settings, limits=limits),
+            messages=tuple(messages),
+            task=task,
+            instruction=self.answer.instruction if self.answer else "",
+            traits={
+                name: Traits(each.waits, each.exempt, each.cosmetic)
+                for name, each in self.toolbox.tools.items()
+                if each.waits or each.exempt or each.cosmetic
+            },
+            id=os.urandom(8).hex(),
+            model=models.name_of(options.get("model") or self.models.own),
+            launch=self.models.described(
+                self.launch, options.get("model"), options.get("resolver")
+            ),
+        )
+
+    def kit(
+        self, options: ResumeOptions, approve: Approver | None, needs_model: bool = True
+    ) -> Kit:
+        wanted = options.get("model") or self.models.own
+        model = self.models.get(wanted, options.get("resolver")) if needs_model else models.NO_MODEL
+        secrets = models.secrets_of(model, (*LINEAGE.get().secrets, *self.toolbox.secrets))
+        return Kit(
+            model=model,
+            toolbox=self.toolbox,
+            tool_sources=self.tool_sources,
+            tool_places=self.tool_cap.places() if self.tool_cap else None,
+            hooks=self.hooks,
+            hook_timeout=self.hook_timeout,
+            answer=self.answer,
+            approve=approve,
+            steering_source=options.get("steering_source"),
+            follow_up_source=options.get("follow_up_source"),
+            state=options.get("state"),
+            tracer=self.tracer.keeping_out(secrets),
+            secrets=secrets,
+        )
+
+
+def _check_call(options: Mapping[str, object], kind: type) -> None:
+    for key in options.keys() - kind.__annotations__.keys():
+        raise TypeError(f"There is no option {key!r}.{suggestion(key, kind.__annotations__)}")
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        raise FsmAgentError(
+            "Starting a run needs a running event loop. Elsewhere, use run_sync or resume_sync."
+        ) from None
+
+
+def _set_going(
+    run: RunState,
+    kit: Kit,
+    journal: Journal | None,
+    decisions: Mapping[int, bool | str] | None,
+    options: ResumeOptions,
+    *,
+    backlog: bool,
+) -> Run[Any]:
+    listeners = Listeners(backlog=backlog)
+    session = Session(run, kit, listeners, journal, decisions, options.get("on_event"))
+    return Run(run, session, listeners, options.get("signal"))
