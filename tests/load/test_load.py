@@ -34,12 +34,13 @@ def descriptors():
 
 async def test_two_thousand_runs_at_once(descriptors, transport):
     running = peak = done = 0
-    done_at_ticks = set()
+    done_at_ticks, all_under_way = set(), asyncio.Event()
 
     async def work() -> str:
         nonlocal running, peak, done
         running += 1
         peak = max(peak, running)
+        await all_under_way.wait()
         await asyncio.sleep(0.05)
         running, done = running - 1, done + 1
         return "worked"
@@ -47,6 +48,8 @@ async def test_two_thousand_runs_at_once(descriptors, transport):
     async def bystander():
         while True:
             done_at_ticks.add(done)
+            if len(server.requests) >= 2_000:
+                all_under_way.set()
             await asyncio.sleep(0.01)
 
     with Server(default=respond) as server:
