@@ -1,6 +1,7 @@
 """Faults and connections, against real servers on loopback, under both transports."""
 
 import asyncio
+import contextlib
 import email.utils
 import gc
 import gzip
@@ -187,6 +188,20 @@ async def test_a_cancelled_request_is_not_sent_on():
             assert len(await asyncio.to_thread(reader.read)) < size - 100_000
 
 
+async def test_a_refusal_is_heard_before_a_long_request_is_all_sent():
+    with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.ExitStack() as peers:
+        listener.settimeout(20)
+        model = resolve("openai/m", base_url=f"http://127.0.0.1:{listener.getsockname()[1]}")
+        for _ in range(2):  # the second cannot use the first's connection
+            request = Request([Message("user", "x" * 30_000_000)])
+            sending = asyncio.ensure_future(anext(model.stream(request)))
+            peer, _ = await asyncio.to_thread(listener.accept)
+            await asyncio.to_thread(peers.enter_context(peer).recv, 100)
+            peer.sendall(b"HTTP/1.1 401 No\r\ncontent-length: 0\r\n\r\n")
+            with pytest.raises(ModelError, match="HTTP 401"):
+                await sending
+
+
 async def test_a_port_where_nothing_listens():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
@@ -364,6 +379,18 @@ def certificate(tmp_path_factory):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
     return folder / "cert.pem", context
+
+
+async def test_a_long_reply_over_tls_waits_for_a_slow_reader(certificate, monkeypatch):
+    file, context = certificate
+    monkeypatch.setenv("SSL_CERT_FILE", str(file))
+    with Server(default=answer(*["x" * 50_000] * 40), tls=context) as server:
+        model = model_at(server)
+        for _ in range(2):
+            async for chunk in model.stream(Request([GO])):
+                last = await asyncio.sleep(0.002, chunk)
+            assert last.message.content == "x" * 2_000_000
+    assert connections(server) == [0, 0]
 
 
 async def test_certificate_variables_also_through_a_proxy(certificate, monkeypatch):

@@ -10,6 +10,8 @@ from typing import cast
 import httpcore
 import httpx
 
+from fsm_agent.providers.http import sockets
+
 
 class DirectClient:
     drops: tuple[type[Exception], ...] = (httpcore.NetworkError, httpcore.RemoteProtocolError)
@@ -49,7 +51,9 @@ class DirectClient:
             return last
         self.reused = False
         await self.aclose()
-        self._connection = httpcore.AsyncHTTPConnection(place.origin, self._tls, self._keep_alive)
+        self._connection = httpcore.AsyncHTTPConnection(
+            place.origin, self._tls, self._keep_alive, network_backend=sockets.backend()
+        )
         return self._connection
 
 
