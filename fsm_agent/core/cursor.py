@@ -13,12 +13,12 @@ from fsm_agent.spec.table import Row
 _counters = attrgetter(*(each.name for each in fields(Counters)))
 
 
-@define(kw_only=True)
+@define
 class Cursor(Counters):
-    settings: Settings
-    event: Event
-    rows: list[Row] = field(factory=list)
-    effects: list[Effect] = field(factory=list)
+    settings: Settings = field(kw_only=True)
+    event: Event = field(kw_only=True)
+    rows: list[Row] = field(factory=list, kw_only=True)
+    effects: list[Effect] = field(factory=list, kw_only=True)
 
 
 def thaw(control: Control, settings: Settings, event: Event) -> Cursor:
