@@ -14,6 +14,7 @@ from fsm_agent.core.events import EVENTS, Event, Next
 from fsm_agent.core.guards import guard
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import IllegalEventError
+from fsm_agent.spec.reader import bundled_path, parse_spec, read_spec
 from fsm_agent.spec.table import Row, Spec, Vocabulary
 from fsm_agent.support.files import StrPath
 
@@ -125,23 +126,15 @@ class Machine:
 
 def load_machine(path: StrPath | None = None) -> Machine:
     """The machine of a spec file, or of the bundled spec."""
-    if path is None:
-        return _bundled()
-    from fsm_agent.spec.reader import read_spec  # PyYAML is slow to import, so it waits for a spec
-
-    return Machine(read_spec(path, VOCABULARY))
+    return _bundled() if path is None else Machine(read_spec(path, VOCABULARY))
 
 
 @functools.lru_cache(maxsize=8)
 def parse_machine(text: str, place: str) -> Machine:
     """The machine of a spec's text, such as a journal holds."""
-    from fsm_agent.spec.reader import parse_spec
-
     return Machine(parse_spec(text, place, VOCABULARY))
 
 
 @functools.cache
 def _bundled() -> Machine:
-    from fsm_agent.spec.reader import bundled_path
-
     return parse_machine(bundled_path().read_text(encoding="utf-8"), "agent_loop.yaml")

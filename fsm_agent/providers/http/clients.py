@@ -18,6 +18,8 @@ KEEP_ALIVE_SECONDS = 60.0
 # Silence is for the loop to judge, which has an idle timeout and a duration budget.
 TIMEOUT = httpx.Timeout(None, connect=CONNECT_SECONDS)
 
+HTTPX_DROPS: tuple[type[Exception], ...] = (httpx.NetworkError, httpx.RemoteProtocolError)
+
 _HTTPX_DEFAULT_TIMEOUT = httpx.Timeout(5.0)
 
 
@@ -37,7 +39,7 @@ class Client(Protocol):
 
 class _Traced:
     errors: tuple[type[Exception], ...] = (httpx.TransportError, OSError)
-    drops: tuple[type[Exception], ...] = (httpx.NetworkError, httpx.RemoteProtocolError)
+    drops = HTTPX_DROPS
     reused = False
 
     def _watch(self, request: httpx.Request) -> None:

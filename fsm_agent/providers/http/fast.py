@@ -10,6 +10,8 @@ import httpx
 from aiohttp.http import HttpProcessingError
 from httpx_aiohttp import AiohttpTransport
 
+from fsm_agent.providers.http.clients import HTTPX_DROPS
+
 MAX_PLAIN_BODY_BYTES = 64 << 10
 
 
@@ -38,7 +40,7 @@ class _Connector(aiohttp.TCPConnector):
 
 
 class FastClient(AiohttpTransport):
-    drops: tuple[type[Exception], ...] = (httpx.NetworkError, httpx.RemoteProtocolError)
+    drops = HTTPX_DROPS
     # The transport translates only some of aiohttp's errors.
     errors: tuple[type[Exception], ...] = (
         httpx.TransportError,
