@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import msgspec
+from attrs import evolve
 
 from fsm_agent.conversation.messages import Message, ToolSchema, Usage
 
@@ -38,9 +39,9 @@ def completed(reported: Usage | None, guess: Usage) -> Usage:
     """What a provider reported, with the guess for whatever it left at zero."""
     if reported is None:
         return guess
-    return Usage(
-        reported.input_tokens if reported.input_tokens > 0 else guess.input_tokens,
-        reported.output_tokens if reported.output_tokens > 0 else guess.output_tokens,
-        reported.cached_tokens,
+    return evolve(
+        reported,
+        input_tokens=reported.input_tokens if reported.input_tokens > 0 else guess.input_tokens,
+        output_tokens=reported.output_tokens if reported.output_tokens > 0 else guess.output_tokens,
         estimated=True,
     )

@@ -99,12 +99,14 @@ class Message:
 
 @frozen
 class Usage:
-    """Tokens. `input_tokens` includes `cached_tokens`, and `output_tokens` includes reasoning."""
+    """Tokens. Input includes those read from or written to a cache; output includes reasoning."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     estimated: bool = False
+    reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
@@ -116,4 +118,6 @@ class Usage:
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             self.estimated or other.estimated,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
         )

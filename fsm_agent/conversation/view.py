@@ -18,7 +18,7 @@ class View:
         self._fitted = 0  # the size of the last request that the model accepted
         first = next((at for at, message in enumerate(messages) if message.from_person), 0)
         self._expendable = {id(each): each for each in messages[first + 1 : task]}
-        for message in _instructed(messages, instruction):
+        for message in instructed(messages, instruction):
             self.add(message)
 
     def add(self, message: Message) -> None:
@@ -73,7 +73,8 @@ class View:
         self.messages, self.size = messages, sum(map(size, messages))
 
 
-def _instructed(messages: Sequence[Message], instruction: str) -> Sequence[Message]:
+def instructed(messages: Sequence[Message], instruction: str) -> Sequence[Message]:
+    """The messages with `instruction` at the end of their system prompt."""
     if not instruction:
         return messages
     if messages and messages[0].role == "system":

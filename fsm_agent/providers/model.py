@@ -53,6 +53,8 @@ class Reply:
     message: Message
     finish: Finish = "stop"
     usage: Usage | None = None
+    model: str = field(default="", eq=False)  # the provider's name for the model that answered
+    id: str = field(default="", eq=False)  # the provider's id for this reply
 
 
 Chunk = TextDelta | ReasoningDelta | Progress | Reply

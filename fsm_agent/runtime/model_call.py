@@ -7,6 +7,7 @@ from typing import Any
 
 from fsm_agent.conversation import estimates
 from fsm_agent.conversation.messages import Usage
+from fsm_agent.conversation.view import instructed
 from fsm_agent.core import events
 from fsm_agent.core.effects import CallModel
 from fsm_agent.hooks import ChunkContext, ModelCallContext
@@ -36,7 +37,8 @@ class ModelCall:
         cache: dict[Any, Any],
     ) -> None:
         self._effect, self._run, self._kit, self._hooks, self._port = effect, run, kit, hooks, port
-        self._request = Request(tuple(run.record.view.messages), kit.toolbox.schemas, cache)
+        messages = instructed(run.record.view.messages, kit.toolbox.instructions)
+        self._request = Request(tuple(messages), kit.toolbox.schemas, cache)
         self._output = 0  # bytes so far
         self._owing = False  # the stream has begun, and its tokens are not yet counted
 

@@ -57,6 +57,7 @@ class Tool:
     `validate` turns a call's arguments into those of `execute`, or raises a `ValueError` that says
     what is wrong. `spends` marks a sub-agent. `source` prefixes the name where it is taken.
     `secrets` are keys that the tool holds, which a run blanks as it does its model's.
+    `instructions` join the system prompt, once for all the tools that have the same.
     """
 
     schema: ToolSchema
@@ -72,6 +73,7 @@ class Tool:
     spends: bool = field(default=False, kw_only=True)
     source: str = field(default="", kw_only=True)
     secrets: tuple[str, ...] = field(default=(), kw_only=True, converter=_names, repr=False)
+    instructions: str = field(default="", kw_only=True, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.name, str) and _LEGAL_NAME.fullmatch(self.name)):

@@ -38,6 +38,8 @@ class Toolbox:
         self.tools: Mapping[str, Tool] = types.MappingProxyType(named)
         self.schemas: tuple[ToolSchema, ...] = tuple(each.schema for each in named.values())
         self.secrets = tuple(key for each in named.values() for key in each.secrets)
+        notes = dict.fromkeys(each.instructions for each in named.values() if each.instructions)
+        self.instructions = "\n\n".join(notes)
 
     def extended(self, more: Iterable[Tool]) -> "Toolbox":
         """These tools and more. A newcomer whose name is taken becomes `source_name`."""
