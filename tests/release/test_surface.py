@@ -1,6 +1,11 @@
-"""Every line of surface.txt is a promise. FSM_AGENT_REWRITE=1 rewrites it: only add to it."""
+"""The public surface keeps all that was released, and grows only on purpose.
+
+surface.txt is the released surface, and never changes. surface-added.txt lists what is new since
+then: FSM_AGENT_REWRITE=1 rewrites that file alone.
+"""
 
 import enum
+import hashlib
 import importlib
 import inspect
 import os
@@ -9,13 +14,16 @@ from pathlib import Path
 
 import attrs
 import click
+import pytest
 
 from fsm_agent.cli.main import main
 from fsm_agent.runtime.options import ResumeOptions, RunOptions
 from fsm_agent.tools.tool import Options
 from tests import needs
+from tests.release.compatibility import breaks
 
-PINNED = Path(__file__).with_name("surface.txt")
+RELEASED = Path(__file__).with_name("surface.txt").read_text(encoding="utf-8").splitlines()
+ADDED = Path(__file__).with_name("surface-added.txt")
 MODULES = [
     *("", ".errors", ".events", ".hooks", ".providers", ".providers.local", ".testing", ".tools"),
     *(".verification", ".integrations.mcp", ".integrations.otel", ".integrations.temporal"),
@@ -65,10 +73,30 @@ def surface():
         yield from (f"fsm-agent {name} {flag}" for flag in flags)
 
 
-def test_the_public_names_and_signatures_are_the_pinned_ones():
+@pytest.fixture(scope="module")
+def current():
     for package in ("opentelemetry", "temporalio"):
         needs.module(package)
-    lines = list(surface())
+    return list(surface())
+
+
+def test_the_released_surface_was_not_edited():
+    assert hashlib.sha256("\n".join(RELEASED).encode()).hexdigest()[:16] == "803aa311ec1637f3"
+
+
+def test_all_that_was_released_still_works(current):
+    assert breaks(RELEASED, current) == []
+
+
+def test_no_released_command_requires_a_new_argument():
+    context, released = click.Context(main), {"resume": {"journal"}, "replay": {"files"}}
+    for name in {line.split()[1] for line in RELEASED if line.startswith("fsm-agent ")}:
+        parameters = main.get_command(context, name).params
+        assert {each.opts[0] for each in parameters if each.required} <= released.get(name, set())
+
+
+def test_every_addition_is_listed(current):
+    added = [line for line in current if line not in RELEASED]
     if os.environ.get("FSM_AGENT_REWRITE"):
-        PINNED.write_text("\n".join(lines) + "\n", encoding="utf-8")
-    assert lines == PINNED.read_text(encoding="utf-8").splitlines()
+        ADDED.write_text("".join(f"{line}\n" for line in added), encoding="utf-8")
+    assert added == ADDED.read_text(encoding="utf-8").splitlines()
