@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import zlib
+from types import SimpleNamespace
 
 import attrs
 import pytest
@@ -13,6 +14,7 @@ from fsm_agent import Agent, Image, Limits, Retry, ToolResult, tool
 from fsm_agent.errors import InputError, JournalError
 from fsm_agent.providers.model import ModelError
 from fsm_agent.testing import ScriptedModel, call
+from tests import needs
 from tests.integrations.temporal_server import (
     Client,
     address,
@@ -28,6 +30,9 @@ from tests.integrations.temporal_server import (
 )
 
 __all__ = ["address", "client", "no_other_server"]  # fixtures
+
+converter = needs.module("temporalio.converter")
+Payload = needs.module("temporalio.api.common.v1").Payload
 
 UNLIMITED = Limits(iterations=0, tokens=0, seconds=0)
 LARGE = "x" * 1_600_000
@@ -137,24 +142,97 @@ async def test_what_no_payload_holds_is_refused_or_left_out(client, tmp_path):
     assert "larger than the 1,500,000 bytes" in result.error
 
 
-async def test_a_codec_lifts_the_limit(address):
-    from temporalio.api.common.v1 import Payload
-    from temporalio.converter import DataConverter, PayloadCodec
+class Keyed(converter.PayloadCodec, converter.WithSerializationContext):
+    """Compresses, and decodes only in the context in which it encoded."""
 
-    class Deflate(PayloadCodec):
-        async def encode(self, payloads):
-            packed = (zlib.compress(each.SerializeToString()) for each in payloads)
-            return [Payload(metadata={"encoding": b"binary/zlib"}, data=each) for each in packed]
+    def __init__(self, context=None):
+        self.context = context
 
-        async def decode(self, payloads):
-            return [Payload.FromString(zlib.decompress(each.data)) for each in payloads]
+    def with_context(self, context):
+        # The SDK encodes an activity's input before it has an id, and replays on another queue.
+        return Keyed({**vars(context), "activity_id": None, "activity_task_queue": None})
 
-    client = await Client.connect(address, data_converter=DataConverter(payload_codec=Deflate()))
-    agent = Agent(ScriptedModel([call("picture"), "Done"]), tools=[picture], limits=UNLIMITED)
+    async def encode(self, payloads):
+        assert self.context is not None
+        metadata = {"encoding": b"binary/zlib", "key": repr(self.context).encode()}
+        packed = (zlib.compress(each.SerializeToString()) for each in payloads)
+        return [Payload(metadata=metadata, data=each) for each in packed]
+
+    async def decode(self, payloads):
+        for each in payloads:
+            assert each.metadata["key"].decode() == repr(self.context)
+        return [Payload.FromString(zlib.decompress(each.data)) for each in payloads]
+
+
+class Store(converter.StorageDriver):
+    def __init__(self):
+        self.kept, self.targets = [], []
+
+    def name(self):
+        return "memory"
+
+    async def store(self, context, payloads):
+        first = len(self.kept)
+        self.kept += [each.SerializeToString() for each in payloads]
+        self.targets.append(context.target)
+        places = range(first, len(self.kept))
+        return [converter.StorageDriverClaim(claim_data={"at": str(at)}) for at in places]
+
+    async def retrieve(self, context, claims):
+        return [Payload.FromString(self.kept[int(each.claim_data["at"])]) for each in claims]
+
+
+async def check_large_payloads_arrive(address, **options):
+    async def slowly(context):
+        await asyncio.sleep(0.3)  # so that the start of the stream is reported by a signal
+
+    data_converter = converter.DataConverter(**options)
+    client = await Client.connect(address, data_converter=data_converter)
+    agent = Agent(
+        ScriptedModel([call("picture"), "Done"]),
+        tools=[tool(picture, approval=True)],
+        hooks=[SimpleNamespace(on_stream_chunk=slowly)],
+        limits=UNLIMITED,
+    )
     async with serving(client, agent) as start:
-        result = await (await start(LARGE * 2)).result()
-    assert result.messages[0].content == LARGE * 2
+        run = await start(LARGE * 2)
+        pending = await run.pending()
+        await run.steer(LARGE)
+        await run.approve(*pending)
+        result = await run.result()
+    assert [each.content for each in result.messages] == [LARGE * 2, "", "A cat", LARGE, "Done"]
     assert result.messages[2].images == picture().images
+    found = await histories(client, run)
+    replayer = temporal.replayer(data_converter=data_converter, namespace=client.namespace)
+    for history in found:
+        await replayer.replay_workflow(history)
+    return found
+
+
+async def test_a_codec_gets_its_context_and_lifts_the_limit(address):
+    [history] = await check_large_payloads_arrive(address, payload_codec=Keyed())
+    assert "fsm_agent.report" in history.to_json()
+
+
+async def test_a_codec_gets_its_context_across_handovers(address, always_full):
+    assert len(await check_large_payloads_arrive(address, payload_codec=Keyed())) > 1
+
+
+async def test_external_storage_lifts_the_limit_and_gets_no_spare_copies(address):
+    store = Store()
+    storage = converter.ExternalStorage(drivers=[store])
+    await check_large_payloads_arrive(address, external_storage=storage)
+    assert store.targets and None not in store.targets
+
+
+@pytest.mark.parametrize(
+    "options", [{"payload_size_threshold": 5_000_000}, {"driver_selector": lambda *_: None}]
+)
+async def test_external_storage_that_leaves_a_payload_inline_lifts_nothing(address, options):
+    storage = converter.ExternalStorage(drivers=[Store()], **options)
+    data_converter = converter.DataConverter(external_storage=storage)
+    with pytest.raises(InputError, match="larger than the 1,500,000 bytes"):
+        await temporal.start(await Client.connect(address, data_converter=data_converter), LARGE)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from fsm_agent.core import effects
 from fsm_agent.errors import FsmAgentError, InputError
-from fsm_agent.integrations.temporal import wire
+from fsm_agent.integrations.temporal import payloads, wire
 from fsm_agent.integrations.temporal.courier import Courier
 from fsm_agent.integrations.temporal.replicas import Replica, Replicas
 from fsm_agent.runtime.blueprint import Blueprint
@@ -60,8 +60,8 @@ class Activities:
                 consults=kit.approve is not None,
             )
             opened = wire.plain(wire.Opened(Encoder(opening, kit.secrets).opening().decode(), plan))
-            if not await wire.fits(opened, self._client.data_converter):
-                raise InputError(wire.too_large("The prompt, with its history and the spec,"))
+            if not await payloads.of_current_activity(self._client).fits(opened):
+                raise InputError(payloads.too_large("The prompt, with its history and the spec,"))
             return opened
 
     @activity.defn(name=wire.PERFORM)
@@ -74,7 +74,7 @@ class Activities:
             await replica.equip(run)
             courier = Courier(self._client, job.number, run, replica.kit)
             await _until_halted(courier, replica, effect)
-            return await courier.report()
+            return await courier.report(payloads.of_current_activity(self._client))
 
     @activity.defn(name=wire.CLOSE)
     async def close(self, given: Any) -> None:

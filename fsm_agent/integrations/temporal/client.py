@@ -18,7 +18,7 @@ from fsm_agent.conversation.history import Input, Prompt
 from fsm_agent.conversation.messages import Message
 from fsm_agent.core.settings import Limits, Settings
 from fsm_agent.errors import FsmAgentError, InputError
-from fsm_agent.integrations.temporal import wire
+from fsm_agent.integrations.temporal import payloads, wire
 from fsm_agent.integrations.temporal.history import Reader, lineage
 from fsm_agent.result import Output, ParsedCall, Result
 from fsm_agent.runtime import models
@@ -50,8 +50,8 @@ async def start(
     # With no prompt, the worker finds the task in the history as it was found here.
     split = len(chat) if prompt is None else task
     request = wire.plain(wire.Request(chat[split:] or None, chat[:split], limits))
-    if not await wire.fits(request, client.data_converter):
-        raise InputError(wire.too_large("The prompt, with its history,"))
+    if not await payloads.of_workflow(client, run.id).fits(request):
+        raise InputError(payloads.too_large("The prompt, with its history,"))
     try:
         await client.start_workflow(wire.WORKFLOW, request, id=run.id, task_queue=task_queue)
     except WorkflowAlreadyStartedError:
@@ -137,8 +137,8 @@ class RemoteRun(Generic[Output]):
         return await self._signal("set_retry", bool(enabled))
 
     async def _signal(self, name: str, *arguments: object) -> bool:
-        if not await wire.fits(arguments, self._client.data_converter):
-            raise InputError(wire.too_large("The message"))
+        if not await payloads.of_workflow(self._client, self.id).fits(arguments):
+            raise InputError(payloads.too_large("The message"))
         try:
             await self._handle.signal(name, args=arguments)
         except RPCError as error:

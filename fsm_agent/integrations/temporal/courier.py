@@ -14,7 +14,7 @@ from fsm_agent.conversation.messages import Message
 from fsm_agent.core import events
 from fsm_agent.core.effects import Queue
 from fsm_agent.errors import FsmAgentError, IllegalEventError
-from fsm_agent.integrations.temporal import wire
+from fsm_agent.integrations.temporal import payloads, wire
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.journal_format import Encoder
 from fsm_agent.runtime.kit import Kit
@@ -71,22 +71,23 @@ class Courier:
         handle = self._client.get_workflow_handle(
             info.workflow_id or "", run_id=info.workflow_run_id
         )
+        converter = payloads.of_workflow(self._client, handle.id)
         while True:
             await asyncio.sleep(DISPATCH_SECONDS)
             posted = len(self._entries)
             # A message is a job's last word. Sent now, it might be stored a second time.
             if posted > self._sent and not any(entry.message for entry in self._entries):
-                await handle.signal(wire.REPORT, await self.report())
+                await handle.signal(wire.REPORT, await self.report(converter))
                 self._sent = posted
 
-    async def report(self) -> wire.Data:
+    async def report(self, converter: payloads.Converter) -> wire.Data:
         """The entries that the workflow is not known to have."""
-        entries, converter = self._entries[self._sent :], self._client.data_converter
-        if await wire.fits(report := self._packed(entries), converter):
+        entries = self._entries[self._sent :]
+        if await converter.fits(report := self._packed(entries)):
             return report
-        if await wire.fits(report := self._packed(list(map(_lighter, entries))), converter):
+        if await converter.fits(report := self._packed(list(map(_lighter, entries)))):
             return report
-        raise FsmAgentError(wire.too_large("What a model or a hook gave"))
+        raise FsmAgentError(payloads.too_large("What a model or a hook gave"))
 
     def _packed(self, entries: list[Entry]) -> wire.Data:
         owed, streamed = None, any(isinstance(e.event, events.FirstChunk) for e in self._entries)
@@ -106,5 +107,5 @@ def _lighter(entry: Entry) -> Entry:
     result = entry.message
     if result is None or not result.images:
         return entry
-    note = f"[Its images were left out. {wire.too_large('The result')}]"
+    note = f"[Its images were left out. {payloads.too_large('The result')}]"
     return evolve(entry, message=evolve(result, content=f"{result.content}\n{note}", images=()))

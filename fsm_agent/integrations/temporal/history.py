@@ -14,7 +14,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.core.events import EVENTS
 from fsm_agent.errors import JournalError
-from fsm_agent.integrations.temporal import signals, wire
+from fsm_agent.integrations.temporal import payloads, signals, wire
 from fsm_agent.result import Result
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.journal_format import Decoder, Encoder, read_entry
@@ -49,7 +49,9 @@ class Reader:
         self._run: RunState | None = None
         self._encoder: Encoder
         self._entries: dict[str, Entry] = {}  # by key, as they came
-        self._activities: dict[int, str] = {}  # their types, by the event that scheduled them
+        self._converter = payloads.of_workflow(client, workflow_id)
+        # The type and converter of each activity, by the event that scheduled it.
+        self._activities: dict[int, tuple[str, payloads.Converter]] = {}
         self._ahead: list[str] = []  # Temporal's runs that are yet to be read
         self._events: AsyncIterator[HistoryEvent] | None = None
         self._job = 0
@@ -92,27 +94,33 @@ class Reader:
         match event.WhichOneof("attributes"):
             case "workflow_execution_started_event_attributes" if self._run is not None:
                 started = event.workflow_execution_started_event_attributes
-                self._take((await self._decode(started.input))[1]["steps"])
+                self._take((await self._converter.decode(started.input))[1]["steps"])
             case "activity_task_scheduled_event_attributes":
                 scheduled = event.activity_task_scheduled_event_attributes
-                name = self._activities[event.event_id] = scheduled.activity_type.name
+                name, queue = scheduled.activity_type.name, scheduled.task_queue.name
+                converter = payloads.of_activity(
+                    self._client, self._id, scheduled.activity_id, name, queue
+                )
+                self._activities[event.event_id] = name, converter
                 if name != wire.OPEN:
-                    job = msgspec.convert((await self._decode(scheduled.input))[0], wire.Job)
+                    job = msgspec.convert((await converter.decode(scheduled.input))[0], wire.Job)
                     self._take(job.steps)
                     self._job, self._undelivered = job.number, job.undelivered
             case "activity_task_completed_event_attributes":
                 completed = event.activity_task_completed_event_attributes
-                name = self._activities.pop(completed.scheduled_event_id)
+                name, converter = self._activities.pop(completed.scheduled_event_id)
                 if name == wire.OPEN:
-                    self._open((await self._decode(completed.result))[0]["opening"].encode())
+                    self._open((await converter.decode(completed.result))[0]["opening"].encode())
                 elif name == wire.PERFORM:
-                    await self._keep(wire.REPORT, completed.result)
+                    await self._keep(wire.REPORT, completed.result, converter)
             case "workflow_execution_signaled_event_attributes":
                 signalled = event.workflow_execution_signaled_event_attributes
-                await self._keep(signalled.signal_name, signalled.input)
+                await self._keep(signalled.signal_name, signalled.input, self._converter)
             case "workflow_execution_completed_event_attributes":
                 ended = event.workflow_execution_completed_event_attributes
-                ending = msgspec.convert((await self._decode(ended.result))[0], wire.Ending)
+                ending = msgspec.convert(
+                    (await self._converter.decode(ended.result))[0], wire.Ending
+                )
                 self._take(ending.steps)
                 self._undelivered = ending.undelivered
 
@@ -122,9 +130,9 @@ class Reader:
         if self._lines is not None:
             self._lines.append(line)
 
-    async def _keep(self, name: str, payloads: Payloads) -> None:
+    async def _keep(self, name: str, sent: Payloads, converter: payloads.Converter) -> None:
         try:
-            mail = signals.read(name, await self._decode(payloads))
+            mail = signals.read(name, await converter.decode(sent))
         except signals.UNREADABLE:  # the workflow has ignored it too
             return
         if isinstance(mail, wire.Report):
@@ -152,6 +160,3 @@ class Reader:
         event = msgspec.convert(data["facts"], EVENTS[data["event"]])
         usage = msgspec.convert(data.get("usage"), Usage | None)
         return evolve(self._entries[data["key"]], event=event, usage=usage)
-
-    async def _decode(self, payloads: Payloads) -> list[Any]:
-        return await self._client.data_converter.decode(payloads.payloads)

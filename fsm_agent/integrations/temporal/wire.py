@@ -10,7 +10,6 @@ from typing import Any
 
 import msgspec
 from attrs import field, frozen
-from temporalio.converter import DataConverter
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.core import effects
@@ -26,8 +25,6 @@ STATE = "state"
 
 # The types of an activity's failure.
 LOST, BAD_INPUT, BROKEN = "WorkerLost", "InputError", "FsmAgentError"
-
-MAX_PAYLOAD_BYTES = 1_500_000  # Temporal takes 2 MB, and steps or a checkpoint may have to fit too
 
 Data = dict[str, Any]
 
@@ -148,15 +145,3 @@ def effect_of(order: Order) -> effects.Effect:
 def key_of(signalled: object) -> str:
     """The key of a message that came in a signal."""
     return hashlib.sha256(ascii(signalled).encode()).hexdigest()[:32]
-
-
-async def fits(value: object, converter: DataConverter) -> bool:
-    """Whether Temporal takes this as one payload, if need be thanks to the client's codec."""
-    payload = converter.payload_converter.to_payload(value)
-    if payload.ByteSize() > MAX_PAYLOAD_BYTES and converter.payload_codec is not None:
-        [payload] = await converter.encode([value])
-    return bool(payload.ByteSize() <= MAX_PAYLOAD_BYTES)
-
-
-def too_large(subject: str) -> str:
-    return f"{subject} is larger than the {MAX_PAYLOAD_BYTES:,} bytes that fit a Temporal payload."
