@@ -8,6 +8,28 @@ import attrs
 import msgspec
 
 
+def is_larger(value: Any, limit: int) -> bool:
+    """Whether a value holds more than `limit` characters, where an item counts as ten."""
+
+    def left(value: Any, room: int) -> int:
+        if isinstance(value, str | bytes | bytearray | memoryview):
+            return room - len(value)
+        if isinstance(value, dict):
+            value = [*value, *value.values()] if len(value) < room else value
+        if not isinstance(value, dict | list | tuple | set | frozenset):
+            fields = _fields(value)
+            return room if fields is None else left(fields, room)
+        room -= 10 * len(value)
+        for item in value:
+            if room < 0:
+                break
+            if type(item) not in (int, float):
+                room = left(item, room)
+        return room
+
+    return left(value, limit) < 0
+
+
 class Excerpt:
     """`of` copies a value from one end, until `room` characters or items are used up."""
 

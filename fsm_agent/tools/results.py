@@ -10,10 +10,11 @@ from attrs import field, frozen
 from fsm_agent.conversation.messages import Image
 from fsm_agent.errors import FsmAgentError
 from fsm_agent.support.text import clip, cut_mark, encodable
-from fsm_agent.tools.excerpts import Excerpt
+from fsm_agent.tools.excerpts import Excerpt, is_larger
 
 MAX_RESULT_CHARACTERS = 25_000
-HUGE_CHARACTERS = 100_000  # a value with more is never written out whole
+MAX_WHOLE_CHARACTERS = 10_000_000  # of a value that is not text yet, an item counting as ten
+HUGE_CHARACTERS = 100_000  # how much of each end is written out, of a value that is cut
 
 
 @frozen
@@ -38,22 +39,37 @@ def causes(error: BaseException) -> list[BaseException]:
 
 def result_of(value: object) -> ToolResult:
     """Any value as a result: valid UTF-8, and at most 25,000 characters of head and tail."""
-    if isinstance(value, ToolResult):
-        return ToolResult(_content(value.content), value.is_error, value.images)
+    result = _result(value, HUGE_CHARACTERS)
+    text = encodable(clip(result.content, MAX_RESULT_CHARACTERS))
+    return ToolResult(text, result.is_error, result.images)
+
+
+def whole_result(value: object) -> ToolResult:
+    """Any value as a result in valid UTF-8, not cut to the size that a model is shown.
+
+    Text is kept at any length. Another value keeps only its head and tail, as in `result_of`,
+    if it holds more than 10,000,000 characters, where an item counts as ten.
+    """
+    result = _result(value, MAX_WHOLE_CHARACTERS)
+    return ToolResult(encodable(result.content), result.is_error, result.images)
+
+
+def _result(value: object, limit: int) -> ToolResult:
     if isinstance(value, Image):
         return ToolResult("", images=(value,))
-    return ToolResult(_content(value))
+    is_error, images = False, tuple[Image, ...]()
+    if isinstance(value, ToolResult):
+        value, is_error, images = value.content, value.is_error, value.images
+    text = _text(value) if isinstance(value, str) else _ends_if_huge(value, limit) or _text(value)
+    return ToolResult(text, is_error, images)
 
 
-def _content(value: object) -> str:
-    text = value if type(value) is str else _ends_if_huge(value) or _text(value)
-    return encodable(clip(text, MAX_RESULT_CHARACTERS))
-
-
-def _ends_if_huge(value: object) -> str | None:
+def _ends_if_huge(value: object, limit: int) -> str | None:
     """Writing all of it out, only to cut it, could take many times its memory, or never end."""
-    front = Excerpt(HUGE_CHARACTERS)
     try:
+        if not is_larger(value, limit):
+            return None
+        front = Excerpt(HUGE_CHARACTERS)
         first = front.of(value)
         if not front.is_cut:
             return None

@@ -198,6 +198,11 @@ def _fields(cls: Any) -> Iterator[tuple[str, str, bool]]:
             yield name, name, name in cls.__required_keys__
 
 
+def is_field(value: object) -> bool:
+    """Whether this is what pydantic's `Field(...)` returns."""
+    return any(each.__name__ == "FieldInfo" for each in type(value).__mro__)
+
+
 def _is_pydantic(kind: Any) -> bool:
     marks = ("__pydantic_core_schema__", "__get_pydantic_core_schema__")
     return "pydantic" in sys.modules and any(hasattr(kind, mark) for mark in marks)

@@ -15,8 +15,9 @@ from attrs import frozen
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import preview, suggestion
 from fsm_agent.tools.context import ToolContext
+from fsm_agent.tools.json_values import as_json
 from fsm_agent.tools.schemas import Schema, rooted
-from fsm_agent.tools.shapes import MismatchError, Shape
+from fsm_agent.tools.shapes import MismatchError, Shape, is_field
 
 MAX_REASONS = 10
 
@@ -32,15 +33,15 @@ class Signature:
     schema: Schema
     needs_instance: bool
     _shapes: Mapping[str, Shape]
-    _required: tuple[str, ...]
     _contexts: tuple[str, ...]
     _positional: Mapping[str, Any]  # the positional-only parameters, with their defaults
-    _defaults: Mapping[str, Callable[[], Any]]  # those that the function cannot supply itself
+    _defaults: Mapping[str, Any]  # each a value, or pydantic's `Field` that gives one
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments as values of their annotated types, or a `MismatchError`."""
-        values = {name: make() for name, make in self._defaults.items()}
-        reasons = [f"{name!r} is missing" for name in self._required if name not in arguments]
+        """The value of every parameter, given or default, or a `MismatchError`."""
+        values = {}
+        required = self.schema.get("required", ())
+        reasons = [f"{name!r} is missing" for name in required if name not in arguments]
         for name, data in arguments.items():
             if len(reasons) >= MAX_REASONS:
                 break
@@ -48,13 +49,31 @@ class Signature:
                 hint = suggestion(name, self._shapes).rstrip(".")
                 reasons.append(f"there is no parameter {preview(name)!r}{hint and '.'}{hint}")
                 continue
+            if type(data) is str and data.startswith("<") and self._describes_default(name, data):
+                continue
             try:
                 values[name] = self._shapes[name].convert(data)
             except MismatchError as error:
                 reasons.append(f"{name!r}: {error}")
         if reasons:
             raise MismatchError("; ".join(reasons))
-        return values
+        complete: dict[str, Any] = {}
+        for name in self._shapes:
+            complete[name] = values[name] if name in values else self._default(name, complete)
+        return complete
+
+    def _default(self, name: str, earlier: dict[str, Any]) -> Any:
+        default = self._defaults[name]
+        if not is_field(default):
+            return default
+        if getattr(default, "default_factory_takes_validated_data", False):
+            return default.default_factory(dict(earlier))
+        return default.get_default(call_default_factory=True)
+
+    def _describes_default(self, name: str, text: str) -> bool:
+        """Whether this is how `as_json` shows a default such as a sentinel: hooks pass it back."""
+        default = self._defaults.get(name)
+        return not isinstance(default, str) and as_json({name: default}) == {name: text}
 
     def bind(
         self, values: dict[str, Any], context: ToolContext
@@ -96,18 +115,19 @@ def read(function: Callable[..., Any]) -> Signature:
             if _is_context(annotation):
                 contexts.append(name)
                 continue
-            if type(default).__name__ == "FieldInfo":  # pydantic's `x: int = Field(...)`
-                annotation = Annotated[annotation, default]
-                if not default.is_required():
-                    get = default.get_default
-                    defaults[name] = functools.partial(get, call_default_factory=True)
-                default = _EMPTY
+            if is_field(default):
+                annotation, default = Annotated[annotation, default], _EMPTY
+            for each in getattr(annotation, "__metadata__", ()):
+                if is_field(each) and not each.is_required():
+                    defaults[name] = each
+            if default is not _EMPTY:
+                defaults[name] = default
             shapes[name] = Shape(typing.Optional[annotation] if default is None else annotation)  # noqa: UP045
         except TypeError as error:
             raise _refusal(function, f"parameter {name!r}: {error}") from None
         note = {"description": notes[name]} if name in notes else {}
         properties[name] = shapes[name].schema_within(recursive) | note | _default(default)
-        if default is _EMPTY and name not in defaults:
+        if name not in defaults:
             required.append(name)
     schema: Schema = {"type": "object", "properties": properties}
     if required:
@@ -117,7 +137,6 @@ def read(function: Callable[..., Any]) -> Signature:
         rooted(schema, recursive),
         needs_instance,
         shapes,
-        tuple(required),
         tuple(contexts),
         {each.name: each.default for each in parameters if each.kind is each.POSITIONAL_ONLY},
         defaults,
@@ -200,7 +219,7 @@ def _default(value: object) -> Schema:
         return {}
     try:
         return {"default": msgspec.json.decode(msgspec.json.encode(value))}
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         return {}
 
 

@@ -29,11 +29,13 @@ from fsm_agent.support.text import describe, suggestion
 from fsm_agent.support.threads import in_thread
 from fsm_agent.tools import signatures
 from fsm_agent.tools.context import ToolContext
+from fsm_agent.tools.json_values import Validated
 from fsm_agent.tools.results import ToolError
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
+_Validate = Callable[[dict[str, Any]], dict[str, Any]]
 
 DEFAULT_TIMEOUT = 120.0
 MAX_NAME = 64
@@ -44,6 +46,26 @@ _FLAGS = ("approval", "idempotent", "waits", "exempt", "sequential")
 
 def _as_they_are(arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments
+
+
+@frozen
+class _Remembering:
+    """A `validate` whose result also holds the arguments as they were written, for `as_json`."""
+
+    validate: _Validate
+
+    def __call__(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        written = dict(arguments)
+        values = self.validate(arguments)
+        if type(values) is dict:
+            values = Validated(values)
+            values.written = written
+        return values
+
+
+def _remembering(validate: _Validate) -> _Validate:
+    is_ready = validate is _as_they_are or isinstance(validate, _Remembering)
+    return validate if is_ready else _Remembering(validate)
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
@@ -62,7 +84,7 @@ class Tool:
 
     schema: ToolSchema
     execute: Callable[[dict[str, Any], ToolContext], Awaitable[object]] = field(repr=False)
-    validate: Callable[[dict[str, Any]], dict[str, Any]] = field(default=_as_they_are, repr=False)
+    validate: _Validate = field(default=_as_they_are, converter=_remembering, repr=False)
     approval: bool = field(default=False, kw_only=True)
     timeout: float = field(default=DEFAULT_TIMEOUT, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)
