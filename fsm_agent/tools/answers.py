@@ -8,7 +8,7 @@ import msgspec
 from fsm_agent.conversation.arguments import MAX_CHARACTERS, MAX_DEPTH, nests_deeper
 from fsm_agent.errors import ConfigError, FsmAgentError
 from fsm_agent.support.text import clip, encodable
-from fsm_agent.tools.shapes import MismatchError, Shape
+from fsm_agent.tools.json_types import MismatchError, Shape
 
 T = TypeVar("T")
 

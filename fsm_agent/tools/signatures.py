@@ -15,9 +15,9 @@ from attrs import frozen
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import preview, suggestion
 from fsm_agent.tools.context import ToolContext
+from fsm_agent.tools.json_types import MismatchError, Shape, is_field
 from fsm_agent.tools.json_values import as_json
 from fsm_agent.tools.schemas import Schema, rooted
-from fsm_agent.tools.shapes import MismatchError, Shape, is_field
 
 MAX_REASONS = 10
 
