@@ -17,7 +17,7 @@ import tracemalloc
 import httpx
 import pytest
 
-from fsm_agent import Agent
+from fsm_agent import Agent, Limits, Retry
 from fsm_agent.conversation.messages import Message, Usage
 from fsm_agent.providers import ModelError, ReasoningDelta, Request, resolve
 from fsm_agent.providers.http import pool, remote
@@ -188,6 +188,46 @@ async def test_a_cancelled_request_is_not_sent_on():
             assert len(await asyncio.to_thread(reader.read)) < size - 100_000
 
 
+async def test_the_idle_timeout_ends_a_long_request_that_the_server_stops_reading():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url, retry = (
+            f"http://127.0.0.1:{listener.getsockname()[1]}",
+            Retry(retries=0, idle_seconds=1),
+        )
+        agent = Agent("openai/m", base_url=url, retry=retry, limits=Limits(tokens=0))
+        run = agent.start("x" * 30_000_000)
+        peer, _ = await asyncio.to_thread(listener.accept)
+        with peer:
+            await asyncio.to_thread(peer.recv, 100)
+            peer.sendall(b"HTTP/1.1 401 No\r\ncontent-length: 0\r\n\r\n")
+            error = (await run.result()).error
+    assert "sent nothing for 1 s" in error or "HTTP 401" in error
+
+
+async def test_a_cancelled_handshake_closes_its_connection():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        model = resolve("openai/m", base_url=f"https://127.0.0.1:{listener.getsockname()[1]}")
+        sending = asyncio.ensure_future(ask(model))
+        peer, _ = await asyncio.to_thread(listener.accept)
+        with peer:
+            peer.settimeout(5)
+            await asyncio.to_thread(peer.recv, 65536)
+            sending.cancel()
+            await asyncio.wait([sending])
+            assert await asyncio.to_thread(peer.recv, 65536) == b""
+
+
+@pytest.mark.parametrize("transport", ["httpx"], indirect=True)
+async def test_what_patches_the_transport_of_httpx_gets_the_requests(monkeypatch):
+    async def mocked(self, request):
+        return httpx.Response(200, content=answer(request.url.path).body)
+
+    monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", mocked)
+    with Server() as server:
+        assert (await ask(model_at(server))).message.content == "/v1/chat/completions"
+
+
+@pytest.mark.parametrize("transport", ["aiohttp"], indirect=True)
 async def test_a_refusal_is_heard_before_a_long_request_is_all_sent():
     with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.ExitStack() as peers:
         listener.settimeout(20)

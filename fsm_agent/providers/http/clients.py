@@ -18,7 +18,7 @@ KEEP_ALIVE_SECONDS = 60.0
 # Silence is for the loop to judge, which has an idle timeout and a duration budget.
 TIMEOUT = httpx.Timeout(None, connect=CONNECT_SECONDS)
 
-HTTPX_DROPS: tuple[type[Exception], ...] = (httpx.NetworkError, httpx.RemoteProtocolError)
+DROPS = (httpx.NetworkError, httpx.RemoteProtocolError)  # what a closed connection raises
 
 _HTTPX_DEFAULT_TIMEOUT = httpx.Timeout(5.0)
 
@@ -27,7 +27,6 @@ class Client(Protocol):
     """Serves one request at a time, and follows no redirect."""
 
     errors: tuple[type[Exception], ...]  # what it raises when the network fails
-    drops: tuple[type[Exception], ...]  # those of them that a closed connection gives
 
     @property
     def reused(self) -> bool: ...
@@ -38,23 +37,31 @@ class Client(Protocol):
 
 
 class _Traced:
-    errors: tuple[type[Exception], ...] = (httpx.TransportError, OSError)
-    drops = HTTPX_DROPS
+    # UnicodeError is for a host name that DNS cannot carry.
+    errors: tuple[type[Exception], ...] = (httpx.TransportError, OSError, UnicodeError)
     reused = False
 
     def _watch(self, request: httpx.Request) -> None:
-        """The first step tells: it either connects or sends. The others go untraced."""
+        """Set `reused` from httpx's trace of the request: whether it connects before it sends."""
         self.reused, extensions = False, request.extensions
+        connection: Any = None
 
-        async def trace(step: str, _details: Any) -> None:
-            if extensions.pop("trace", None):
-                self.reused = step.endswith(".send_request_headers.started")
+        async def trace(step: str, details: dict[str, Any]) -> None:
+            nonlocal connection
+            if step.endswith(".connect_tcp.complete"):
+                connection = details["return_value"]
+            elif step.endswith(".start_tls.failed") and connection:
+                await connection.aclose()  # httpx leaves it open if the handshake is cancelled
+            elif step.endswith(".send_request_headers.started"):
+                self.reused = connection is None
+                if details["request"].method != b"CONNECT":
+                    extensions.pop("trace", None)  # tracing the later steps only costs time
 
         extensions["trace"] = trace
 
 
-class ProxyClient(_Traced):
-    """httpx's transport alone: its client adds only cookies, redirects and a log of addresses."""
+class HttpxClient(_Traced):
+    """httpx's transport without its client, which would add cookies, redirects and a log."""
 
     def __init__(self, **settings: Any) -> None:
         self._transport = httpx.AsyncHTTPTransport(**settings)
@@ -104,16 +111,16 @@ def client_factory(url: httpx.URL, own: httpx.AsyncClient | None) -> Callable[[]
     }
     if proxy and proxy.url.scheme.startswith("socks"):  # which aiohttp does not speak
         try:
-            ProxyClient(**settings)
+            HttpxClient(**settings)
         except ImportError:
             raise ConfigError(
                 'A SOCKS proxy is set, which needs: pip install "httpx[socks]"'
             ) from None
-        return functools.partial(ProxyClient, **settings)
-    return functools.partial(_transport(proxied=proxy is not None), **settings)
+        return functools.partial(HttpxClient, **settings)
+    return functools.partial(_chosen_client(), **settings)
 
 
-def _transport(*, proxied: bool) -> Callable[..., Client]:
+def _chosen_client() -> Callable[..., Client]:
     choice = os.environ.get("FSM_AGENT_TRANSPORT", "").strip().lower()
     if choice not in ("", "httpx", "aiohttp"):
         raise ConfigError(f"FSM_AGENT_TRANSPORT must be httpx or aiohttp, not {choice!r}.")
@@ -124,8 +131,4 @@ def _transport(*, proxied: bool) -> Callable[..., Client]:
             from fsm_agent.providers.http.fast import FastClient
 
             return FastClient
-    if proxied:
-        return ProxyClient
-    from fsm_agent.providers.http.direct import DirectClient
-
-    return DirectClient
+    return HttpxClient

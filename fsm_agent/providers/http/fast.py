@@ -10,8 +10,6 @@ import httpx
 from aiohttp.http import HttpProcessingError
 from httpx_aiohttp import AiohttpTransport
 
-from fsm_agent.providers.http.clients import HTTPX_DROPS
-
 MAX_PLAIN_BODY_BYTES = 64 << 10
 
 
@@ -40,7 +38,6 @@ class _Connector(aiohttp.TCPConnector):
 
 
 class FastClient(AiohttpTransport):
-    drops = HTTPX_DROPS
     # The transport translates only some of aiohttp's errors.
     errors: tuple[type[Exception], ...] = (
         httpx.TransportError,
@@ -70,7 +67,7 @@ class FastClient(AiohttpTransport):
         return await self.handle_async_request(request)
 
     async def aclose(self) -> None:
-        """A mere close would first send the rest of a request that was cancelled."""
+        """Abort the connection: closing it would first send the rest of a cancelled request."""
         if self._connector is not None and self._connector.last is not None:
             with contextlib.suppress(AttributeError):  # how asyncio says that it is long closed
                 self._connector.last.abort()

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 import httpx
 
 from fsm_agent.providers.http import body
-from fsm_agent.providers.http.clients import TIMEOUT, Client, client_factory
+from fsm_agent.providers.http.clients import DROPS, TIMEOUT, Client, client_factory
 from fsm_agent.providers.http.endpoint import Endpoint
 from fsm_agent.providers.http.pool import Pool
 from fsm_agent.providers.model import Chunk, ModelError, Request
@@ -101,7 +101,7 @@ class RemoteModel:
         for _ in range(MAX_REOPENINGS):
             try:
                 return await client.send(request)
-            except client.drops:
+            except DROPS:
                 if not client.reused:
                     raise
         return await client.send(request)
