@@ -5,10 +5,16 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from fsm_agent.conversation.arguments import MAX_CHARACTERS, MAX_DEPTH, nests_deeper
+from fsm_agent.conversation.arguments import (
+    MAX_CHARACTERS,
+    MAX_DEPTH,
+    Decoded,
+    decode,
+    nests_deeper,
+)
 from fsm_agent.errors import ConfigError, FsmAgentError
 from fsm_agent.support.text import clip, encodable
-from fsm_agent.tools.json_types import MismatchError, Shape
+from fsm_agent.tools.json_types import JsonType, MismatchError
 
 T = TypeVar("T")
 
@@ -24,7 +30,7 @@ class AnswerType(Generic[T]):
 
     def __init__(self, kind: type[T]) -> None:
         try:
-            self._shape = Shape(kind)
+            self._shape = JsonType(kind)
         except TypeError as error:
             name = getattr(kind, "__name__", kind)
             raise ConfigError(f"{name} cannot be the type of an answer: {error}.") from None
@@ -38,7 +44,10 @@ class AnswerType(Generic[T]):
         if len(text) > MAX_CHARACTERS:
             raise InvalidAnswerError(f"The answer is longer than {MAX_CHARACTERS:,} characters.")
         try:
-            value: T = self._shape.convert(_data(encodable(text).removeprefix("\ufeff")))
+            data, digits, repeated = _data(encodable(text).removeprefix("\ufeff"))
+            if repeated:
+                raise InvalidAnswerError(f"The answer is ambiguous: {repeated}.")
+            value: T = self._shape.convert(data, digits)
         except msgspec.DecodeError as error:
             raise InvalidAnswerError(f"The answer is not valid JSON ({error}).") from None
         except MismatchError as error:
@@ -47,7 +56,7 @@ class AnswerType(Generic[T]):
         return value
 
 
-def _data(text: str) -> object:
+def _data(text: str) -> Decoded:
     try:
         return _decoded(text)  # first, because a string in bare JSON may hold a fence
     except msgspec.DecodeError:
@@ -57,7 +66,7 @@ def _data(text: str) -> object:
     return _decoded(_LANGUAGE.sub("", fenced))
 
 
-def _decoded(text: str) -> object:
+def _decoded(text: str) -> Decoded:
     if nests_deeper(text, MAX_DEPTH):
         raise InvalidAnswerError(f"The answer is nested more than {MAX_DEPTH} levels deep.")
-    return msgspec.json.decode(text)
+    return decode(text)

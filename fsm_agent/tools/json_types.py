@@ -1,227 +1,340 @@
 """A Python type as a JSON Schema, and JSON data as a value of that type.
 
-msgspec does the work. What it does not take (paths, pydantic's types, most unions, and records
-that hold such unions) reaches it as a stand-in class with a conversion of its own.
+msgspec does the work. What it would refuse or read too loosely (records, most unions, paths,
+Decimals and pydantic's types) reaches it as a stand-in class with a conversion of its own.
 """
 
-import dataclasses
+import contextvars
 import datetime
 import functools
+import inspect
 import os
-import sys
+import re
 import types
 import typing
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from decimal import Decimal
 from pathlib import Path, PurePath
-from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
-import attrs
 import msgspec
 
-from fsm_agent.support.text import describe
-from fsm_agent.tools.schemas import Schema, inlined, rooted
+from fsm_agent.conversation.arguments import Digits
+from fsm_agent.support.text import clip, describe
+from fsm_agent.tools import annotations, pydantic_types
+from fsm_agent.tools.annotations import NO_DEFAULT, OWN_DEFAULT, UNIONS, RecordField
+from fsm_agent.tools.schemas import Schema, constants, default_keyword, inlined, rooted, stray_keys
 
-_Recursive = dict[str, Schema]
+_Definitions = dict[str, Schema]  # the schemas of the records that hold themselves
 _CONTAINERS = ("builtins", "collections")  # the modules of list[T] and its like
 _UNION: Any = typing.Union
+_STRUCT_OPTIONS = ("tag", "tag_field", "array_like", "forbid_unknown_fields")
+_TWO_PLACES = re.compile(r" - at `\$([^`]*)` - at `\$([^`]*)`")
+
+# msgspec passes its hooks nothing but the data, so what one conversion shares is kept here: the
+# digits of its numbers, and what each union has made of each part of the data.
+_conversion = contextvars.ContextVar[tuple[Digits, dict[Any, Any]]]("conversion")
 
 
 class MismatchError(ValueError):
     """Data does not fit. The message says how, for a model to read."""
 
 
-class Shape:
-    """One annotation. Making it raises `TypeError` if JSON cannot express the type."""
+class JsonType:
+    """One annotation. Making it raises `TypeError` if JSON cannot express or enforce it."""
 
     def __init__(self, annotation: Any) -> None:
-        recursive: _Recursive = {}
+        definitions: _Definitions = {}
         try:
-            self._type = _adapted(annotation, ())
-            self.schema = rooted(self.schema_within(recursive), recursive)
+            self._type = _adapted(annotation, {})
+            self.schema = rooted(self.schema_within(definitions), definitions)
         except Exception as error:  # pydantic and postponed annotations raise all kinds
             raise TypeError(str(error)) from None
 
-    def schema_within(self, recursive: _Recursive) -> Schema:
+    def schema_within(self, definitions: _Definitions) -> Schema:
         """The schema as a part of another, to whose definitions it adds its own."""
-        return _schema(self._type, recursive)
+        return _schema(self._type, definitions)
 
-    def convert(self, data: object) -> Any:
+    def convert(self, data: object, digits: Digits) -> Any:
+        """The data as a value of the type, or a `MismatchError`."""
+        token = _conversion.set((digits, {}))
         try:
             return _convert(self._type, data)
         except msgspec.ValidationError as error:
-            raise MismatchError(str(error)) from None
+            raise MismatchError(_one_place(str(error))) from None
         except Exception as error:  # from the validators of the user's own classes
             raise MismatchError(describe(error)) from None
+        finally:
+            _conversion.reset(token)
 
 
 class _StandIn(type):
     read: Callable[[Any], Any]
-    schema: Callable[[_Recursive], Schema]
+    schema: Callable[[_Definitions], Schema]
 
     def __instancecheck__(cls, instance: object) -> bool:
         return True  # msgspec checks what a hook returns against the class
 
 
-def _stand_in(read: Callable[[Any], Any], schema: Callable[[_Recursive], Schema]) -> _StandIn:
+_Records = dict[Any, _StandIn]  # those met so far, so that a record can hold itself
+
+
+def _stand_in(read: Callable[[Any], Any], schema: Callable[[_Definitions], Schema]) -> _StandIn:
     return _StandIn("value", (), {"read": read, "schema": schema})
 
 
 def _convert(kind: Any, data: object) -> Any:
-    return msgspec.convert(data, kind, str_keys=True, dec_hook=_read_custom)
+    return msgspec.convert(data, kind, str_keys=True, dec_hook=_read)
 
 
-def _read_custom(kind: Any, data: object) -> Any:
-    return _custom(kind).read(data)
+def _read(kind: Any, data: object) -> Any:
+    try:
+        return kind.read(data)
+    except msgspec.ValidationError as error:  # msgspec adds the place only to other errors
+        raise ValueError(_one_place(str(error))) from None
 
 
-def _schema(kind: Any, recursive: _Recursive) -> Schema:
-    schema = msgspec.json.schema(kind, schema_hook=lambda each: _custom(each).schema(recursive))
-    return inlined(schema, recursive)
+def _one_place(reason: str) -> str:
+    return _TWO_PLACES.sub(r" - at `$\2\1`", reason)
 
 
-def _custom(kind: Any) -> _StandIn:
-    return kind if isinstance(kind, _StandIn) else _foreign(kind)
+def _schema(kind: Any, definitions: _Definitions) -> Schema:
+    def of_stand_in(each: Any) -> Schema:
+        if not isinstance(each, _StandIn):
+            raise TypeError(f"JSON cannot express {getattr(each, '__name__', each)}")
+        return each.schema(definitions) or {"title": "any"}  # msgspec refuses an empty one
+
+    return inlined(msgspec.json.schema(kind, schema_hook=of_stand_in), definitions)
 
 
-@functools.lru_cache(maxsize=256)
-def _foreign(kind: Any) -> _StandIn:
-    if _is_pydantic(kind):
-        return _pydantic(kind)
-    cls = get_origin(kind) or kind
-    if cls is os.PathLike or (isinstance(cls, type) and issubclass(cls, PurePath)):
-        make: Any = Path if cls is os.PathLike else cls
-        return _stand_in(lambda data: make(_convert(str, data)), lambda _: {"type": "string"})
-    raise TypeError(f"JSON cannot express {getattr(kind, '__name__', kind)}")
-
-
-def _adapted(kind: Any, within: tuple[Any, ...]) -> Any:
-    """The same type, in terms that msgspec takes. `within` are the records being adapted."""
-    origin, members = get_origin(kind), get_args(kind)
-    if origin is Annotated:
-        return _annotated(kind, within)
+def _adapted(kind: Any, records: _Records) -> Any:
+    """The same type, in terms that msgspec takes and enforces."""
+    kind = annotations.resolved(kind)
+    cls, members = get_origin(kind) or kind, get_args(kind)
+    if cls is Annotated:
+        return _annotated(kind, records)
     if kind is object:
         return Any
     if kind is datetime.datetime:  # msgspec names the format only where a time zone is required
         return Annotated[kind, msgspec.Meta(extra_json_schema={"format": "date-time"})]
-    if origin in (Iterable, Collection):
-        origin = list
-    if _is_pydantic(kind):
-        return _foreign(kind)
-    if origin in (typing.Union, types.UnionType):
-        members = tuple(_adapted(member, within) for member in members)
-        union = _UNION[members]
-        plain = _is_taken(union) and not any(isinstance(each, _StandIn) for each in members)
-        return union if plain else _first_of(members)
-    if isinstance(origin, type) and members and origin.__module__.startswith(_CONTAINERS):
-        return types.GenericAlias(origin, tuple(_adapted(member, within) for member in members))
-    if _is_record(kind) and not _is_taken(kind):
-        if kind in within:
-            raise TypeError(f"{kind.__name__} holds itself, so its other fields must be plain")
-        return _record(kind, (*within, kind))
-    if type(kind).__name__ == "TypeAliasType":
-        return _adapted(kind.__value__, within)
+    if kind is Decimal:
+        return _stand_in(_decimal, functools.partial(_schema, Decimal))
+    if pydantic_types.is_pydantic(kind):
+        return _pydantic(kind)
+    if cls is os.PathLike or (isinstance(cls, type) and issubclass(cls, PurePath)):
+        make: Any = Path if cls is os.PathLike else cls
+        return _stand_in(lambda data: make(_convert(str, data)), lambda _: {"type": "string"})
+    if cls in UNIONS:
+        given = (each for each in members if each is not msgspec.UnsetType)
+        return _union(tuple(_adapted(each, records) for each in given))
+    if annotations.is_record(kind):
+        return records.get(kind) or _record(kind, records)
+    if isinstance(cls, type) and members and cls.__module__.startswith(_CONTAINERS):
+        if issubclass(cls, Mapping) and len(members) == 2:
+            return _mapping(cls, _adapted(members[0], {}), _adapted(members[1], records))
+        cls = list if cls in (Iterable, Collection) else cls
+        return types.GenericAlias(cls, tuple(_adapted(each, records) for each in members))
     return kind
 
 
-def _is_taken(kind: Any) -> bool:
+def _decimal(data: object) -> Any:
+    number, text = _conversion.get()[0].get(id(data), (None, ""))
+    return Decimal(text) if text and number is data else _convert(Decimal, data)
+
+
+def _mapping(cls: type, key: Any, value: Any) -> Any:
+    mapping, keys = types.GenericAlias(cls, (key, value)), _schema(key, {})
+    if isinstance(key, _StandIn) and keys.get("type") == "string" and len(keys) > 1:
+        return Annotated[mapping, msgspec.Meta(extra_json_schema={"propertyNames": keys})]
+    return mapping
+
+
+def _pydantic(kind: Any) -> _StandIn:
+    reader = pydantic_types.Reader(kind)
+    return _stand_in(
+        lambda data: reader.read(data, _conversion.get()[0]),
+        functools.partial(inlined, reader.schema),
+    )
+
+
+def _annotated(kind: Any, records: _Records) -> Any:
+    base, *notes = get_args(kind)
+    for note in notes:
+        if annotations.comes_from(note, "attr"):
+            raise TypeError(f"{note!r} works only in attrs.field(), not in Annotated[...]")
+    texts = [msgspec.Meta(description=note) for note in notes if isinstance(note, str)]
+    metas = [note for note in notes if isinstance(note, msgspec.Meta)]
+    if checks := [note for note in notes if pydantic_types.is_note(note)]:
+        adapted = _checked(_noted(base, metas), checks, records) or _pydantic(kind)
+        return _noted(adapted, texts)
+    return _noted(_adapted(base, records), metas + texts)
+
+
+def _noted(kind: Any, notes: list[Any]) -> Any:
+    return Annotated[(kind, *notes)] if notes else kind
+
+
+def _checked(base: Any, notes: list[Any], records: _Records) -> _StandIn | None:
+    """A type that is read here, and then judged by pydantic. None if pydantic is to do both."""
+    is_ours = records or any(
+        isinstance(each, msgspec.Meta) or annotations.is_record(each)
+        for _, each in annotations.reachable(base)
+    )
+    if not (is_ours and all(map(pydantic_types.only_checks, notes))):
+        return None
     try:
-        msgspec.json.Decoder(kind)
-        _schema(kind, {})  # fails at a default that msgspec cannot write, such as a path
+        adapted = _adapted(base, dict(records))
+        _schema(adapted, {})
+    except TypeError:  # pydantic knows more types, and refuses what it cannot enforce
+        return None
+    check, keywords = pydantic_types.checker(base, notes)
+    return _stand_in(
+        lambda data: check(_convert(adapted, data)),
+        lambda definitions: _schema(adapted, definitions) | keywords,
+    )
+
+
+def _union(members: tuple[Any, ...]) -> Any:
+    bases = (get_args(each)[0] if get_origin(each) is Annotated else each for each in members)
+    if len(members) > 1 and any(isinstance(each, _StandIn) for each in bases):
+        return _first_of(members)
+    try:
+        msgspec.json.Decoder(_UNION[members])
+    except TypeError:
+        return _first_of(members)
+    return _UNION[members]
+
+
+def _first_of(members: tuple[Any, ...]) -> _StandIn:
+    @functools.cache
+    def schemas() -> list[Schema]:  # not before the first call: a member may be unfinished
+        return [_schema(each, {}) for each in members]
+
+    def attempt(data: object) -> tuple[Any, str]:
+        objections = _objections(schemas(), data) if isinstance(data, dict) else {}
+        reasons = []
+        for member in (each for at, each in enumerate(members) if at not in objections):
+            try:
+                return _convert(member, data), ""
+            except msgspec.ValidationError as error:
+                reasons.append(clip(_one_place(str(error)), 1_000))
+        return None, "; or ".join(dict.fromkeys(filter(None, [*reasons, *objections.values()])))
+
+    def read(data: object) -> Any:
+        # Without this memory, a union within its own members takes exponential time.
+        outcomes, key = _conversion.get()[1], (id(data), read)
+        if key not in outcomes:
+            outcomes[key] = *attempt(data), data  # holding the data keeps its id taken
+        value, reason, _ = outcomes[key]
+        if reason:
+            raise ValueError(reason)
+        return value
+
+    return _stand_in(read, lambda found: {"anyOf": [_schema(each, found) for each in members]})
+
+
+def _objections(schemas: list[Schema], data: dict[str, Any]) -> dict[int, str]:
+    """The records of a union that may not try to read an object, each with any reason.
+
+    A record ignores unknown keys, so it could take an object that was meant for another member.
+    """
+    has_rivals = sum(each.get("type") != "null" for each in schemas) > 1
+    objections, known = {}, {}
+    for at, schema in enumerate(schemas):
+        if has_rivals and "properties" in schema and not schema.get("additionalProperties"):
+            for key, constant in constants(schema).items():
+                if (
+                    data.get(key, None if key in schema.get("required", ()) else constant)
+                    != constant
+                ):
+                    objections[at] = f"`{key}` must be {constant!r}"
+            if at not in objections:
+                known[at] = len(data.keys() & schema["properties"].keys())
+    for at, count in known.items():
+        if (reason := stray_keys(schemas[at], data)) or count < max(known.values()):
+            objections[at] = reason
+    return objections
+
+
+def _record(kind: Any, records: _Records) -> Any:
+    """Reads the fields into a Struct of the same shape, and calls the class with them."""
+    cls = get_origin(kind) or kind
+    name = re.sub(r"\W+", "_", cls.__name__ + "".join(f"_{each}" for each in get_args(kind)))
+    reference: Schema = {"$ref": f"#/$defs/{name}"}
+    fields = list(annotations.fields_of(kind))
+    mirror: Any = None
+
+    def read(data: object) -> Any:
+        values = {}
+        for each, value in zip(
+            fields, msgspec.structs.astuple(_convert(mirror, data)), strict=True
+        ):
+            if value is not msgspec.UNSET:
+                values[each.keyword] = value
+            elif annotations.is_field(each.default):
+                values[each.keyword] = annotations.default_value(each.default, values)
+        return cls(**values)
+
+    def schema(definitions: _Definitions) -> Schema:
+        # The name with "?" marks a record whose schema is being written: it is met within itself.
+        if mirror is None or f"{name}?{id(kind)}" in definitions:
+            definitions.setdefault(name, {})
+            return reference
+        definitions[f"{name}?{id(kind)}"] = {}
+        whole = _described(_schema(mirror, definitions), cls, fields)
+        del definitions[f"{name}?{id(kind)}"]
+        if definitions.get(name) == {}:
+            definitions[name] = whole
+        return whole
+
+    records[kind] = stand_in = _stand_in(read, schema)
+    adapted = [_field_type(cls, each, records) for each in fields]
+    if not _takes(cls, fields):  # msgspec can fill it without calling it
+        if adapted != [each.annotation for each in fields]:
+            raise TypeError(f"{cls.__name__} cannot be made by calling it with its fields")
+        del records[kind]
+        return kind
+    mirror = _mirror(cls, fields, adapted)
+    return stand_in
+
+
+def _field_type(cls: type, field: RecordField, records: _Records) -> Any:
+    try:
+        adapted = _adapted(field.annotation, records)
+        msgspec.json.Decoder(adapted)
+    except TypeError as error:
+        raise TypeError(f"{cls.__name__}.{field.key}: {error}") from None
+    return adapted
+
+
+def _takes(cls: Any, fields: list[RecordField]) -> bool:
+    try:
+        if not issubclass(cls, dict | msgspec.Struct):
+            inspect.signature(cls).bind(**{each.keyword: None for each in fields})
     except TypeError:
         return False
     return True
 
 
-def _annotated(kind: Any, within: tuple[Any, ...]) -> Any:
-    base, *notes = get_args(kind)
-    homes = {type(note).__module__.partition(".")[0] for note in notes}
-    if homes & {"pydantic", "annotated_types"}:
-        return _pydantic(kind)
-    metas = [note for note in notes if isinstance(note, msgspec.Meta)]
-    metas += [msgspec.Meta(description=note) for note in notes if isinstance(note, str)]
-    base = _adapted(base, within)
-    return Annotated[(base, *metas)] if metas else base
+def _mirror(cls: Any, fields: list[RecordField], adapted: list[Any]) -> Any:
+    options: dict[str, Any] = {"forbid_unknown_fields": getattr(cls, "__closed__", None) is True}
+    if issubclass(cls, msgspec.Struct):
+        options = {name: getattr(cls.__struct_config__, name) for name in _STRUCT_OPTIONS}
+    elif issubclass(cls, tuple):
+        options = {"array_like": True, "forbid_unknown_fields": True}
+    keys = {f"field{at}": each.key for at, each in enumerate(fields)}
+    defaults = [msgspec.NODEFAULT if each.default is NO_DEFAULT else OWN_DEFAULT for each in fields]
+    members = zip(keys, adapted, defaults, strict=True)
+    return msgspec.defstruct(cls.__name__, members, kw_only=True, rename=keys, **options)
 
 
-def _first_of(members: tuple[Any, ...]) -> _StandIn:
-    def read(data: object) -> Any:
-        reasons = []
-        # A record ignores unknown keys, so only those that know most of the keys may have a try.
-        keys = data.keys() if isinstance(data, dict) else set()
-        most = max(len(keys & names) for _, names in known)
-        for member in (each for each, names in known if not names or len(keys & names) == most):
-            try:
-                return _convert(member, data)
-            except msgspec.ValidationError as error:
-                reasons.append(str(error))
-        raise ValueError("; or ".join(reasons))
-
-    known = [(member, set(_schema(member, {}).get("properties", ()))) for member in members]
-    return _stand_in(read, lambda found: {"anyOf": [_schema(each, found) for each in members]})
-
-
-def _is_record(kind: Any) -> bool:
-    return isinstance(kind, type) and (
-        dataclasses.is_dataclass(kind) or attrs.has(kind) or hasattr(kind, "__required_keys__")
-    )
-
-
-def _record(cls: Any, within: tuple[Any, ...]) -> _StandIn:
-    hints, fields, keywords = typing.get_type_hints(cls, include_extras=True), {}, {}
-    for name, keyword, required in _fields(cls):
-        hint, marker = hints.get(name, Any), get_origin(hints.get(name))
-        if marker in (Required, NotRequired):
-            hint, required = get_args(hint)[0], marker is Required
-        adapted = _adapted(hint, within)
-        fields[name], keywords[name] = adapted if required else NotRequired[adapted], keyword
-    mirror = typing.TypedDict(cls.__name__, fields)  # type: ignore[misc]
-
-    def read(data: object) -> Any:
-        return cls(**{keywords[name]: value for name, value in _convert(mirror, data).items()})
-
-    return _stand_in(read, functools.partial(_schema, mirror))
-
-
-def _fields(cls: Any) -> Iterator[tuple[str, str, bool]]:
-    """The name, the keyword that sets it, and whether it is required."""
-    if attrs.has(cls):
-        for each in attrs.fields(cls):
-            if each.init:
-                yield each.name, each.alias, each.default is attrs.NOTHING
-    elif dataclasses.is_dataclass(cls):
-        for field in dataclasses.fields(cls):
-            if field.init:
-                unset = field.default is field.default_factory is dataclasses.MISSING
-                yield field.name, field.name, unset
-    else:
-        for name in cls.__annotations__:
-            yield name, name, name in cls.__required_keys__
-
-
-def is_field(value: object) -> bool:
-    """Whether this is what pydantic's `Field(...)` returns."""
-    return any(each.__name__ == "FieldInfo" for each in type(value).__mro__)
-
-
-def _is_pydantic(kind: Any) -> bool:
-    marks = ("__pydantic_core_schema__", "__get_pydantic_core_schema__")
-    return "pydantic" in sys.modules and any(hasattr(kind, mark) for mark in marks)
-
-
-def _pydantic(kind: Any) -> _StandIn:
-    import pydantic
-
-    adapter = pydantic.TypeAdapter(kind)
-
-    def read(data: object) -> Any:
-        try:
-            return adapter.validate_json(msgspec.json.encode(data))
-        except pydantic.ValidationError as error:
-            raise ValueError("; ".join(map(_pydantic_reason, error.errors()[:10]))) from None
-
-    return _stand_in(read, lambda recursive: inlined(adapter.json_schema(), recursive))
-
-
-def _pydantic_reason(error: Mapping[str, Any]) -> str:
-    place = ".".join(map(str, error["loc"]))
-    return f"{place}: {error['msg']}" if place else str(error["msg"])
+def _described(schema: Schema, cls: type, fields: list[RecordField]) -> Schema:
+    """A record's schema with its docstring and its defaults."""
+    parts = schema.get("prefixItems") or list(schema.get("properties", {}).values())
+    named = schema.get("properties") or {}
+    for each, part in zip(reversed(fields), reversed(parts), strict=False):  # a tag comes first
+        if each.default is not OWN_DEFAULT:
+            named.get(each.key, part).update(default_keyword(each.default))
+    text = inspect.cleandoc(cls.__doc__ or "")
+    is_written = text and not text.startswith(f"{cls.__name__}(")  # else Python generated it
+    return {"description": text} | schema if is_written else schema

@@ -23,7 +23,7 @@ _SCALARS = (bytes, bytearray, datetime.date, datetime.time, datetime.timedelta, 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 _DEFAULT = object()  # the model wrote nothing for this value
-_UNTRACED = object()  # the model wrote it, but validation moved it
+UNTRACED = object()  # the model wrote it, but validation moved it
 
 
 class Validated(dict[str, Any]):
@@ -58,7 +58,7 @@ def paired(value: Any, data: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(data, list) and isinstance(value, set | frozenset):
         kinds = {type(each): each for each in value}.values()  # a set has lost the order
         parts = [(each, item) for each in kinds for item in data]
-    elif isinstance(data, dict | list) or _is_root_model(value):
+    elif isinstance(data, dict | list) or data is UNTRACED or _is_root_model(value):
         parts = [part[1:] for part in _parts(value, data) or ()]
     else:
         return
@@ -107,7 +107,7 @@ def _scalar(value: Any, written: Any) -> Any:
         return "<secret>" if written is _DEFAULT else _shown(value.get_secret_value(), written)
     if isinstance(value, re.Pattern):
         return _shown(value.pattern, written)
-    if type(value).__str__ is not object.__str__:  # such as a URL or an IP address
+    if any("__str__" in vars(cls) for cls in type(value).__mro__[:-1]):  # such as a URL
         return _ADDRESS.sub("", str(value))
     return _opaque(value, written)
 
@@ -122,8 +122,8 @@ def _number(value: Decimal) -> int | float | str:
 
 
 def _opaque(value: Any, written: Any) -> Any:
-    if written is not _DEFAULT and written is not _UNTRACED:
-        return _shown(written, _UNTRACED)
+    if written is not _DEFAULT and written is not UNTRACED:
+        return _shown(written, UNTRACED)
     named = value if isinstance(value, type | types.FunctionType) else type(value)
     return f"<{named.__module__}.{named.__qualname__}>".replace("<builtins.", "<")
 
@@ -133,12 +133,13 @@ def _key(data: Any) -> str:
 
 
 def _inside(written: Any) -> Any:
-    return _DEFAULT if written is _DEFAULT else _UNTRACED
+    return _DEFAULT if written is _DEFAULT else UNTRACED
 
 
 def _parts(value: Any, written: Any) -> list[tuple[Any, Any, Any]] | None:
     """The key, value and written form of each part of a container or record; else None."""
     other = _inside(written)
+    sources: dict[Any, Any]
     if isinstance(value, _SEQUENCES):
         sources = dict(enumerate(written)) if isinstance(written, list) else {}
         other = _DEFAULT if hasattr(value, "_fields") and isinstance(written, list) else other
@@ -158,11 +159,11 @@ def _parts(value: Any, written: Any) -> list[tuple[Any, Any, Any]] | None:
     if isinstance(written, list):
         sources = dict(zip(names, written[_tag(value) is not None :], strict=False))
     # Keys that are not the fields' names may be further aliases, which only pydantic knows.
-    is_renamed = other is _UNTRACED and (not sources or sources.keys() - names.values())
+    is_renamed = other is UNTRACED and (not sources or sources.keys() - names.values())
     renamed = getattr(value, "model_fields_set", ()) if is_renamed else ()
     parts = [] if (tag := _tag(value)) is None else [(*tag, other)]
     for name, key in names.items():
-        source = sources.get(key, sources.get(name, _UNTRACED if name in renamed else _DEFAULT))
+        source = sources.get(key, sources.get(name, UNTRACED if name in renamed else _DEFAULT))
         parts.append((key, getattr(value, name), source))
     return parts + (_parts(getattr(value, "model_extra", None) or {}, written) or [])
 

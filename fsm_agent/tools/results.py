@@ -59,7 +59,7 @@ def _result(value: object, limit: int) -> ToolResult:
         return ToolResult("", images=(value,))
     is_error, images = False, tuple[Image, ...]()
     if isinstance(value, ToolResult):
-        value, is_error, images = value.content, value.is_error, value.images
+        is_error, images, value = value.is_error, value.images, value.content
     text = _text(value) if isinstance(value, str) else _ends_if_huge(value, limit) or _text(value)
     return ToolResult(text, is_error, images)
 

@@ -3,11 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
+from fsm_agent.support.text import preview
+
 Schema = dict[str, Any]
 
 _BY_NAME = ("properties", "patternProperties")  # these map names to schemas
 _DATA = ("default", "const", "enum", "examples")  # these hold values, whatever they look like
 _DROPPED = ("title", "$defs", "discriminator")  # a discriminator points at the definitions
+# pydantic keeps its own names for the limits of a union.
+_RENAMED = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 
 
 def inlined(schema: Schema, recursive: dict[str, Schema]) -> Schema:
@@ -23,7 +29,8 @@ def inlined(schema: Schema, recursive: dict[str, Schema]) -> Schema:
             return [walk(item, within) for item in node]
         if not isinstance(node, dict):
             return node
-        plain = {key: member(key, node[key], within) for key in node if key not in _DROPPED}
+        kept = (key for key in node if key not in _DROPPED)
+        plain = {_RENAMED.get(key, key): member(key, node[key], within) for key in kept}
         if "type" not in plain and {type(each) for each in plain.get("enum", ())} == {str}:
             plain["type"] = "string"  # some providers refuse an enum without it
         name = node.get("$ref", "").removeprefix("#/$defs/")
@@ -49,3 +56,31 @@ def inlined(schema: Schema, recursive: dict[str, Schema]) -> Schema:
 def rooted(schema: Schema, recursive: Mapping[str, Schema]) -> Schema:
     """A whole schema, with the definitions that it refers to."""
     return {**schema, "$defs": dict(recursive)} if recursive else schema
+
+
+def default_keyword(value: object) -> Schema:
+    """The keyword that states a default, or none if JSON cannot hold the value."""
+    try:
+        return {"default": msgspec.json.decode(msgspec.json.encode(value))}
+    except (TypeError, ValueError, RecursionError):
+        return {}
+
+
+def constants(schema: Schema) -> dict[str, Any]:
+    """The properties of an object that can have only one value, such as a tag."""
+    properties = schema["properties"].items()
+    values = {
+        key: [each["const"]] if "const" in each else each.get("enum") for key, each in properties
+    }
+    return {key: each[0] for key, each in values.items() if each and len(each) == 1}
+
+
+def stray_keys(schema: Schema, data: Mapping[str, Any]) -> str:
+    """Why a member of a union that requires nothing may not take this object, or else "".
+
+    Any object would fit such a member, so it must know every key, unless a tag names it.
+    """
+    unknown = [key for key in data if key not in schema["properties"]]
+    if not unknown or schema.get("required") or data.keys() & constants(schema):
+        return ""
+    return f"Object contains unknown field `{preview(unknown[0])}`"

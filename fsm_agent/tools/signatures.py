@@ -6,22 +6,23 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, get_args, get_origin
 
-import msgspec
 from attrs import frozen
 
+from fsm_agent.conversation.arguments import Arguments
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import preview, suggestion
+from fsm_agent.tools.annotations import NO_DEFAULT, default_value, with_default
 from fsm_agent.tools.context import ToolContext
-from fsm_agent.tools.json_types import MismatchError, Shape, is_field
+from fsm_agent.tools.json_types import JsonType, MismatchError
 from fsm_agent.tools.json_values import as_json
-from fsm_agent.tools.schemas import Schema, rooted
+from fsm_agent.tools.schemas import Schema, default_keyword, rooted
+from fsm_agent.tools.wrappers import layers
 
 MAX_REASONS = 10
 
-_EMPTY = inspect.Parameter.empty
 _CONTEXT = re.compile(r"""['"]?(\w+\.)*ToolContext\b""")
 
 
@@ -32,43 +33,38 @@ class Signature:
     description: str
     schema: Schema
     needs_instance: bool
-    _shapes: Mapping[str, Shape]
+    _types: Mapping[str, JsonType]
     _contexts: tuple[str, ...]
     _positional: Mapping[str, Any]  # the positional-only parameters, with their defaults
     _defaults: Mapping[str, Any]  # each a value, or pydantic's `Field` that gives one
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The value of every parameter, given or default, or a `MismatchError`."""
-        values = {}
+        values, digits = {}, arguments.digits if isinstance(arguments, Arguments) else {}
         required = self.schema.get("required", ())
         reasons = [f"{name!r} is missing" for name in required if name not in arguments]
         for name, data in arguments.items():
             if len(reasons) >= MAX_REASONS:
                 break
-            if name not in self._shapes:
-                hint = suggestion(name, self._shapes).rstrip(".")
+            if name not in self._types:
+                hint = suggestion(name, self._types).rstrip(".")
                 reasons.append(f"there is no parameter {preview(name)!r}{hint and '.'}{hint}")
                 continue
             if type(data) is str and data.startswith("<") and self._describes_default(name, data):
                 continue
             try:
-                values[name] = self._shapes[name].convert(data)
+                values[name] = self._types[name].convert(data, digits)
             except MismatchError as error:
                 reasons.append(f"{name!r}: {error}")
         if reasons:
             raise MismatchError("; ".join(reasons))
         complete: dict[str, Any] = {}
-        for name in self._shapes:
-            complete[name] = values[name] if name in values else self._default(name, complete)
+        for name in self._types:
+            is_given = name in values
+            complete[name] = (
+                values[name] if is_given else default_value(self._defaults[name], complete)
+            )
         return complete
-
-    def _default(self, name: str, earlier: dict[str, Any]) -> Any:
-        default = self._defaults[name]
-        if not is_field(default):
-            return default
-        if getattr(default, "default_factory_takes_validated_data", False):
-            return default.default_factory(dict(earlier))
-        return default.get_default(call_default_factory=True)
 
     def _describes_default(self, name: str, text: str) -> bool:
         """Whether this is how `as_json` shows a default such as a sentinel: hooks pass it back."""
@@ -83,18 +79,6 @@ class Signature:
         return [keywords.pop(name, unset) for name, unset in self._positional.items()], keywords
 
 
-def layers(function: Any) -> Iterator[Any]:
-    """A callable, and then whatever it wraps or binds, from the outside in."""
-    for _ in range(100):
-        yield function
-        if isinstance(function, functools.partial):
-            function = function.func
-        elif isinstance(function, types.MethodType):
-            function = function.__func__
-        elif (function := getattr(function, "__wrapped__", None)) is None:
-            return
-
-
 def name_of(function: Callable[..., Any]) -> str:
     names = (getattr(layer, "__name__", None) for layer in layers(function))
     return next(filter(None, names), type([*layers(function)][-1]).__name__)
@@ -106,7 +90,7 @@ def read(function: Callable[..., Any]) -> Signature:
     needs_instance = bool(parameters) and parameters[0].name in ("self", "cls")
     parameters = parameters[needs_instance:]
     description, notes = _documentation(function)
-    shapes, properties, defaults, required, contexts = {}, {}, {}, [], []
+    kinds, properties, defaults, required, contexts = {}, {}, {}, [], []
     recursive: dict[str, Schema] = {}
     for parameter in parameters:
         name, default = parameter.name, parameter.default
@@ -115,20 +99,17 @@ def read(function: Callable[..., Any]) -> Signature:
             if _is_context(annotation):
                 contexts.append(name)
                 continue
-            if is_field(default):
-                annotation, default = Annotated[annotation, default], _EMPTY
-            for each in getattr(annotation, "__metadata__", ()):
-                if is_field(each) and not each.is_required():
-                    defaults[name] = each
-            if default is not _EMPTY:
-                defaults[name] = default
-            shapes[name] = Shape(typing.Optional[annotation] if default is None else annotation)  # noqa: UP045
+            annotation, default = with_default(annotation, default)
+            kinds[name] = JsonType(typing.Optional[annotation] if default is None else annotation)  # noqa: UP045
         except TypeError as error:
             raise _refusal(function, f"parameter {name!r}: {error}") from None
         note = {"description": notes[name]} if name in notes else {}
-        properties[name] = shapes[name].schema_within(recursive) | note | _default(default)
-        if name not in defaults:
+        properties[name] = kinds[name].schema_within(recursive) | note
+        if default is NO_DEFAULT:
             required.append(name)
+        else:
+            defaults[name] = default
+            properties[name] |= {} if default is None else default_keyword(default)
     schema: Schema = {"type": "object", "properties": properties}
     if required:
         schema["required"] = required
@@ -136,7 +117,7 @@ def read(function: Callable[..., Any]) -> Signature:
         description,
         rooted(schema, recursive),
         needs_instance,
-        shapes,
+        kinds,
         tuple(contexts),
         {each.name: each.default for each in parameters if each.kind is each.POSITIONAL_ONLY},
         defaults,
@@ -173,7 +154,7 @@ def _body(function: Callable[..., Any]) -> Any:
 
 def _annotation(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
     annotation = parameter.annotation
-    if annotation is _EMPTY:
+    if annotation is NO_DEFAULT:
         return Any
     if isinstance(annotation, str) and _CONTEXT.match(annotation):
         return ToolContext  # the type of its state need not be importable
@@ -212,15 +193,6 @@ def _is_context(annotation: Any) -> bool:
     if origin in (Annotated, typing.Union, types.UnionType):
         return any(map(_is_context, get_args(annotation)))
     return (origin or annotation) is ToolContext
-
-
-def _default(value: object) -> Schema:
-    if value is _EMPTY or value is None:
-        return {}
-    try:
-        return {"default": msgspec.json.decode(msgspec.json.encode(value))}
-    except (TypeError, ValueError, RecursionError):
-        return {}
 
 
 def _documentation(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:

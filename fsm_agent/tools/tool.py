@@ -21,13 +21,14 @@ from typing import (
     runtime_checkable,
 )
 
-from attrs import evolve, field, frozen
+from attrs import evolve, field, fields, frozen
 
+from fsm_agent.conversation.arguments import Arguments
 from fsm_agent.conversation.messages import ToolSchema
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import describe, suggestion
 from fsm_agent.support.threads import in_thread
-from fsm_agent.tools import signatures
+from fsm_agent.tools import signatures, wrappers
 from fsm_agent.tools.context import ToolContext
 from fsm_agent.tools.json_values import Validated
 from fsm_agent.tools.results import ToolError
@@ -41,7 +42,7 @@ DEFAULT_TIMEOUT = 120.0
 MAX_NAME = 64
 
 _LEGAL_NAME = re.compile(rf"[A-Za-z0-9_-]{{1,{MAX_NAME}}}")  # what every provider takes
-_FLAGS = ("approval", "idempotent", "waits", "exempt", "sequential")
+_FLAGS = ("approval", "idempotent", "waits", "exempt", "sequential", "spends")
 
 
 def _as_they_are(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -49,27 +50,30 @@ def _as_they_are(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 @frozen
-class _Remembering:
-    """A `validate` whose result also holds the arguments as they were written, for `as_json`."""
+class _Validator:
+    """A `validate` that also refuses repeated keys, and keeps what was written for `as_json`."""
 
     validate: _Validate
 
     def __call__(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(arguments, Arguments) and arguments.repeated:
+            raise ValueError(arguments.repeated)
         written = dict(arguments)
         values = self.validate(arguments)
-        if type(values) is dict:
+        if type(values) in (dict, Arguments):
             values = Validated(values)
             values.written = written
         return values
 
 
-def _remembering(validate: _Validate) -> _Validate:
-    is_ready = validate is _as_they_are or isinstance(validate, _Remembering)
-    return validate if is_ready else _Remembering(validate)
+def _validator(validate: _Validate) -> _Validate:
+    if not callable(validate):
+        raise ConfigError(f"A tool's validate must be a function, not {type(validate).__name__}.")
+    return validate if isinstance(validate, _Validator) else _Validator(validate)
 
 
-def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+def _names(names: Iterable[str]) -> tuple[Any, ...]:
+    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
 
 
 @frozen(eq=False)
@@ -84,7 +88,7 @@ class Tool:
 
     schema: ToolSchema
     execute: Callable[[dict[str, Any], ToolContext], Awaitable[object]] = field(repr=False)
-    validate: _Validate = field(default=_as_they_are, converter=_remembering, repr=False)
+    validate: _Validate = field(default=_as_they_are, converter=_validator, repr=False)
     approval: bool = field(default=False, kw_only=True)
     timeout: float = field(default=DEFAULT_TIMEOUT, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)
@@ -107,6 +111,18 @@ class Tool:
         for flag in _FLAGS:
             if not isinstance(getattr(self, flag), bool):
                 raise ConfigError(f"The option {flag!r} of {self.name} must be True or False.")
+        texts = {"description": [self.schema.description], "source": [self.source]}
+        texts |= {"instructions": [self.instructions], "secrets": list(self.secrets)}
+        for option, values in (texts | {"cosmetic": list(self.cosmetic)}).items():
+            if not all(isinstance(each, str) for each in values):
+                raise ConfigError(f"The option {option!r} of {self.name} takes only text.")
+        for name in self.cosmetic:
+            # A schema that lists no properties leaves open which there are.
+            if name not in (known := self.schema.parameters.get("properties", self.cosmetic)):
+                raise ConfigError(
+                    f"The option 'cosmetic' of {self.name} names {name!r}, which is not one of its"
+                    f" parameters.{suggestion(name, known)}"
+                )
 
     @property
     def name(self) -> str:
@@ -204,15 +220,28 @@ def tool(function: Any = ..., /, **options: Any) -> Any:
         raise ConfigError(
             f"A tool must be a function, not {type(function).__name__}: {function!r}."
         )
+    if options.get("approval") and inspect.isclass(function) and "__call__" in dir(function):
+        raise ConfigError(
+            f"The approval of the class {function.__name__} would not hold for its instances."
+            " Put @tool(approval=True) on its __call__ method."
+        )
     signature = signatures.read(function)
     schema = ToolSchema(signatures.name_of(function), signature.description, signature.schema)
-    # A partial or a wrapper of a tool must not shed its need of approval.
-    if inner := next(
-        (each for each in signatures.layers(function) if isinstance(each, Tool)), None
-    ):
-        schema = evolve(inner.schema, parameters=signature.schema)
-        kept = (*_FLAGS, "timeout", "cosmetic", "secrets")
-        options = {key: getattr(inner, key) for key in kept} | options
+    inner, called = wrappers.wrapped(function, Tool), wrappers.called(function, Tool)
+    if inner:  # a partial, a wrapper or an override of a tool must not shed its options
+        name = schema.name if inner.name == "__call__" else inner.name
+        description = inner.schema.description or schema.description
+        schema = evolve(
+            inner.schema, name=name, description=description, parameters=schema.parameters
+        )
+        kept = {each.name: getattr(inner, each.name) for each in fields(Tool) if each.kw_only}
+        kept["cosmetic"] = [key for key in inner.cosmetic if key in signature.schema["properties"]]
+        options = kept | options
+    if any(each.approval for each in called) and not (inner or "approval" in options):
+        options["approval"] = True
+    for each in called:
+        options["spends"] = options.get("spends", False) or each.spends
+        options["secrets"] = (*options.get("secrets", ()), *each.secrets)
     return FunctionTool(
         evolve(schema, **labels),
         _executor(function, signature),

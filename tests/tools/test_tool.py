@@ -301,6 +301,9 @@ def test_what_cannot_be_a_tool(candidate, cause):
     [
         ({"aproval": True}, "Did you mean 'approval'"),
         ({"approval": "no"}, "True or False"),
+        ({"cosmetic": ["strat"]}, "names 'strat'.*Did you mean 'start'"),
+        ({"cosmetic": True}, "'cosmetic' of total takes only text"),
+        ({"description": 5}, "'description' of total takes only text"),
         ({"timeout": -1}, "number of seconds"),
         ({"timeout": "5s"}, "number of seconds"),
         ({"name": "two words"}, "cannot be a tool's name"),
