@@ -1,4 +1,4 @@
-"""What the loop asks of a model."""
+"""The interface of a model: the request, the chunks of a reply, and the error."""
 
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, Literal, Protocol
@@ -41,7 +41,7 @@ class ReasoningDelta:
 
 @frozen
 class Progress:
-    """A sign of life, with the length of any other output (tool arguments) that came with it."""
+    """The stream is still active. `characters` counts other output, such as tool arguments."""
 
     characters: int = 0
 
@@ -85,8 +85,8 @@ class Model(Protocol):
     """A provider. One object may serve many runs at once, on more than one event loop.
 
     It may also have `name` ("provider/model", for journals and traces), `secrets` (strings to keep
-    out of journals and errors) and `async def prepare()`, which is awaited before each run's clock
-    starts and may raise `ConfigError`.
+    out of journals and errors, which may change during a run) and `async def prepare()`, which is
+    awaited before each run's clock starts and may raise `ConfigError`.
     """
 
     def stream(self, request: Request) -> AsyncIterator[Chunk]:

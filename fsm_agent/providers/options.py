@@ -3,13 +3,15 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from attrs import field, frozen
 
 from fsm_agent.core.checks import refuse
 from fsm_agent.errors import ConfigError
+
+ApiKey = str | Callable[[], str | Awaitable[str]]  # a function is asked before each request
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -18,7 +20,7 @@ _LOOP_FIELDS = ("messages", "input", "system", "instructions", "stream")
 
 
 def _headers(given: Mapping[str, str]) -> Mapping[str, str]:
-    """No message here quotes a value, or a malformed name: either may hold a key."""
+    """Check and copy headers. No error quotes a value or a bad name: either may hold a key."""
     if not isinstance(given, Mapping):
         raise ConfigError("extra_headers must be a mapping of names to text.")
     for name, value in given.items():

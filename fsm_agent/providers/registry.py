@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers.model import Model
-from fsm_agent.providers.options import ModelOptions
+from fsm_agent.providers.options import ApiKey, ModelOptions
 from fsm_agent.providers.presets import ALIASES, PRESETS
 from fsm_agent.support.text import preview, suggestion
 
@@ -19,11 +19,14 @@ def resolve(
     name: str,
     *,
     base_url: str | None = None,
-    api_key: str | None = None,
+    api_key: ApiKey | None = None,
     options: ModelOptions | None = None,
     http_client: "httpx.AsyncClient | None" = None,
 ) -> Model:
-    """The model called "provider/model". Nothing is sent or downloaded yet."""
+    """The model called "provider/model". Nothing is sent or downloaded yet.
+
+    `api_key` is a key, or a function (sync or async) that is asked for one before each request.
+    """
     provider, model = _split(name)
     if not isinstance(options, ModelOptions | None):
         raise ConfigError(f"options must be a ModelOptions, not a {type(options).__name__}.")
@@ -41,7 +44,7 @@ def resolve(
     from fsm_agent.providers.http.endpoint import locate
     from fsm_agent.providers.http.remote import RemoteModel
 
-    endpoint = locate(provider, base_url, api_key, options.extra_headers)
+    endpoint = locate(provider, model, base_url, api_key, options.extra_headers)
     return RemoteModel(f"{provider}/{model}", endpoint, options, http_client)
 
 

@@ -1,4 +1,4 @@
-"""From the name of a model to its provider."""
+"""Chooses and keeps the models that an agent's runs use."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ from attrs import define, evolve, field
 
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import Model, ModelOptions, resolve
+from fsm_agent.providers.options import ApiKey
 from fsm_agent.providers.presets import KEY_VARIABLES
 from fsm_agent.providers.scripted import ScriptedModel
 from fsm_agent.runtime.launch import Launch
@@ -54,7 +55,7 @@ class Models:
 
     own: str | Model
     base_url: str | None = field(repr=False)
-    api_key: str | None = field(repr=False)
+    api_key: ApiKey | None = field(repr=False)
     options: ModelOptions | None
     http_client: "httpx.AsyncClient | None"
     resolver: Resolver | None
@@ -72,13 +73,14 @@ class Models:
         model: object = self.own
         if isinstance(model, str) and (self.base_url or self.api_key or self.options):
             with contextlib.suppress(ConfigError):  # which the agent's first run raises
-                model = self._by_name(model)
-        return (*getattr(model, "secrets", ()), (self.api_key or "").strip())
+                model = self._resolved.get(model) or self._by_name(model)
+        key = self.api_key.strip() if isinstance(self.api_key, str) else ""
+        return (*getattr(model, "secrets", ()), key)
 
     def described(
         self, launch: Launch, chosen: str | Model | None, resolver: Resolver | None
     ) -> Launch:
-        """The launch of a run that may have its own model or resolver."""
+        """The launch record, corrected for a run that has its own model or resolver."""
         model = chosen or self.own
         if resolver or self.resolver or not isinstance(model, str):
             launch = evolve(launch, base_url=None, in_code=("model", *launch.in_code))
@@ -99,7 +101,7 @@ class Models:
         return found
 
     def _by_name(self, name: str) -> Model:
-        """The agent's address, key and headers are for its own provider alone."""
+        """Resolve a name. Only the agent's own provider gets its address, key and options."""
         own = same_provider(name, self.own)
         return resolve(
             name,

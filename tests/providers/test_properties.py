@@ -1,6 +1,5 @@
 """Generated and damaged input: a result or a classified error, never another exception."""
 
-import codecs
 import copy
 import json
 
@@ -11,7 +10,7 @@ from hypothesis import strategies as st
 
 from fsm_agent.conversation.messages import Message, Native
 from fsm_agent.providers import ModelError, ModelOptions, Request
-from fsm_agent.providers.http.remote import PROTOCOLS
+from fsm_agent.providers.http.routes import PROTOCOLS
 from fsm_agent.providers.presets import PRESETS
 from fsm_agent.providers.protocols import failures
 from fsm_agent.providers.protocols.sse import EventParser
@@ -146,23 +145,22 @@ def test_bytes_may_be_damaged(protocol, edits, size):
     check(protocol, wire.split(stream, size))
 
 
-LINE = st.text(st.sampled_from("ab: \t\u2028\x85\x0b\x1cé\ufeff"), max_size=6).map(str.encode)
+LINE = st.text(st.sampled_from("ab: \t\u2028\x85\x0b\x1cé\ufeff"), max_size=6)
 
 
 @given(
     events=st.lists(st.tuples(LINE, st.lists(LINE, min_size=1, max_size=3)), max_size=4),
-    end=st.sampled_from([b"\n", b"\r", b"\r\n"]),
-    mark=st.sampled_from([b"", codecs.BOM_UTF8]),
-    noise=st.sampled_from([b": comment", b"id: 1", b"retry", b"datum: x"]),
+    end=st.sampled_from(["\n", "\r", "\r\n"]),
+    noise=st.sampled_from([": comment", "id: 1", "retry", "datum: x"]),
     size=st.integers(1, 20),
 )
-def test_the_parser_gives_back_the_events_that_were_framed(events, end, mark, noise, size):
+def test_the_parser_gives_back_the_events_that_were_framed(events, end, noise, size):
     lines = []
     for name, data in events:
-        lines += [b"event: " + name, *(b"data: " + each for each in data), noise, b"", noise, b""]
-    stream, parser = mark + end.join([*lines, b"data: unfinished", b""]), EventParser()
+        lines += ["event: " + name, *("data: " + each for each in data), noise, "", noise, ""]
+    stream, parser = end.join([*lines, "data: unfinished", ""]), EventParser()
     parsed = [each for piece in wire.split(stream, size) for each in parser.feed(piece)]
-    assert parsed == [(name, b"\n".join(data)) for name, data in events]
+    assert parsed == [(name, "\n".join(data)) for name, data in events]
 
 
 @given(status=st.integers(300, 599), body=JSON, delay=st.text(max_size=8))

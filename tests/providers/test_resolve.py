@@ -30,7 +30,7 @@ def test_a_name_that_cannot_be_used(name, words):
         resolve(name)
 
 
-@pytest.mark.parametrize("provider", PRESETS)
+@pytest.mark.parametrize("provider", [name for name in PRESETS if not PRESETS[name].path])
 async def test_each_preset_sends_only_its_own_key_to_its_own_address(provider, monkeypatch):
     for variable in KEY_VARIABLES:
         monkeypatch.setenv(variable, f" <{variable}>\r\n")

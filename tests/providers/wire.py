@@ -7,7 +7,8 @@ import httpx
 
 from fsm_agent.conversation.messages import Message, Native, ToolCall
 from fsm_agent.providers import ModelError, Reply, Request, TextDelta, resolve
-from fsm_agent.providers.http.remote import PROTOCOLS
+from fsm_agent.providers.dialects import Dialect
+from fsm_agent.providers.http.routes import PROTOCOLS
 from tests.providers.server import answer, event
 
 GO = Message("user", "go")
@@ -16,7 +17,7 @@ PROVIDERS = {"chat": "openai", "responses": "openai-responses", "anthropic": "an
 
 def decode(protocol, pieces):
     """The chunks of a stream, and then its Reply or its ModelError."""
-    decoder, chunks = PROTOCOLS[protocol][1]("origin"), []
+    decoder, chunks = PROTOCOLS[protocol][1]("origin", None, Dialect()), []
     for piece in [pieces] if isinstance(pieces, bytes) else pieces:
         chunks += decoder.feed(piece)
         if decoder.ended:
@@ -65,6 +66,8 @@ class Fake:
 
     def __init__(self, name, **settings):
         self.requests, self.next = [], None
+        if name.partition("/")[0] in ("azure", "bedrock", "vertex"):
+            settings.setdefault("base_url", "https://cloud.test")
         client = httpx.AsyncClient(transport=httpx.MockTransport(self._handle))
         self.model = resolve(name, http_client=client, **{"api_key": "test-key-123", **settings})
 
@@ -72,7 +75,7 @@ class Fake:
         self.requests.append(request)
         path = request.url.path.rpartition("/")[2]
         usual = {"completions": answer("ok").body, "messages": blocks(), "responses": items()}
-        return httpx.Response(200, content=self.next or usual[path])
+        return httpx.Response(200, content=self.next or usual.get(path, blocks()))
 
     async def says(self, stream):
         self.next = stream

@@ -15,7 +15,7 @@ PIECE_BYTES = 64 << 10
 
 
 def pieces(response: httpx.Response) -> AsyncIterator[bytes]:
-    """httpx's own iterators inflate without limit, and add two layers to every read."""
+    """The body, inflated if need be. httpx's own iterators are slower, and have no size limit."""
     if response.is_stream_consumed:  # by a hook on the user's client
         return aiter(httpx.ByteStream(response.content))
     raw = aiter(cast(AsyncIterable[bytes], response.stream))
@@ -24,7 +24,7 @@ def pieces(response: httpx.Response) -> AsyncIterator[bytes]:
 
 
 async def start_of(body: AsyncIterator[bytes], seconds: float) -> bytes:
-    """As much as arrives in time, up to one piece. Failing to read the rest is no news."""
+    """As much of the body as arrives in time, up to `PIECE_BYTES`. A failed read ends it."""
     start = b""
     with contextlib.suppress(Exception):
         async with asyncio.timeout(seconds):

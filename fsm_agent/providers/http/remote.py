@@ -1,44 +1,47 @@
 """A model behind HTTP, in any of the three protocols."""
 
 import contextlib
+import logging
 import ssl
-from collections.abc import AsyncIterator
+import warnings
+from collections.abc import AsyncGenerator, AsyncIterator
 
 import httpx
+from attrs import evolve
 
+from fsm_agent.conversation import estimates
+from fsm_agent.conversation.messages import Usage
+from fsm_agent.providers.dialects import REMEDIES, Dialect, Remedy
 from fsm_agent.providers.http import body
 from fsm_agent.providers.http.clients import DROPS, TIMEOUT, Client, client_factory
 from fsm_agent.providers.http.endpoint import Endpoint
 from fsm_agent.providers.http.pool import Pool
-from fsm_agent.providers.model import Chunk, ModelError, Request
+from fsm_agent.providers.http.routes import Route, Routes
+from fsm_agent.providers.model import Chunk, ModelError, Progress, Reply, Request
 from fsm_agent.providers.options import ModelOptions
 from fsm_agent.providers.protocols import failures
-from fsm_agent.providers.protocols.anthropic_reply import AnthropicDecoder
-from fsm_agent.providers.protocols.anthropic_request import AnthropicEncoder
-from fsm_agent.providers.protocols.chat_reply import ChatDecoder
-from fsm_agent.providers.protocols.chat_request import ChatEncoder
-from fsm_agent.providers.protocols.decoder import Decoder
-from fsm_agent.providers.protocols.encoder import Encoder
-from fsm_agent.providers.protocols.responses_reply import ResponsesDecoder
-from fsm_agent.providers.protocols.responses_request import ResponsesEncoder
 from fsm_agent.support.text import describe, preview, printable, redact
 
 MAX_MESSAGE_CHARACTERS = 1000
 MAX_REOPENINGS = 3  # only a user's client can hold more than one stale connection
 ERROR_BODY_SECONDS = 5.0
 LINGER_SECONDS = 0.25
+SMALLEST_WINDOW = 2048  # tokens; no shorter prompt is suspected of having been cut
 
-PROTOCOLS: dict[str, tuple[type[Encoder], type[Decoder]]] = {
-    "chat": (ChatEncoder, ChatDecoder),
-    "responses": (ResponsesEncoder, ResponsesDecoder),
-    "anthropic": (AnthropicEncoder, AnthropicDecoder),
-}
-
+_NO_OUTPUT = Progress()
 _EXTENSIONS = {"timeout": TIMEOUT.as_dict()}
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "mistral-correlation-id", "cf-ray")
 
+_log = logging.getLogger(__name__)
+
 
 class RemoteModel:
+    """Streams replies over HTTP.
+
+    When a refusal says how the request must differ, it is sent again in that form. Each remedy is
+    tried at most once in a call, and is kept for later calls only if it led to a reply.
+    """
+
     def __init__(
         self,
         name: str,
@@ -46,13 +49,15 @@ class RemoteModel:
         options: ModelOptions,
         http_client: httpx.AsyncClient | None,
     ) -> None:
-        encoder, self._decoder = PROTOCOLS[endpoint.preset.protocol]
         self.name = name
-        self.secrets = endpoint.secrets
         self._endpoint = endpoint
-        self._output_limit = options.max_output_tokens
-        self._encoder = encoder(name.partition("/")[2], options, endpoint.dialect, endpoint.origin)
         self._pool = Pool(client_factory(endpoint.url, http_client))
+        self._routes = Routes(endpoint, options, http_client)
+        self._dialect = endpoint.dialect  # replaced whole, so a call in progress keeps its own
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return self._endpoint.credentials.secrets()
 
     def __repr__(self) -> str:
         return f"<model {self.name} at {self._endpoint.address}>"
@@ -62,11 +67,76 @@ class RemoteModel:
         await self._pool.aclose()
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
-        content = self._encoder.encode(request)
-        decoder = self._decoder(self._endpoint.origin, self._output_limit)
+        dialect, applied = self._dialect, list[Remedy]()
+        refused: dict[tuple[httpx.URL, bytes], ModelError] = {}
+        route, content = self._encode(request, dialect)
+        while True:
+            has_output = False
+            try:
+                async with contextlib.aclosing(self._attempt(route, content)) as chunks:
+                    async for chunk in chunks:
+                        if isinstance(chunk, Reply):
+                            self._remember(applied)
+                            self._check_prompt(request, chunk)
+                        has_output = has_output or chunk != _NO_OUTPUT
+                        yield chunk
+                return
+            except ModelError as error:
+                if has_output or error.usage or error.kind == "context_overflow":
+                    raise
+                sent = route.endpoint.url, content
+                refused[sent] = error
+                for remedy in REMEDIES:
+                    if remedy not in applied and remedy.answers(str(error)[len(self.name) :]):
+                        route, content = self._encode(request, evolve(dialect, **remedy.changes))
+                        if (route.endpoint.url, content) != sent:
+                            break
+                else:
+                    raise
+                if earlier := refused.get((route.endpoint.url, content)):
+                    raise _both(earlier, error) from None
+                dialect = evolve(dialect, **remedy.changes)
+                applied.append(remedy)
+
+    def _encode(self, request: Request, dialect: Dialect) -> tuple[Route, bytes]:
+        route = self._routes.get(dialect, has_tools=bool(request.tools))
+        limit = route.encoder.dialect.max_tools
+        if limit and len(request.tools) > limit:
+            raise ModelError(
+                f"{self.name} takes at most {limit} tools, and was given {len(request.tools)}. "
+                + failures.FEWER_TOOLS
+            )
+        return route, route.encoder.encode(request)
+
+    def _remember(self, remedies: list[Remedy]) -> None:
+        for remedy in remedies:
+            before, self._dialect = self._dialect, evolve(self._dialect, **remedy.changes)
+            if remedy.warning and before != self._dialect:
+                _log.warning("%s %s", self.name, remedy.warning)
+
+    def _check_prompt(self, request: Request, reply: Reply) -> None:
+        """Warn, once in a run, if the server counted under half of the prompt's tokens."""
+        if not (self._dialect.cuts_prompts and reply.usage) or self in request.cache:
+            return
+        # Characters and not bytes, which would overrate text that is not English.
+        texts = [message.content for message in request.messages]
+        texts += (call.arguments for message in request.messages for call in message.tool_calls)
+        size = sum(map(len, texts)) + estimates.schemas_size(request.tools)
+        sent, read = size // estimates.BYTES_A_TOKEN, reply.usage.input_tokens
+        if sent > SMALLEST_WINDOW and 0 < read < sent / 2:
+            request.cache[self] = True
+            warnings.warn(
+                f"{self.name} read {read:,} tokens of a prompt of about {sent:,}, so the server "
+                "has probably cut it to fit its context window. Start Ollama with a larger "
+                "OLLAMA_CONTEXT_LENGTH.",
+                stacklevel=2,
+            )
+
+    async def _attempt(self, route: Route, content: bytes) -> AsyncGenerator[Chunk, None]:
+        decoder, key = route.decoder(), await self._endpoint.credentials.key()
         client, response, healthy = self._pool.borrow(), None, False
         try:
-            response = await self._send(client, content)
+            response = await self._send(client, route.endpoint.url, route.headers(key), content)
             pieces = body.pieces(response)
             if not response.is_success:
                 start = await body.start_of(pieces, ERROR_BODY_SECONDS)
@@ -86,15 +156,17 @@ class RemoteModel:
             await body.start_of(pieces, LINGER_SECONDS)
             healthy = True
         except ModelError as error:
-            raise self._report(error, response, decoder) from None
+            raise self._report(error, response, route, key, decoder.usage()) from None
         except client.errors as error:
-            raise self._report(self._lost(error, response), response, decoder) from None
+            lost = _lost(error, response, route.endpoint.address)
+            raise self._report(lost, response, route, key, decoder.usage()) from None
         finally:
             await self._release(client, response, healthy)
         yield reply
 
-    async def _send(self, client: Client, content: bytes) -> httpx.Response:
-        url, headers = self._endpoint.url, self._endpoint.headers
+    async def _send(
+        self, client: Client, url: httpx.URL, headers: dict[str, str], content: bytes
+    ) -> httpx.Response:
         request = httpx.Request(
             "POST", url, headers=headers, content=content, extensions=_EXTENSIONS
         )
@@ -118,46 +190,62 @@ class RemoteModel:
         finally:
             await (self._pool.give_back(client) if keep else client.aclose())
 
-    def _lost(self, error: Exception, response: httpx.Response | None) -> ModelError:
-        cause, address = _root(error), self._endpoint.address
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return ModelError(
-                f"The certificate of {address} is not trusted: {describe(cause)}. "
-                "To trust a private authority, set SSL_CERT_FILE."
-            )
-        what = "No answer from" if response is None else "The reply broke off from"
-        return ModelError(f"{what} {address}: {describe(cause)}", "retry")
-
     def _report(
-        self, error: ModelError, response: httpx.Response | None, decoder: Decoder
+        self,
+        error: ModelError,
+        response: httpx.Response | None,
+        route: Route,
+        key: str,
+        usage: Usage | None,
     ) -> ModelError:
-        """The one way out for a failure, so that none is unbounded or holds a key."""
-        text = f"{self.name}: {self._safe(str(error), MAX_MESSAGE_CHARACTERS)}"
+        """The error with its status, request id and advice, cut to length and free of keys."""
+        secrets = self._endpoint.credentials.secrets(key)
+        text = f"{self.name}: {_safe(str(error), secrets, MAX_MESSAGE_CHARACTERS)}"
         status = request_id = None
         if response is not None:
             status = response.status_code
             named = (response.headers.get(name) for name in _ID_HEADERS)
-            request_id = self._safe(error.request_id or next(filter(None, named), ""), 100) or None
+            request_id = _safe(error.request_id or next(filter(None, named), ""), secrets, 100)
             text += f" (HTTP {status}{f', request {request_id}' if request_id else ''})"
-            text += self._advice(status)
+            text += _advice(status, text, route.endpoint)
         return ModelError(
             text,
             error.kind,
             status=status,
-            request_id=request_id,
+            request_id=request_id or None,
             retry_after=error.retry_after,
-            usage=decoder.usage(),
+            usage=usage,
         )
 
-    def _advice(self, status: int) -> str:
-        if status == httpx.codes.UNAUTHORIZED:
-            return f". Check {' or '.join(self._endpoint.preset.key_variables)}, or api_key."
-        if status in (httpx.codes.NOT_FOUND, httpx.codes.METHOD_NOT_ALLOWED):
-            return f". Check the model's name, and the address: {self._endpoint.address}"
-        return ""
 
-    def _safe(self, text: str, limit: int) -> str:
-        return preview(printable(preview(redact(text, self.secrets), limit)), limit)
+def _both(first: ModelError, second: ModelError) -> ModelError:
+    """One error for two forms of a request. It is fatal only if both are."""
+    chosen = second if first.kind == "fatal" and second.kind != "fatal" else first
+    chosen.args = (f"{first} Sent in another form: {second}",)
+    return chosen
+
+
+def _lost(error: Exception, response: httpx.Response | None, address: str) -> ModelError:
+    cause = _root(error)
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return ModelError(
+            f"The certificate of {address} is not trusted: {describe(cause)}. "
+            "To trust a private authority, set SSL_CERT_FILE."
+        )
+    what = "No answer from" if response is None else "The reply broke off from"
+    return ModelError(f"{what} {address}: {describe(cause)}", "retry")
+
+
+def _advice(status: int, text: str, endpoint: Endpoint) -> str:
+    if status == httpx.codes.UNAUTHORIZED:
+        return f". Check {' or '.join(endpoint.preset.key_variables)}, or api_key."
+    if status in (httpx.codes.NOT_FOUND, httpx.codes.METHOD_NOT_ALLOWED):
+        return f". Check the model's name, and the address: {endpoint.address}"
+    return f". {failures.FEWER_TOOLS}" if failures.TOO_MANY_TOOLS.search(text) else ""
+
+
+def _safe(text: str, secrets: tuple[str, ...], limit: int) -> str:
+    return preview(printable(preview(redact(text, secrets), limit)), limit)
 
 
 def _root(error: BaseException) -> BaseException:

@@ -8,6 +8,7 @@ from attrs import define, field
 
 from fsm_agent.conversation import arguments
 from fsm_agent.conversation.messages import Usage
+from fsm_agent.providers.dialects import Dialect
 from fsm_agent.providers.model import Finish, ModelError
 from fsm_agent.providers.protocols import failures
 from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, reported
@@ -44,19 +45,24 @@ class _Block:
 
 
 class AnthropicDecoder(Decoder):
-    def __init__(self, origin: str, output_limit: int | None = None) -> None:
-        super().__init__(origin, output_limit)
+    def __init__(self, origin: str, output_limit: int | None, dialect: Dialect) -> None:
+        super().__init__(origin, output_limit, dialect)
         self._blocks: list[_Block] = []
         self._by_index: dict[int | None, _Block] = {}
         self._usage: dict[str, int] = {}
 
     def usage(self) -> Usage | None:
         usage = self._usage
-        prompt = sum(usage.get(name, 0) for name in _INPUTS)
-        return reported(prompt, usage.get("output_tokens"), usage.get("cache_read_input_tokens"))
+        return reported(
+            sum(usage.get(name, 0) for name in _INPUTS),
+            usage.get("output_tokens"),
+            cached=usage.get("cache_read_input_tokens"),
+            written=usage.get("cache_creation_input_tokens"),
+            reasoning=usage.get("thinking_tokens"),
+        )
 
-    def _read(self, data: bytes) -> None:
-        if data.startswith(b"[DONE]"):
+    def _read(self, data: str) -> None:
+        if data.startswith("[DONE]"):
             return
         event = self._decode(data, OBJECTS)
         match event.get("type"):
@@ -70,7 +76,9 @@ class AnthropicDecoder(Decoder):
             case "message_start":
                 if self._blocks:
                     raise damaged("a second message starts inside the first.")
-                self._count(mapping(event.get("message")))
+                message = mapping(event.get("message"))
+                self._count(message)
+                self._identify(message.get("model"), message.get("id"))
             case "message_delta":
                 self._count(event)
                 self._stop(string(mapping(event.get("delta")).get("stop_reason")))
@@ -81,7 +89,8 @@ class AnthropicDecoder(Decoder):
 
     def _count(self, holder: Json) -> None:
         usage = mapping(holder.get("usage"))
-        for name in (*_INPUTS, "output_tokens"):
+        usage = mapping(usage.get("output_tokens_details")) | usage
+        for name in (*_INPUTS, "output_tokens", "thinking_tokens"):
             if usage.get(name) is not None:
                 self._usage[name] = count(usage[name])
 
@@ -122,7 +131,7 @@ class AnthropicDecoder(Decoder):
                         self._spend(block.grown[name].write(text))
 
     def _contents(self) -> tuple[str, list[Call], Any]:
-        """The stored blocks keep only the place of a call: the message has the call itself."""
+        """The stored blocks mark only where each call was. The message has the call itself."""
         calls, layout = [], []
         for block in self._blocks:
             whole = block.start | {name: text.getvalue() for name, text in block.grown.items()}
@@ -160,7 +169,7 @@ def _more(block: Json) -> bool:
 
 
 def _without_unanswered(layout: list[Json]) -> list[Json]:
-    """The provider refuses a call of its own that it will never get to answer."""
+    """The blocks without server-side calls that have no result, which the provider refuses."""
     answered = {str(block.get("tool_use_id")) for block in layout}
     return [
         block

@@ -1,42 +1,59 @@
 """Requests of Anthropic Messages."""
 
-import re
 from typing import Any
 
 import msgspec
 
 from fsm_agent.conversation.messages import Image, Message, ToolSchema
 from fsm_agent.errors import ConfigError
-from fsm_agent.providers.protocols.encoder import Encoder, Turn
+from fsm_agent.providers.protocols.encoder import CACHE, Encoder, Turn
 from fsm_agent.providers.protocols.values import Json, mappings
 
 DEFAULT_OUTPUT_TOKENS = 16_000  # the protocol has no default of its own
 
-_CACHE = {"type": "ephemeral"}
-# Up to Claude 4.5, thinking takes a number of tokens and not an effort.
-_TAKES_A_BUDGET = re.compile(r"claude-(3|[a-z]+-4([-.][0-5])?(?![-.]?\d{1,2}\b))")
+_VERSION = "2023-06-01"
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+_BINDING = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000}
 _THINKING = ("thinking", "redacted_thinking")
 
 
 class AnthropicEncoder(Encoder):
+    def headers(self) -> dict[str, str]:
+        beta = {"anthropic-beta": _BINDING_BETA} if self._server_drops() else {}
+        return {"anthropic-version": _VERSION, **beta}
+
+    def _server_drops(self) -> bool:
+        """Whether the request asks the server to drop stale thinking. Only adaptive ones can."""
+        given = self.options.extra_body.get("thinking", {})
+        return (
+            self.dialect.stale_thinking == "server_drops"
+            and self.options.reasoning_effort != "none"
+            and isinstance(given, dict)
+            and given.get("type", "adaptive") == "adaptive"
+        )
+
+    def _omits_stale_thinking(self) -> bool:
+        return self.dialect.stale_thinking != "send" and not self._server_drops()
+
     def _settings(self) -> Json:
+        version = self.dialect.body_version
         return {
-            "max_tokens": self._options.max_output_tokens or DEFAULT_OUTPUT_TOKENS,
-            # At the top level the marker follows the history without changing a byte of it.
-            "cache_control": _CACHE if self._options.prompt_caching else None,
+            "max_tokens": self.options.max_output_tokens or DEFAULT_OUTPUT_TOKENS,
+            **({"model": None, "anthropic_version": version} if version else {}),
             **self._thinking(),
         }
 
     def _thinking(self) -> Json:
-        effort, limit = self._options.reasoning_effort, self._options.max_output_tokens
+        effort, limit = self.options.reasoning_effort, self.options.max_output_tokens
+        adaptive = {"type": "adaptive", **(_BINDING if self._server_drops() else {})}
         if effort is None:
-            return {}
+            return {"thinking": adaptive if self._server_drops() else None}
         if effort == "none":
-            return {"thinking": {"type": "disabled"}}
-        if not _TAKES_A_BUDGET.search(self._model):
+            return {"thinking": self.dialect.thinking_off and {"type": self.dialect.thinking_off}}
+        if not self.dialect.thinking_budget:
             level = "low" if effort == "minimal" else effort
-            return {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}}
+            return {"thinking": adaptive, "output_config": {"effort": level}}
         if effort not in _BUDGETS:
             levels = ", ".join(_BUDGETS)
             raise ConfigError(f"reasoning_effort for {self._model} is none or one of: {levels}.")
@@ -52,7 +69,7 @@ class AnthropicEncoder(Encoder):
 
     def _system(self, prompt: str) -> tuple[Json, list[Json]]:
         # A marker of its own lets other runs of the agent share the tools and the prompt.
-        marker = {"cache_control": _CACHE} if self._options.prompt_caching else {}
+        marker = {"cache_control": CACHE} if self.options.prompt_caching else {}
         return {"system": [{"type": "text", "text": prompt, **marker}]}, []
 
     def _turn(self, turn: Turn) -> list[Json]:
@@ -78,13 +95,13 @@ def _assistant(reply: Message, turn: Turn) -> list[Json]:
             call = next(calls)
             given = msgspec.json.decode(call.arguments)
             blocks.append({**block, "id": call.id, "name": call.name, "input": given})
-        elif _is_accepted(block):
+        elif _is_accepted(block) and not (turn.stale and block["type"] in _THINKING):
             blocks.append(block)
     return blocks if any(block["type"] not in _THINKING for block in blocks) else []
 
 
 def _describes(layout: Any, reply: Message) -> bool:
-    """Whether stored blocks still agree with the message, which has the last word."""
+    """Whether stored blocks still match the message's text and calls."""
     blocks = mappings(layout)
     kinds = [block.get("type") for block in blocks]
     texts: list[Any] = [block.get("text") for block in blocks if block.get("type") == "text"]

@@ -1,6 +1,7 @@
 """Streams of OpenAI Chat Completions, as the many servers that speak it send them."""
 
 import io
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -8,6 +9,7 @@ import msgspec
 
 from fsm_agent.conversation import arguments
 from fsm_agent.conversation.messages import Usage
+from fsm_agent.providers.dialects import Dialect
 from fsm_agent.providers.model import Finish, ModelError
 from fsm_agent.providers.protocols import failures
 from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, reported
@@ -25,6 +27,8 @@ _FINISHES: dict[str, Finish] = {
     "sensitive": "refused",
 }
 _BREAKDOWNS = {"error", "abort", "network_error", "insufficient_system_resource"}
+# Gemini's reasons for a call that it discarded. The text before such a call is no answer.
+_LOST_CALL = re.compile("(?i)function_call_filter|malformed_|unexpected_tool_call")
 _GROWING = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
@@ -61,6 +65,8 @@ class _Choice(msgspec.Struct, gc=False):
 
 class _Event(msgspec.Struct, gc=False):
     choices: list[_Choice] | None = None
+    id: Any = None
+    model: Any = None
     usage: Any = None
     x_groq: Any = None
     error: Any = None
@@ -70,12 +76,14 @@ _EVENTS = msgspec.json.Decoder(_Event)
 
 
 class ChatDecoder(Decoder):
-    def __init__(self, origin: str, output_limit: int | None = None) -> None:
-        super().__init__(origin, output_limit)
+    def __init__(self, origin: str, output_limit: int | None, dialect: Dialect) -> None:
+        super().__init__(origin, output_limit, dialect)
         self._text = io.StringIO()
         self._refused = False
         self._reasoning: dict[str, io.StringIO] = defaultdict(io.StringIO)  # by its field's name
         self._details: list[tuple[Json, io.StringIO]] = []
+        self._thought = io.StringIO()  # Mistral's, which comes as parts of the content
+        self._thought_seal: Json = {}
         self._extra: Json | None = None
         self._drafts: list[Call] = []
         self._call_extras: dict[int, Json] = {}
@@ -85,16 +93,25 @@ class ChatDecoder(Decoder):
 
     def usage(self) -> Usage | None:
         usage = self._usage
-        cached = mapping(usage.get("prompt_tokens_details")).get("cached_tokens")
-        cached = cached or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
-        return reported(usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
+        inputs = mapping(usage.get("prompt_tokens_details"))
+        cached = usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+        return reported(
+            usage.get("prompt_tokens"),
+            usage.get("completion_tokens"),
+            cached=inputs.get("cached_tokens") or cached,
+            written=inputs.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"),
+            reasoning=mapping(usage.get("completion_tokens_details")).get("reasoning_tokens"),
+            total=usage.get("total_tokens"),
+        )
 
-    def _read(self, data: bytes) -> None:
-        if data[:6] == b"[DONE]":
+    def _read(self, data: str) -> None:
+        if data[:6] == "[DONE]":
             self._end("stop")
             self.ended = True
             return
         event = self._decode(data, _EVENTS)
+        if not (self._model and self._id):
+            self._identify(event.model, event.id)
         if event.usage or event.x_groq:
             self._usage = mapping(event.usage or mapping(event.x_groq).get("usage")) or self._usage
         if event.error or (event.choices is None and self._is_flat_error(data)):
@@ -109,17 +126,18 @@ class ChatDecoder(Decoder):
             if choice.finish_reason:
                 self._finish_for(choice.finish_reason, choice.native_finish_reason or "")
 
-    def _is_flat_error(self, data: bytes) -> bool:
+    def _is_flat_error(self, data: str) -> bool:
         event = self._decode(data, OBJECTS)
         return "error" in (event.get("object"), event.get("type"))
 
     def _finish_for(self, reason: str, upstream: str) -> None:
-        if reason.lower() in _BREAKDOWNS:
+        if reason.lower() in _BREAKDOWNS or _LOST_CALL.search(f"{reason} {upstream}"):
             raise ModelError(f"The server gave up on the reply: {reason} {upstream}", "retry")
-        self._end(_FINISHES.get(reason.lower()) or _FINISHES.get(upstream.lower(), "stop"))
+        kind = reason.lower().partition(":")[0]  # Gemini adds its own reason after a colon
+        self._end(_FINISHES.get(kind) or _FINISHES.get(upstream.lower(), "stop"))
 
     def _end(self, finish: Finish) -> None:
-        """A finish may come twice, and the second may be the vaguer."""
+        """Record the finish. Where a server sends two, "stop" does not replace another."""
         if self._refused:
             self._finish = "refused"
         elif self._finish in (None, "stop"):
@@ -147,12 +165,14 @@ class ChatDecoder(Decoder):
         for part in parts:
             if part.get("type") == "thinking":
                 for thought in mappings(part.get("thinking")):
-                    self._think(string(thought.get("text")))
+                    self._think(string(thought.get("text")), self._thought)
+                if signature := string(part.get("signature")):
+                    self._thought_seal = {"signature": self._keep(signature)}
             else:
                 self._say(string(part.get("text")), self._text)
 
     def _reason(self, delta: _Delta) -> None:
-        """The fields repeat each other where a server sends more than one."""
+        """Take the reasoning from one field only: a server that sends several repeats it."""
         detailed = "".join(map(self._detail, delta.reasoning_details or ()))
         if delta.reasoning_content:
             self._think(delta.reasoning_content, self._reasoning["reasoning_content"])
@@ -204,6 +224,11 @@ class ChatDecoder(Decoder):
 
     def _contents(self) -> tuple[str, list[Call], Any]:
         native: Json = {"extra_content": self._extra} if self._extra else {}
+        said = self._drafts or self._text.getvalue().strip()
+        wanted = self._dialect.keeps_reasoning or self._dialect.needs_reasoning
+        if said and self._thought.tell():
+            parts = [{"type": "text", "text": self._thought.getvalue()}]
+            native["thinking"] = [{"type": "thinking", "thinking": parts, **self._thought_seal}]
         if self._details:
             native["reasoning_details"] = [
                 {**entry, _GROWING[entry["type"]]: grown.getvalue()}
@@ -211,7 +236,7 @@ class ChatDecoder(Decoder):
                 else entry
                 for entry, grown in self._details
             ]
-        elif self._drafts:  # unsigned reasoning is wanted back only beside calls
+        elif self._drafts or (said and wanted):  # most servers want it back only beside calls
             native.update((name, text.getvalue()) for name, text in self._reasoning.items())
         if self._call_extras:
             native["calls"] = [self._call_extras.get(place) for place in range(len(self._drafts))]

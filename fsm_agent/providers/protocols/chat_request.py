@@ -5,7 +5,7 @@ from typing import Any
 
 from fsm_agent.conversation.messages import Image, Message, ToolSchema
 from fsm_agent.providers.protocols.encoder import Encoder, Turn
-from fsm_agent.providers.protocols.values import Json, mapping
+from fsm_agent.providers.protocols.values import Json, mapping, mappings
 
 _RETURNED = {
     "reasoning_content": str,
@@ -20,7 +20,7 @@ _BRIDGE = {"role": "assistant", "content": "I have the results."}
 
 class ChatEncoder(Encoder):
     def _settings(self) -> Json:
-        effort, dialect = self._options.reasoning_effort, self._dialect
+        effort, dialect = self.options.reasoning_effort, self.dialect
         return {
             "stream_options": {"include_usage": True} if dialect.asks_for_usage else None,
             "reasoning": {"effort": effort} if effort and dialect.nests_effort else None,
@@ -45,12 +45,12 @@ class ChatEncoder(Encoder):
                 pictures += _parts(f"From the result of call {call_id}:", result.images)
         later: list[Json] = [{"role": "user", "content": pictures}] if pictures else []
         later += map(_input, turn.inputs)
-        if later and turn.results and self._dialect.needs_reply_after_tools:
+        if later and turn.results and self.dialect.needs_reply_after_tools:
             entries.append(_BRIDGE)
         return entries + later
 
     def _assistant(self, reply: Message, turn: Turn) -> Json:
-        native = mapping(turn.native)
+        native = {} if turn.stale else mapping(turn.native)
         entry: Json = {"role": "assistant", "content": reply.content}
         for name, kind in _RETURNED.items():
             if isinstance(native.get(name), kind):
@@ -58,8 +58,10 @@ class ChatEncoder(Encoder):
         if turn.calls:
             entry["content"] = reply.content or None
             entry["tool_calls"] = self._calls(turn, native.get("calls"))
-            if self._dialect.needs_reasoning:
-                entry.setdefault("reasoning_content", "")
+        if thoughts := mappings(native.get("thinking")):
+            entry["content"] = thoughts + _parts(reply.content, ())
+        if self.dialect.needs_reasoning:
+            entry.setdefault("reasoning_content", "")
         return entry
 
     def _calls(self, turn: Turn, extras: Any) -> list[Json]:
@@ -75,7 +77,7 @@ class ChatEncoder(Encoder):
             for call, extra in zip(calls, extras, strict=True):
                 if mapping(extra):
                     call["extra_content"] = extra
-        if self._dialect.needs_signature:
+        if self.dialect.needs_signature:
             calls[0].setdefault("extra_content", _UNSIGNED)
         return calls
 

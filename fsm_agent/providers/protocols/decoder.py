@@ -1,4 +1,4 @@
-"""What the three stream decoders share: framing, limits, and the making of the reply."""
+"""What the three stream decoders share: framing, limits, and building the reply."""
 
 import codecs
 import io
@@ -14,6 +14,7 @@ from attrs import define, field
 
 from fsm_agent.conversation.arguments import MAX_DEPTH, nests_deeper
 from fsm_agent.conversation.messages import Message, Native, ToolCall, Usage
+from fsm_agent.providers.dialects import Dialect
 from fsm_agent.providers.model import (
     Chunk,
     Finish,
@@ -34,7 +35,7 @@ MAX_PARTS = 4096  # calls, blocks or items
 
 OBJECTS = msgspec.json.Decoder(Json)
 
-_FIELD = re.compile(rb"(?m)^(data|event|id|retry|):")
+_FIELD = re.compile(r"(?m)^(data|event|id|retry|):")
 _ALIVE = Progress()
 
 
@@ -51,20 +52,21 @@ class Call:
 class Decoder(ABC):
     """Reads one response. It raises nothing but `ModelError`, whatever it is fed."""
 
-    def __init__(self, origin: str, output_limit: int | None = None) -> None:
+    def __init__(self, origin: str, output_limit: int | None, dialect: Dialect) -> None:
         self.ended = False  # nothing more is to be read
-        self._origin, self._output_limit = origin, output_limit
+        self._origin, self._output_limit, self._dialect = origin, output_limit, dialect
+        self._to_text = codecs.getincrementaldecoder("utf-8-sig")("replace").decode
         self._parser = EventParser()
-        self._start: bytes | None = b""  # kept until the first event shows that this is a stream
+        self._start: str | None = ""  # kept until the first event shows that this is a stream
         self._chunks: list[Chunk] = []
         self._finish: Finish | None = None
         self._failure: ModelError | None = None
         self._characters = self._parts = 0
         self._irregular = False  # some event was not strict JSON, so text may need mending
-        self._half = ""
+        self._half = self._model = self._id = ""
 
     @abstractmethod
-    def _read(self, data: bytes) -> None:
+    def _read(self, data: str) -> None:
         """Take one event."""
 
     @abstractmethod
@@ -84,15 +86,16 @@ class Decoder(ABC):
         """The chunks in this piece. A failure ends the stream, and `reply` raises it."""
         self._chunks = []
         try:
-            events = self._parser.feed(piece)
+            text = self._to_text(piece)
+            events = self._parser.feed(text)
             if self._start is not None:
-                self._start = None if events else self._preamble(self._start + piece)
+                self._start = None if events else self._preamble(self._start + text)
             for name, data in events:
                 if self.ended:
                     break
-                if name == b"error":
+                if name == "error":
                     raise failures.from_event(data)
-                if data and name != b"ping":
+                if data and name != "ping":
                     self._read(data)
         except ModelError as failure:
             self._failure, self.ended = failure, True
@@ -119,9 +122,13 @@ class Decoder(ABC):
             text, data = mend(text), json.loads(encode(data), parse_constant=lambda _: None)
         native = Native(self._origin, data) if data else None
         message = Message("assistant", text, tool_calls=calls, native=native)
-        return Reply(message, finish, self.usage())
+        return Reply(message, finish, self.usage(), self._model, self._id)
 
-    def _preamble(self, start: bytes) -> bytes:
+    def _identify(self, model: object, reply_id: object) -> None:
+        """Note the provider's names for the model and the reply, unless they are nonsense."""
+        self._model, self._id = _label(model) or self._model, _label(reply_id) or self._id
+
+    def _preamble(self, start: str) -> str:
         if len(start) > failures.MAX_TEXT and _is_foreign(start):
             raise failures.from_other_body(start)
         return start[: failures.MAX_TEXT]
@@ -141,16 +148,16 @@ class Decoder(ABC):
             taken.add(call_id.strip())
             yield ToolCall(call_id, name, text)
 
-    def _decode(self, data: bytes, strict: msgspec.json.Decoder[T]) -> T:
+    def _decode(self, data: str, strict: msgspec.json.Decoder[T]) -> T:
         try:
             return strict.decode(data)
         except ValueError:
             self._irregular = True
-        try:  # half a character, a stray byte or an infinite log-probability
-            loose = json.loads(data.decode(errors="replace"), strict=False)
+        try:  # half a character, a control character or an infinite log-probability
+            loose = json.loads(data, strict=False)
             event: T = msgspec.convert(loose, strict.type, strict=False)
         except ValueError as error:
-            text = data[: failures.MAX_TEXT].decode(errors="replace")
+            text = data[: failures.MAX_TEXT]
             raise damaged(f"an event cannot be read ({error}): {text}") from None
         return event
 
@@ -196,15 +203,36 @@ class Decoder(ABC):
             raise ModelError(f"The reply has more than {MAX_PARTS:,} calls or other parts.")
 
 
-def reported(input_tokens: object, output_tokens: object, cached_tokens: object) -> Usage | None:
-    """Usage, unless it is absent or all zeros, which is how some servers say the same."""
-    usage = Usage(count(input_tokens), count(output_tokens), count(cached_tokens))
+def reported(
+    prompt: object,
+    output: object,
+    *,
+    cached: object,
+    written: object,
+    reasoning: object,
+    total: object = None,
+) -> Usage | None:
+    """The usage from a provider's counts. None if they are absent or all zero."""
+    read, made = count(prompt), count(output)
+    # Gemini and xAI count reasoning in the total, but not in the output.
+    unlisted = max(count(total) - read - made, 0) if read else 0
+    usage = Usage(
+        read,
+        made + unlisted,
+        count(cached),
+        reasoning_tokens=count(reasoning) or (unlisted if made else 0),
+        cache_write_tokens=count(written),
+    )
     return usage if usage.total_tokens else None
 
 
-def _is_foreign(start: bytes | None) -> bool:
+def _label(value: object) -> str:
+    return value if isinstance(value, str) and len(value) <= 256 and value.isprintable() else ""
+
+
+def _is_foreign(start: str | None) -> bool:
     """Whether a body that has had no event yet is something other than an event stream."""
-    start = (start or b"").removeprefix(codecs.BOM_UTF8).lstrip()
-    if any(field.startswith(start) for field in (b"data", b"event", b"id", b"retry")):
+    start = (start or "").lstrip()
+    if any(field.startswith(start) for field in ("data", "event", "id", "retry")):
         return False
-    return start[:1] in b"<{[" or not _FIELD.search(start)
+    return start[:1] in "<{[" or not _FIELD.search(start)

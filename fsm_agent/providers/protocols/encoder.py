@@ -5,18 +5,22 @@ import itertools
 import operator
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from fsm_agent.conversation import arguments
 from fsm_agent.conversation.messages import Message, ToolCall, ToolSchema
+from fsm_agent.providers.dialects import Dialect
 from fsm_agent.providers.model import Request
 from fsm_agent.providers.options import ModelOptions
-from fsm_agent.providers.presets import Dialect
+from fsm_agent.providers.protocols import schemas
 from fsm_agent.providers.protocols.values import Json, encode
 
+CACHE = {"type": "ephemeral"}
+
+_NO_IMAGE = "[An image was left out here: this model cannot read images.]"
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -24,7 +28,8 @@ _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 class Turn:
     """A reply and all that follows it until the next. The first turn may have no reply.
 
-    The calls, and the id beside each result, are already fit to send.
+    The calls, and the id beside each result, are ready to send. `stale` says that the reply's
+    thinking must be left out, since what came before it may have changed.
     """
 
     reply: Message | None
@@ -32,6 +37,7 @@ class Turn:
     calls: list[ToolCall]
     results: list[tuple[str, Message]]
     inputs: list[Message]
+    stale: bool
 
 
 @define
@@ -54,15 +60,28 @@ class Encoder(ABC):
     HISTORY_FIELD: ClassVar[bytes] = b"messages"
 
     def __init__(self, model: str, options: ModelOptions, dialect: Dialect, origin: str) -> None:
-        self._model, self._options, self._dialect, self._origin = model, options, dialect, origin
+        self._model, self.options, self.dialect, self.origin = model, options, dialect, origin
         self._fits = re.compile(dialect.id_pattern).fullmatch
+        cached = dialect.cached_models and re.search(dialect.cached_models, model, re.IGNORECASE)
         self._fixed = {
             "model": model,
             "stream": True,
             "temperature": options.temperature,
             dialect.limit_field: options.max_output_tokens,
+            # At the top level the marker follows the history without changing a byte of it.
+            "cache_control": CACHE if cached and options.prompt_caching else None,
             **self._settings(),
         }
+
+    def headers(self) -> dict[str, str]:
+        """The protocol's own headers."""
+        return {}
+
+    def _extra_body(self) -> Mapping[str, Any]:
+        return self.options.extra_body
+
+    def _omits_stale_thinking(self) -> bool:
+        return self.dialect.stale_thinking == "omit"
 
     @abstractmethod
     def _settings(self) -> Json:
@@ -81,15 +100,18 @@ class Encoder(ABC):
     def encode(self, request: Request) -> bytes:
         memo: _Memo = request.cache.get(self) or request.cache.setdefault(self, _Memo())
         prompts = list(itertools.takewhile(_is_system, request.messages))
+        messages, omits = request.messages[len(prompts) :], self._omits_stale_thinking()
         if not (memo.head and memo.prompts == prompts and _same(memo.tools, request.tools)):
-            memo.head = self._head(prompts, request.tools)
-            memo.prompts, memo.tools = prompts, tuple(request.tools)
-        messages = request.messages[len(prompts) :]
-        _forget_changes(memo, messages)
+            head = self._head(prompts, request.tools)
+            if omits and head != memo.head:
+                memo = request.cache[self] = _Memo()
+            memo.head, memo.prompts, memo.tools = head, prompts, tuple(request.tools)
+        # Only the reply to the last request is known to have been made for what precedes it here.
+        fresh = len(memo.messages) if _forget_changes(memo, messages) and memo.messages else None
         start = memo.ends[-1] if memo.ends else 0
         for end in range(start + 1, len(messages) + 1):
             if end == len(messages) or messages[end].role == "assistant":
-                turn = self._prepare(messages[start:end], memo.taken)
+                turn = self._prepare(messages[start:end], memo.taken, omits and start != fresh)
                 entries = encode(self._turn(turn))[1:-1]
                 memo.parts.append(entries and b"," + entries)
                 memo.ids.append([call.id for call in turn.calls])
@@ -100,7 +122,8 @@ class Encoder(ABC):
     def _head(self, prompts: list[Message], tools: Sequence[ToolSchema]) -> bytes:
         prompt = "\n\n".join(each.content for each in prompts if each.content.strip())
         system, entries = self._system(prompt) if prompt else ({}, [])
-        extra = dict(self._options.extra_body)
+        extra = dict(self._extra_body())
+        tools = [evolve(each, parameters=schemas.acceptable(each.parameters)) for each in tools]
         offered = [*map(self._tool, tools), *extra.pop("tools", ())]
         fields = {**self._fixed, "tools": offered or None, **system}
         for name, value in extra.items():
@@ -113,11 +136,11 @@ class Encoder(ABC):
             encode(entries)[:-1],
         )
 
-    def _prepare(self, messages: Sequence[Message], taken: set[str]) -> Turn:
+    def _prepare(self, messages: Sequence[Message], taken: set[str], stale: bool) -> Turn:
         reply = messages[0] if messages[0].role == "assistant" else None
         calls: list[ToolCall] = []
         waiting: dict[str, list[str]] = {}
-        if not self._dialect.unique_ids:
+        if not self.dialect.unique_ids:
             taken = set()
         for call in reply.tool_calls if reply else ():
             sent = self._wire_id(call.id, taken)
@@ -127,16 +150,19 @@ class Encoder(ABC):
         results, inputs = [], []
         for message in messages[bool(reply) :]:
             if message.role == "tool":
+                if message.images and not self.dialect.tool_images:
+                    text = f"{message.content}\n{_NO_IMAGE}".lstrip("\n")
+                    message = evolve(message, content=text, images=())
                 ids = waiting.get(message.tool_call_id)
                 results.append((ids.pop(0) if ids else message.tool_call_id, message))
             else:
                 inputs.append(message)
         native = reply.native if reply else None
-        own = native.data if native and native.origin == self._origin else None
-        return Turn(reply, own, calls, results, inputs)
+        own = native.data if native and native.origin == self.origin else None
+        return Turn(reply, own, calls, results, inputs, stale)
 
     def _wire_id(self, stored: str, taken: set[str]) -> str:
-        """It depends only on the history before it, so every request has the same."""
+        """An id that the server accepts. It is the same in every request with this history."""
         sent = stored
         while sent in taken or not self._fits(sent):
             seed = f"{len(taken)} {sent}".encode(errors="replace")
@@ -146,24 +172,26 @@ class Encoder(ABC):
 
 
 def _joined(head: bytes, parts: list[bytes]) -> bytes:
-    """In one copy. A second of this size makes the allocator fetch fresh pages at every turn."""
+    """The whole body, made in one copy: a second would cost fresh pages at every turn."""
     pieces = [head, *filter(None, parts), b"]}"]
     if head.endswith(b"["):
         pieces[1] = pieces[1].removeprefix(b",")
     return b"".join(pieces)
 
 
-def _forget_changes(memo: _Memo, messages: Sequence[Message]) -> None:
-    """Drop the turns from the first one that is no longer what it was."""
+def _forget_changes(memo: _Memo, messages: Sequence[Message]) -> bool:
+    """Drop the turns from the first that has changed. True if messages were only added."""
     shared = min(len(memo.messages), len(messages))
     changes = map(operator.is_not, memo.messages, messages)
     kept = next(itertools.compress(itertools.count(), changes), shared)
+    extended = kept == len(memo.messages)
     if kept < len(messages) and messages[kept].role != "assistant":
         kept -= 1  # the turn before has grown
     while memo.ends and memo.ends[-1] > kept:
         memo.ends.pop()
         memo.parts.pop()
         memo.taken.difference_update(memo.ids.pop())
+    return extended
 
 
 def _is_system(message: Message) -> bool:
@@ -179,7 +207,7 @@ def _present(fields: Json) -> Json:
 
 
 def _sendable(text: str) -> str:
-    """Some servers parse the arguments in the history, and refuse it all if they cannot."""
+    """The arguments, or {} if they are no JSON, for which some servers refuse the request."""
     try:
         return text if arguments.parse(text) else "{}"
     except arguments.UnparseableError:

@@ -14,7 +14,21 @@ from fsm_agent.providers.protocols.values import Json, mapping, mappings
 
 MAX_TEXT = 64 << 10
 
-_OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
+TOO_MANY_TOOLS = re.compile(
+    r"(?i)tools\W+(array too long|maximum number of items)|too many tools|maximum tools limit"
+    r"|(at most|more than|maximum of) \d+ (tools|function)"
+)
+FEWER_TOOLS = (
+    "Give the agent fewer tools: filter those of its MCP servers, or offer only some at a time "
+    "with a before_model_call hook."
+)
+
+_OVERFLOW_CODES = {
+    "context_length_exceeded",
+    "exceed_context_size_error",
+    "request_too_large",
+    "too_many_prompt_tokens",
+}
 _OVERFLOW_WORDS = re.compile(
     r"(prompt|input|request|conversation) (is |was )?too long"
     r"|max(imum)? (context|prompt|model) (length|size|window)"
@@ -23,47 +37,56 @@ _OVERFLOW_WORDS = re.compile(
     r"|(greater|longer|larger) than .{0,30}context (window|length|size)"
     r"|input (token count|length) .{0,30}exceeds"
     r"|reduce the length of the messages"
+    r"|max_(completion_|output_)?tokens must be at least 1, got -\d"
     r"|exceeded model token limit"
     r"|`inputs` tokens \+ `max_new_tokens` must be"
 )
-_SPENT_CODES = {"insufficient_quota", "billing_error", "billing_hard_limit_reached"}
+_SPENT_CODES = {
+    "insufficient_quota",
+    "billing_error",
+    "billing_hard_limit_reached",
+    "billing_not_active",
+}
 # Faults that last, under a status that invites a retry: an empty account, or llama.cpp's set-up.
-_LASTING_WORDS = re.compile(r"insufficient balance|--jinja|mmproj")
+_LASTING_WORDS = re.compile(
+    r"insufficient balance|used all available credits|monthly spending limit|--jinja|mmproj"
+)
 # For an error inside a stream, which often has no status.
 _FATAL_CODES = re.compile(
     r"invalid|authenticat|permission|not_?found|bad_?request|unsupported|content_filter|policy"
+    r"|image|data_residency"
 )
 _MARKUP = re.compile(r"<(script|style)\b.*?(</\1>|$)|<[^<>]*(>|$)", re.S | re.I)
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
-    """The failure behind a status that is no success."""
+    """The failure in a response with a status of 300 or more."""
     if 300 <= status < 400:
         target = re.sub(r"[?#].*|(?<=//)[^/]*@", "", headers.get("location", "elsewhere"))
         return ModelError(f"The server redirects to {target}. If you trust it, set base_url to it.")
-    return _failure(_parse(body), status, headers)
+    return _failure(_parse(body.decode("utf-8-sig", "replace")), status, headers)
 
 
 def from_event(payload: Any) -> ModelError:
-    """The failure that a stream reports, after a status that promised success."""
-    return _failure(_parse(payload) if isinstance(payload, bytes) else payload, None, {})
+    """The failure that an event of a stream reports."""
+    return _failure(_parse(payload) if isinstance(payload, str) else payload, None, {})
 
 
-def from_other_body(body: bytes) -> ModelError:
-    """A success that is no stream."""
+def from_other_body(body: str) -> ModelError:
+    """The failure in a successful response whose body is not an event stream."""
     payload = _parse(body)
     top = _top(payload)
     if top.get("error") or top.get("object") == "error":
         return from_event(payload)
-    kind = {b"<": "an HTML page", b"{": "plain JSON", b"[": "plain JSON"}.get(body.lstrip()[:1])
+    kind = {"<": "an HTML page", "{": "plain JSON", "[": "plain JSON"}.get(body.lstrip()[:1])
     return ModelError(
         f"The server sent {kind or 'something else'} where an event stream was due. "
         f"Check base_url, and that the server can stream. It sent: {_message(payload)}"
     )
 
 
-def _parse(body: bytes) -> Any:
-    text = body[:MAX_TEXT].decode("utf-8-sig", "replace").strip()
+def _parse(body: str) -> Any:
+    text = body[:MAX_TEXT].strip()
     try:
         return json.loads(text.removeprefix("data:"))
     except (ValueError, RecursionError):

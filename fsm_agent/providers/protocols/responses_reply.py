@@ -7,6 +7,7 @@ from typing import Any
 from attrs import define, field
 
 from fsm_agent.conversation.messages import Usage
+from fsm_agent.providers.dialects import Dialect
 from fsm_agent.providers.model import Finish
 from fsm_agent.providers.protocols import failures
 from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, reported
@@ -35,8 +36,8 @@ class _Slot:
 
 
 class ResponsesDecoder(Decoder):
-    def __init__(self, origin: str, output_limit: int | None = None) -> None:
-        super().__init__(origin, output_limit)
+    def __init__(self, origin: str, output_limit: int | None, dialect: Dialect) -> None:
+        super().__init__(origin, output_limit, dialect)
         self._slots: list[_Slot] = []
         self._by_key: dict[int | str, _Slot] = {}
         self._indexed = self._refused = False
@@ -44,13 +45,22 @@ class ResponsesDecoder(Decoder):
 
     def usage(self) -> Usage | None:
         usage = self._usage
-        cached = mapping(usage.get("input_tokens_details")).get("cached_tokens")
-        return reported(usage.get("input_tokens"), usage.get("output_tokens"), cached)
+        inputs = mapping(usage.get("input_tokens_details"))
+        return reported(
+            usage.get("input_tokens"),
+            usage.get("output_tokens"),
+            cached=inputs.get("cached_tokens"),
+            written=inputs.get("cache_write_tokens"),
+            reasoning=mapping(usage.get("output_tokens_details")).get("reasoning_tokens"),
+            total=usage.get("total_tokens"),
+        )
 
-    def _read(self, data: bytes) -> None:
-        if data.startswith(b"[DONE]"):
+    def _read(self, data: str) -> None:
+        if data.startswith("[DONE]"):
             return
         event = self._decode(data, OBJECTS)
+        if response := mapping(event.get("response")):
+            self._identify(response.get("model"), response.get("id"))
         match string(event.get("type")).removeprefix("response."):
             case "output_text.delta" | "refusal.delta" as kind:
                 self._refused |= kind == "refusal.delta"
@@ -66,12 +76,12 @@ class ResponsesDecoder(Decoder):
                 slot = self._slot(event, string(item.get("type")), item)
                 self._fill(slot, item, done=kind == "output_item.done")
             case "completed" | "incomplete" | "failed" | "cancelled" as status:
-                self._end(status, mapping(event.get("response")))
+                self._end(status, response)
             case kind if kind == "error" or event.get("error"):
                 raise failures.from_event(event)
 
     def _slot(self, event: Json, kind: str, item: Json | None = None) -> _Slot:
-        """Copilot changes its ids from event to event, and llama.cpp sends no index."""
+        """The item that an event belongs to. Copilot's ids vary, and llama.cpp sends no index."""
         place = index(event.get("output_index"))
         self._indexed |= place is not None
         name = (item.get("id") or item.get("call_id")) if item else event.get("item_id")
@@ -141,7 +151,7 @@ class ResponsesDecoder(Decoder):
         return sorted(self._slots, key=lambda slot: slot.place)
 
     def _contents(self) -> tuple[str, list[Call], Any]:
-        """The stored items keep only the place of a call: the message has the call itself."""
+        """The stored items mark only where each call was. The message has the call itself."""
         calls, layout = [], []
         for slot in self._ordered():
             item = slot.item

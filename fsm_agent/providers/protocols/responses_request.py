@@ -1,23 +1,50 @@
 """Requests of OpenAI Responses. They are stateless: nothing is stored at the provider."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from fsm_agent.conversation.messages import Message, ToolSchema
 from fsm_agent.providers.protocols.encoder import Encoder, Turn
 from fsm_agent.providers.protocols.responses_reply import text_of
-from fsm_agent.providers.protocols.values import Json, mappings
+from fsm_agent.providers.protocols.values import Json, mapping, mappings
+
+# Fields of Chat Completions, and where Responses has them.
+_MOVED = {
+    "reasoning_effort": ("reasoning", "effort"),
+    "verbosity": ("text", "verbosity"),
+    "response_format": ("text", "format"),
+}
 
 
 class ResponsesEncoder(Encoder):
     HISTORY_FIELD = b"input"
 
     def _settings(self) -> Json:
-        effort = self._options.reasoning_effort
+        effort = self.options.reasoning_effort
         return {
             "store": False,
             "include": ["reasoning.encrypted_content"],
             "reasoning": {"effort": effort} if effort else None,
         }
+
+    def _extra_body(self) -> Mapping[str, Any]:
+        if not self.dialect.converts_extra_body:
+            return self.options.extra_body
+        body: Json = {}
+        for name, value in self.options.extra_body.items():
+            if name in ("response_format", "tool_choice") and isinstance(value, dict):
+                kind = str(value.get("type"))  # Chat Completions nests the details under it
+                details = mapping(value.get(kind))
+                value = {key: value[key] for key in value if key != kind} | details
+            if name in _MOVED:
+                outer, name = _MOVED[name]
+                if value is not None or outer == "reasoning":
+                    body[outer] = {**mapping(body.get(outer)), name: value}
+            elif name in ("max_tokens", "max_completion_tokens"):
+                body |= {"max_output_tokens": value} if value else {}
+            elif name != "stream_options":
+                body[name] = value
+        return body
 
     def _tool(self, tool: ToolSchema) -> Json:
         return {
@@ -33,6 +60,8 @@ class ResponsesEncoder(Encoder):
 
     def _turn(self, turn: Turn) -> list[Json]:
         items = _assistant(turn.reply, turn) if turn.reply else []
+        if not self.dialect.item_ids:
+            items = [{name: item[name] for name in item if name != "id"} for item in items]
         for call_id, result in turn.results:
             output = _content(result)
             items.append({"type": "function_call_output", "call_id": call_id, "output": output})
@@ -59,7 +88,7 @@ def _assistant(reply: Message, turn: Turn) -> list[Json]:
 
 
 def _describes(layout: Any, reply: Message) -> bool:
-    """Whether stored items still agree with the message, which has the last word."""
+    """Whether stored items still match the message's text and calls."""
     items = mappings(layout)
     kinds = [item.get("type") for item in items]
     return (
@@ -77,7 +106,7 @@ def _is_accepted(item: Json) -> bool:
 
 
 def _without_id(item: Json) -> Json:
-    """An id ties an item to its neighbours, so it must go when one of them has gone."""
+    """The item without its id, which the server refuses once a neighbouring item is missing."""
     if item["type"] not in ("message", "function_call", "reasoning"):
         return item
     return {name: value for name, value in item.items() if name != "id"}

@@ -1,4 +1,4 @@
-"""JSON as servers really send it, and as they insist on getting it."""
+"""Writes JSON for servers, and reads values that may be missing or of the wrong type."""
 
 import json
 from typing import Any
@@ -57,5 +57,5 @@ def index(value: object) -> int | None:
 
 
 def argument_text(value: object) -> str:
-    """Some servers send arguments as the object, and not as its text."""
+    """A call's arguments as text. Some servers send the object itself."""
     return string(value) if isinstance(value, str | None) else encode(value).decode()

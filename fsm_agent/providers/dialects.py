@@ -1,0 +1,131 @@
+"""How servers and models differ in the requests that they accept.
+
+A dialect starts as that of the provider's preset. `FAMILIES` changes it by the model's name, and
+`REMEDIES` by what the server says when it refuses a request.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from attrs import evolve, frozen
+
+Changes = Mapping[str, Any]  # new values for fields of a Dialect
+
+
+@frozen(kw_only=True, cache_hash=True)
+class Dialect:
+    """What a server demands of a request, beyond its protocol."""
+
+    id_pattern: str = r"(?s).+"  # a call id that does not match is replaced on the wire
+    unique_ids: bool = False  # across the whole history, not only within a reply
+    max_tools: int | None = None
+    tool_images: bool = True  # if not, a note stands in for each
+    cached_models: str = ""  # a pattern for the models that need a top-level cache_control
+    cuts_prompts: bool = False  # a prompt that is too long is shortened, with no error
+    # Thinking that was signed for a prompt which has since changed: send it, ask the server to
+    # drop it, or leave it out.
+    stale_thinking: Literal["send", "server_drops", "omit"] = "send"
+
+    # Chat Completions
+    limit_field: str = "max_tokens"
+    asks_for_usage: bool = True
+    nests_effort: bool = False
+    keeps_reasoning: bool = False  # it is sent back with replies that have no calls, too
+    needs_reasoning: bool = False  # every reply must have the field, if only an empty one
+    needs_signature: bool = False  # on the first call of every turn
+    needs_reply_after_tools: bool = False  # before the next user message
+    has_responses: bool = False  # the server is expected to speak Responses as well
+    needs_responses: Literal["never", "tools_and_effort", "tools", "always"] = "never"
+
+    # Responses
+    item_ids: bool = True
+    converts_extra_body: bool = False  # which was written for Chat Completions
+
+    # Anthropic Messages
+    thinking_budget: bool = False  # thinking takes a number of tokens, not an effort
+    thinking_off: str | None = "disabled"  # the type for the effort "none"; None sends nothing
+    body_version: str | None = None  # Vertex takes the version in the body, the model in the URL
+
+    def moves_to_responses(self, effort: object, has_tools: bool) -> bool:
+        """Whether a request for Chat Completions must go to Responses instead."""
+        refused = has_tools and effort != "none"
+        needs = {"always": True, "tools": refused, "tools_and_effort": refused and bool(effort)}
+        return self.has_responses and needs.get(self.needs_responses, False)
+
+
+# A pattern for the name, the first version that a row holds for, and its changes. Later rows win.
+FAMILIES: tuple[tuple[str, tuple[int, int], Changes], ...] = (
+    ("gpt-", (5, 4), {"needs_responses": "tools_and_effort"}),
+    ("gpt-", (5, 6), {"needs_responses": "tools"}),
+    (r"^openai\.gpt-", (5, 4), {"needs_responses": "always"}),  # as Bedrock names them
+    ("claude-", (3, 0), {"thinking_budget": True}),
+    ("claude-", (4, 6), {"thinking_budget": False}),
+    ("claude-", (5, 1), {"stale_thinking": "server_drops"}),
+    ("claude-(fable|mythos)", (0, 0), {"thinking_off": None}),
+    ("claude-opus", (5, 5), {"thinking_off": None}),
+    ("claude-sonnet", (5, 5), {"thinking_off": "between_tools"}),
+    ("deepseek-(v|chat|reasoner|flash|pro)", (0, 0), {"keeps_reasoning": True}),
+)
+
+# A date is no minor version, and Azure's gpt-35 is 3.5.
+_VERSION = re.compile(
+    r"gpt-([12]?\d)(?!\d)(?:\.(\d+))?|claude-(?:[a-z]+-)?(\d\d?)(?!\d)(?:[-.](\d\d?)\b)?"
+)
+
+
+def for_model(dialect: Dialect, model: str) -> Dialect:
+    """The dialect with the changes that the model's name calls for."""
+    name = model.lower()
+    found = _VERSION.search(name)
+    version = (int(found[1] or found[3]), int(found[2] or found[4] or 0)) if found else (0, 0)
+    for pattern, since, changes in FAMILIES:
+        if version >= since and re.search(pattern, name):
+            dialect = evolve(dialect, **changes)
+    return dialect
+
+
+@frozen(eq=False)
+class Remedy:
+    """A change of dialect that answers a refusal. `words` is a pattern for the error's text."""
+
+    words: str
+    changes: Changes
+    warning: str = ""  # for the log, where the change costs the user something
+
+    def answers(self, error: str) -> bool:
+        return bool(re.search(self.words, error, re.IGNORECASE))
+
+
+# They are tried in order. One that would leave the request as it is, is passed over.
+REMEDIES = (
+    Remedy(
+        r"tools .{0,200}/chat/completions.{0,80}/responses"
+        r"|function tools with reasoning_effort are not supported",
+        {"has_responses": True, "needs_responses": "tools"},
+    ),
+    Remedy(
+        r"bound to a different conversation|block_binding|thinking-binding-controls"
+        r"|reasoning input is not enabled",
+        {"stale_thinking": "omit"},
+    ),
+    Remedy(r"thinking.{0,40}(disabled|between_tools)", {"thinking_off": None}),
+    Remedy(r"reasoning_content.{0,80}must be passed back", {"needs_reasoning": True}),
+    Remedy(r"(?<![\w.])cache_control: extra inputs", {"cached_models": ""}),
+    Remedy(r"item (with id )?\S+ (was )?not found", {"item_ids": False}),
+    Remedy(
+        r"unknown variant\W+(image_url|input_image|image)\b|image_url is only supported"
+        r"|(not|n't|no endpoints found that) support (images?|vision|multi-?modal)\b"
+        r"(?! (format|type|size|url))"
+        r"|(image|vision)(s|_url| inputs?| content)?\W+(is |are )?not (supported|enabled)"
+        r"|not a (multi-?modal|vision) model|at most 0 image|content must be a string",
+        {"tool_images": False},
+        "takes no images, so it gets a note in place of each image from a tool.",
+    ),
+    Remedy(  # a gateway that has only Chat Completions
+        r"\(HTTP (40[345]|501)|where an event stream was due|not implemented"
+        r"|(/responses|responses api|\b(endpoint|route|path|url|operation|messages)\b)"
+        r".*\(HTTP (400|422)",
+        {"has_responses": False},
+    ),
+)
