@@ -6,12 +6,10 @@ FSM_AGENT_TRANSPORT=httpx measures the plain transport where the extra `fast` is
 """
 
 import asyncio
-import contextlib
 import itertools
 import resource
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,7 +17,8 @@ from pathlib import Path
 from fsm_agent import Agent, Limits, Retry, builtin_tools, events, tool
 from fsm_agent.providers import ModelError
 from fsm_agent.testing import ScriptedModel, call
-from tests.benchmarks.peers import HARNESS, HOME
+from tests.benchmarks.peers import HOME
+from tests.benchmarks.server import mock_url
 from tests.providers.server import Response, Server, delta
 
 
@@ -114,7 +113,7 @@ def import_times():
     programs = {
         "from fsm_agent import Agent": "plain",
         "from fsm_agent import Agent; Agent('openai/m')": "plain",
-        "from pydantic_ai import Agent": "pydantic",
+        "from pydantic_ai import Agent": "pydantic-ai",
     }
     times = {program: [] for program in programs}
     for _, (program, install) in itertools.product(range(10), programs.items()):
@@ -123,15 +122,6 @@ def import_times():
             times[program].append(float(subprocess.check_output([python, "-I", "-c", timed])))
     for program, seconds in times.items():
         print(f"{program}:", f"{min(seconds) * 1e3:.0f} ms" if seconds else "not installed")
-
-
-@contextlib.contextmanager
-def mock_url():
-    with subprocess.Popen([sys.executable, HARNESS / "mock.py"], stdout=subprocess.PIPE) as mock:
-        try:
-            yield f"http://127.0.0.1:{int(mock.stdout.readline())}/v1"
-        finally:
-            mock.terminate()
 
 
 async def main():

@@ -9,7 +9,8 @@ import pstats
 import re
 from collections import Counter
 
-from tests.benchmarks.own import agent_of, mock_url
+from tests.benchmarks.own import agent_of
+from tests.benchmarks.server import mock_url
 
 _PACKAGE = re.compile(r"/(fsm_agent/\w+)|site-packages/(\w+)|/(asyncio)/")
 

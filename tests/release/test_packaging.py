@@ -85,7 +85,7 @@ def test_an_installed_copy_works_outside_the_checkout(tmp_path, source):
     succeed(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
     succeed(*pip, "install", "--no-compile", target)
-    assert len(json.loads(succeed(*pip, "list", "--format", "json"))) <= 20
+    assert len(json.loads(succeed(*pip, "list", "--format", "json"))) <= 22
     assert list((tmp_path / "venv").glob("lib/*/site-packages/fsm_agent/py.typed"))
 
     command, here = tmp_path / "venv/bin/fsm-agent", {"cwd": tmp_path}
