@@ -1,12 +1,13 @@
 """What each decoder makes of streams that bend their protocol."""
 
+import codecs
 import json
 
 import pytest
 
 from fsm_agent.conversation.messages import ToolCall, Usage
 from fsm_agent.providers import ModelError, ModelOptions, Progress, ReasoningDelta
-from fsm_agent.providers.protocols import decoder
+from fsm_agent.providers.protocols import decoder, failures
 from tests.providers.server import DONE, answer, calls, delta, ending, event, fragment
 from tests.providers.wire import (
     MESSAGE_START,
@@ -126,6 +127,49 @@ def test_usage_shows_cached_tokens_and_is_none_when_unreported():
         assert reply_to(answer("a", usage=usage).body).usage is None
 
 
+def test_reasoning_and_cache_writes_are_counted_and_the_reply_is_named():
+    named, written = {"model": "m-1", "id": "r1"}, {"cache_write_tokens": 3}
+    chat = {"prompt_tokens": 9, "completion_tokens": 6, "prompt_tokens_details": written}
+    responses = {"input_tokens": 9, "output_tokens": 6, "input_tokens_details": written}
+    claude = {"input_tokens": 6, "output_tokens": 6, "cache_creation_input_tokens": 3}
+    chat["completion_tokens_details"] = responses["output_tokens_details"] = {"reasoning_tokens": 4}
+    claude["output_tokens_details"] = {"thinking_tokens": 4}
+    start = typed("message_start", message={**named, "usage": claude})
+    for protocol, stream in [
+        ("chat", event({**named, "choices": [], "usage": chat}) + DONE),
+        ("responses", items(**named, usage=responses)),
+        ("anthropic", start + typed("message_stop")),
+    ]:
+        reply = reply_to(stream, protocol=protocol)
+        assert reply.usage == Usage(9, 6, reasoning_tokens=4, cache_write_tokens=3)
+        assert (reply.model, reply.id) == ("m-1", "r1")
+
+
+@pytest.mark.parametrize(("total", "output", "reasoning"), [(50, 40, 35), (15, 5, 0), (2, 5, 0)])
+def test_tokens_that_only_the_total_shows_are_output(total, output, reasoning):
+    counts = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": total}
+    usage = reply_to(event({"choices": [], "usage": counts}), DONE).usage
+    assert usage == Usage(10, output, reasoning_tokens=reasoning)
+
+
+def test_a_byte_order_mark_is_skipped_and_a_stray_byte_replaced():
+    stream = codecs.BOM_UTF8 + answer("a?b").body.replace(b"?", "é".encode() + b"\xff")
+    assert decode("chat", split(stream, 1))[1].message.content == "aé\ufffdb"
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "kind"),
+    [
+        (400, {"message": "max_tokens must be at least 1, got -12."}, "context_overflow"),
+        (400, {"type": "too_many_prompt_tokens"}, "context_overflow"),
+        (429, {"message": "Your team has reached its monthly spending limit."}, "fatal"),
+        (429, {"code": "billing_not_active"}, "fatal"),
+    ],
+)
+def test_the_class_of_a_refusal(status, error, kind):
+    assert failures.from_response(status, {}, json.dumps({"error": error}).encode()).kind == kind
+
+
 FILTERED = {"reason": "content_filter"}
 
 
@@ -134,6 +178,7 @@ FILTERED = {"reason": "content_filter"}
     [
         ("chat", ending("content_filter"), "refused"),
         ("chat", delta(refusal="No") + ending(), "refused"),
+        ("chat", ending("content_filter: PROHIBITED_CONTENT"), "refused"),
         ("chat", ending("eos"), "stop"),
         ("anthropic", blocks(stop="pause_turn"), "continue"),
         ("anthropic", blocks(stop="model_context_window_exceeded"), "length"),
@@ -187,6 +232,9 @@ TOO_LONG = {"code": "context_length_exceeded", "message": "Big"}
         ("chat", json.dumps({"error": TOO_LONG}).encode(), "context_overflow", "Big"),
         ("responses", event({"type": "error", **TOO_LONG}), "context_overflow", "Big"),
         ("responses", items(status="failed", error={"code": "server_error"}), "retry", "server"),
+        ("responses", items(status="failed", error={"code": "empty_image_file"}), "fatal", "image"),
+        ("chat", ending("function_call_filter: MALFORMED_FUNCTION_CALL"), "retry", "MALFORMED"),
+        ("chat", delta(content="I will") + ending("malformed_function_call"), "retry", "gave up"),
         ("responses", ADDED + DONE, "retry", "ended before"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
