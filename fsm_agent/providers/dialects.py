@@ -97,7 +97,7 @@ class Remedy:
         return bool(re.search(self.words, error, re.IGNORECASE))
 
 
-# They are tried in order. One that would leave the request as it is, is passed over.
+# They are tried in order. One that would not change the request is skipped.
 REMEDIES = (
     Remedy(
         r"tools .{0,200}/chat/completions.{0,80}/responses"
@@ -123,7 +123,8 @@ REMEDIES = (
         "takes no images, so it gets a note in place of each image from a tool.",
     ),
     Remedy(  # a gateway that has only Chat Completions
-        r"\(HTTP (40[345]|501)|where an event stream was due|not implemented"
+        r"\(HTTP (30\d|40[345]|501)|not implemented"
+        r"|where an event stream was due|answered in Chat Completions"
         r"|(/responses|responses api|\b(endpoint|route|path|url|operation|messages)\b)"
         r".*\(HTTP (400|422)",
         {"has_responses": False},

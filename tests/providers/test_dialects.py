@@ -107,6 +107,7 @@ async def test_an_alias_moves_to_responses_when_refused_and_stays_there():
         failure(400, "Unknown endpoint"),
         failure(500, "not implemented"),
         Response(b"<html>Welcome</html>"),
+        answer("The path is ignored."),
     ],
 )
 async def test_a_gateway_with_only_chat_completions_is_asked_once_for_responses(absent):

@@ -49,6 +49,10 @@ def test_a_tuple_gets_one_schema_for_its_items():
             having("a", "b", a={**TEXT, "minLength": 1}, b=FILLED),
         ),
         ({**having(a=TEXT), "anyOf": [{"required": ["a"]}, {}]}, having(a=TEXT)),
+        (
+            {"anyOf": [having(a=TEXT), having(b={"$ref": "#/anyOf/0/properties/a"})]},
+            having(a=TEXT, b={}),
+        ),
         ({"anyOf": [True, {"$ref": "#"}, {"$ref": "other.json"}, {"required": 1}]}, having()),
     ],
 )

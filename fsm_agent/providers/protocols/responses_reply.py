@@ -8,7 +8,7 @@ from attrs import define, field
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.providers.dialects import Dialect
-from fsm_agent.providers.model import Finish
+from fsm_agent.providers.model import Finish, ModelError
 from fsm_agent.providers.protocols import failures
 from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, reported
 from fsm_agent.providers.protocols.values import (
@@ -79,6 +79,8 @@ class ResponsesDecoder(Decoder):
                 self._end(status, response)
             case kind if kind == "error" or event.get("error"):
                 raise failures.from_event(event)
+            case "" if "choices" in event:
+                raise ModelError("The server answered in Chat Completions, not in Responses.")
 
     def _slot(self, event: Json, kind: str, item: Json | None = None) -> _Slot:
         """The item that an event belongs to. Copilot's ids vary, and llama.cpp sends no index."""

@@ -9,6 +9,7 @@ from fsm_agent.providers.protocols.values import Json, mapping, mappings
 
 _UNIONS = ("anyOf", "oneOf")
 _NOT_AT_THE_ROOT = (*_UNIONS, "allOf", "$ref", "not", "enum")
+_MERGED = ("#/anyOf/", "#/oneOf/", "#/allOf/")
 # The keywords that hold schemas. Others, such as `default`, hold data, which must stay as it is.
 _BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _NESTED = {
@@ -24,7 +25,7 @@ def acceptable(schema: Json) -> Json:
         properties, required = _members(schema, schema, {})
         root |= {"type": "object", "properties": properties, "required": required}
     root.setdefault("type", "object")
-    return mapping(_with_items(root))
+    return mapping(_repaired(root))
 
 
 def _members(schema: Json, root: Json, seen: dict[str, Any]) -> tuple[Json, list[str]]:
@@ -66,17 +67,19 @@ def _target(pointer: str, root: Json) -> Json:
     return found
 
 
-def _with_items(schema: Any) -> Any:
+def _repaired(schema: Any) -> Any:
     if isinstance(schema, list):
-        return [_with_items(each) for each in schema]
+        return [_repaired(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
     copy = dict(schema)
     for keyword, value in schema.items():
         if keyword in _NESTED:
-            copy[keyword] = _with_items(value)
+            copy[keyword] = _repaired(value)
         elif keyword in _BY_NAME and isinstance(value, dict):
-            copy[keyword] = {name: _with_items(each) for name, each in value.items()}
+            copy[keyword] = {name: _repaired(each) for name, each in value.items()}
+    if str(copy.get("$ref")).startswith(_MERGED):
+        del copy["$ref"]  # what it points to is not sent
     kind, items = copy.get("type"), copy.get("items")
     if "array" in (kind if isinstance(kind, list) else [kind]) and not isinstance(items, dict):
         copy["items"] = {"anyOf": items} if mappings(items) else {}
