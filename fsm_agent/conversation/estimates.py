@@ -1,6 +1,6 @@
 """Token counts for when a provider reports none: about four bytes a token."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from attrs import evolve
@@ -11,6 +11,7 @@ BYTES_A_TOKEN = 4
 
 _MESSAGE_BYTES = 4 * BYTES_A_TOKEN
 _IMAGE_BYTES = 1_000 * BYTES_A_TOKEN
+_BLOCK = 64  # messages compared at a time
 
 
 def text_size(text: str) -> int:
@@ -18,11 +19,27 @@ def text_size(text: str) -> int:
 
 
 def size(message: Message) -> int:
-    """The bytes that a message weighs in a request."""
+    """About how many bytes a message takes in a request."""
     total = _MESSAGE_BYTES + text_size(message.content) + _IMAGE_BYTES * len(message.images)
     for call in message.tool_calls:
         total += _MESSAGE_BYTES + len(call.name) + text_size(call.arguments)
     return total
+
+
+class Sizer:
+    """Sums the sizes of one request after another, measuring only the parts that have changed."""
+
+    def __init__(self) -> None:
+        self._last: Sequence[Message] = ()
+        self._total = 0
+
+    def total(self, messages: Sequence[Message]) -> int:
+        for at in range(0, max(len(messages), len(self._last)), _BLOCK):
+            old, new = self._last[at : at + _BLOCK], messages[at : at + _BLOCK]
+            if old != new:
+                self._total += sum(map(size, new)) - sum(map(size, old))
+        self._last = messages
+        return self._total
 
 
 def schemas_size(tools: Iterable[ToolSchema]) -> int:

@@ -1,4 +1,4 @@
-"""What keeps many runs at once from taking all of a process: a cap, and a pace."""
+"""Limits how many tools run at once, and how many runs and model calls start at once."""
 
 import asyncio
 import weakref
@@ -8,7 +8,7 @@ WAITING_SHARE = 0.1
 
 
 class Cap:
-    """A number of places, which each event loop has for itself."""
+    """Gives each event loop its own semaphore of this size."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -26,9 +26,9 @@ STARTS, MODEL_CALLS = Cap(AT_A_TIME), Cap(AT_A_TIME)  # apart, so that newcomers
 
 
 class Pace:
-    """Lets a crowd through a few at a time, with timers and sockets served in between.
+    """Lets a few tasks go on in each round of the event loop, so timers and sockets are served.
 
-    The event loop runs all that is ready before it looks at either. A place is given back in the
+    The event loop runs all that is ready before it looks at those. A place is given back in the
     next round, so this limits how many begin together, and never how many are under way.
     """
 

@@ -2,15 +2,16 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from fsm_agent.conversation import estimates
-from fsm_agent.conversation.messages import Usage
-from fsm_agent.conversation.view import instructed
+from fsm_agent.conversation.messages import Message, Usage
+from fsm_agent.conversation.view import View, instructed
 from fsm_agent.core import events
 from fsm_agent.core.effects import CallModel
 from fsm_agent.hooks import ChunkContext, ModelCallContext
+from fsm_agent.providers.http import rate_limit
 from fsm_agent.providers.model import Chunk, ModelError, ReasoningDelta, Reply, Request, TextDelta
 from fsm_agent.runtime import facts
 from fsm_agent.runtime.entries import Entry
@@ -26,6 +27,12 @@ CHUNKS_BETWEEN_YIELDS = 256  # a stream that never waits must not starve a cance
 _DELTAS = (TextDelta, ReasoningDelta)
 
 
+def _size_with_instructions(view: View, messages: Sequence[Message]) -> int:
+    """The size of `messages`, which are the view's with the first one changed or added."""
+    replaced = view.messages[:1] if len(messages) == len(view.messages) else []
+    return view.size + sum(map(estimates.size, messages[:1])) - sum(map(estimates.size, replaced))
+
+
 class ModelCall:
     def __init__(
         self,
@@ -39,6 +46,8 @@ class ModelCall:
         self._effect, self._run, self._kit, self._hooks, self._port = effect, run, kit, hooks, port
         messages = instructed(run.record.view.messages, kit.toolbox.instructions)
         self._request = Request(tuple(messages), kit.toolbox.schemas, cache)
+        self._unhooked_size = _size_with_instructions(run.record.view, messages)
+        self._limit = rate_limit.shared_by(kit.model, run.opening.model)
         self._output = 0  # bytes so far
         self._owing = False  # the stream has begun, and its tokens are not yet counted
 
@@ -47,8 +56,22 @@ class ModelCall:
         await self._port.settle()  # the run may have been stopped meanwhile
         if self._hooks.has("before_model_call"):
             await self._consult_hooks()
-        if self._kit.is_orphaned():
-            return
+        settings, control = self._run.settings, self._run.control
+        left = (settings.limits.seconds or math.inf) - control.elapsed
+        call = rate_limit.Call(self._run, control.retries, settings.retry.base_seconds, left)
+        outcome = None
+        try:
+            await self._limit.enter(call)
+            if call.has_waited:
+                await self._port.settle()
+            if self._kit.is_orphaned():
+                return
+            outcome = await self._traced()
+        finally:
+            self._limit.leave(call, outcome)
+        self._port.post(self._entry(outcome))
+
+    async def _traced(self) -> Reply | ModelError | None:
         outcome: Reply | ModelError | None
         with self._kit.tracer.model_call(self._run.opening.model, self._request) as trace:
             try:
@@ -59,16 +82,19 @@ class ModelCall:
                 outcome, self._hooks.cause = self._as_model_error(error), error
             if outcome is not None:
                 trace(outcome)
-        self._port.post(self._entry(outcome))
+        return outcome
 
     def charge(self, reported: Usage | None = None) -> Usage | None:
-        """What the attempt has cost, once. A request that never got an answer costs nothing."""
+        """The tokens to charge: as reported, or else estimated. None if no reply had begun."""
         owing, self._owing = self._owing, False
         if reported is not None and min(reported.input_tokens, reported.output_tokens) > 0:
             return reported
         if not owing:
             return None
-        size = sum(map(estimates.size, self._request.messages))
+        size = self._unhooked_size
+        if self._hooks.has("before_model_call"):
+            sizer = self._request.cache.setdefault(estimates.Sizer, estimates.Sizer())
+            size = sizer.total(self._request.messages)
         guess = estimates.usage(size + estimates.schemas_size(self._request.tools), self._output)
         return estimates.completed(reported, guess)
 

@@ -1,16 +1,18 @@
-"""The limit on how long a stream may say nothing."""
+"""The idle timeout: how long a stream may go without a chunk."""
 
 import asyncio
 from types import TracebackType
 from typing import Self
 
+from fsm_agent.providers.http.queueing import idle_timer
 from fsm_agent.providers.model import ModelError
 
 
 class Silence:
-    """Interrupts its block once `since` is `seconds` old, unless that is 0.
+    """Raises a `ModelError` in its block once `since` is `seconds` old. 0 seconds turns it off.
 
     The reader moves `since` at each chunk, which costs far less than moving a timer.
+    A provider that waits for a connection finds this in `idle_timer`, and sets `since` to infinity.
     """
 
     def __init__(self, seconds: float) -> None:
@@ -23,6 +25,7 @@ class Silence:
         await self._limit.__aenter__()
         if self._seconds:
             self._set_timer()
+        self._token = idle_timer.set(self)
         return self
 
     async def __aexit__(
@@ -31,6 +34,7 @@ class Silence:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        idle_timer.reset(self._token)
         if self._timer is not None:
             self._timer.cancel()
         try:
@@ -39,7 +43,8 @@ class Silence:
             raise ModelError(f"The model sent nothing for {self._seconds:g} s.", "retry") from None
 
     def _set_timer(self) -> None:
-        self._timer = self._loop.call_at(self.since + self._seconds, self._check, self.since)
+        since = min(self.since, self._loop.time())
+        self._timer = self._loop.call_at(since + self._seconds, self._check, since)
 
     def _check(self, since: float) -> None:
         if self.since == since:

@@ -15,7 +15,7 @@ from fsm_agent.providers.dialects import REMEDIES, Dialect, Remedy
 from fsm_agent.providers.http import body
 from fsm_agent.providers.http.clients import DROPS, TIMEOUT, Client, client_factory
 from fsm_agent.providers.http.endpoint import Endpoint
-from fsm_agent.providers.http.pool import Pool
+from fsm_agent.providers.http.pool import Pool, send
 from fsm_agent.providers.http.routes import Route, Routes
 from fsm_agent.providers.model import Chunk, ModelError, Progress, Reply, Request
 from fsm_agent.providers.options import ModelOptions
@@ -54,6 +54,9 @@ class RemoteModel:
         self._pool = Pool(client_factory(endpoint.url, http_client))
         self._routes = Routes(endpoint, options, http_client)
         self._dialect = endpoint.dialect  # replaced whole, so a call in progress keeps its own
+        # Without a fixed key, the account is behind a key function or the user's client.
+        account = self.secrets or id(self if endpoint.credentials.present else http_client)
+        self.rate_limit_key = (endpoint.model, endpoint.address, hash(account))
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -134,7 +137,7 @@ class RemoteModel:
 
     async def _attempt(self, route: Route, content: bytes) -> AsyncGenerator[Chunk, None]:
         decoder, key = route.decoder(), await self._endpoint.credentials.key()
-        client, response, healthy = self._pool.borrow(), None, False
+        client, response, healthy = await self._pool.borrow(), None, False
         try:
             response = await self._send(client, route.endpoint.url, route.headers(key), content)
             pieces = body.pieces(response)
@@ -172,11 +175,11 @@ class RemoteModel:
         )
         for _ in range(MAX_REOPENINGS):
             try:
-                return await client.send(request)
+                return await send(client, request)
             except DROPS:
                 if not client.reused:
                     raise
-        return await client.send(request)
+        return await send(client, request)
 
     async def _release(
         self, client: Client, response: httpx.Response | None, healthy: bool
@@ -188,7 +191,7 @@ class RemoteModel:
                     await response.aclose()
                 keep = healthy
         finally:
-            await (self._pool.give_back(client) if keep else client.aclose())
+            await self._pool.give_back(client, keep)
 
     def _report(
         self,
