@@ -1,6 +1,7 @@
 """Text files as people really save them."""
 
 import codecs
+import json
 import os
 
 from fsm_agent.errors import InputError
@@ -31,12 +32,11 @@ def encoding_of(head: bytes) -> str:
 
 
 def decode(data: bytes, place: str, error: type[InputError] = InputError) -> str:
-    """Decode a whole file, with every line ending as a line feed."""
-    encoding = encoding_of(data)
+    """Decode a whole file in UTF-8, 16 or 32, with every line ending as a line feed."""
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as cause:
-        line = data[: cause.start].decode(encoding, "replace").count("\n") + 1
+        line = cause.object[: cause.start].decode(cause.encoding).count("\n") + 1
         raise error(f"{place}, line {line}: this is not valid text. Save it as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -3,13 +3,13 @@
 import codecs
 import contextlib
 import itertools
+import json
 import sys
 import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from fsm_agent.errors import TranscriptError
-from fsm_agent.support.files import encoding_of
 from fsm_agent.transcripts import limits
 
 SIZE = 1 << 16
@@ -29,7 +29,7 @@ def read_chunks(path: str, advance: Callable[[int], object]) -> Iterator[str]:
             head, data = _peek(_stored(file, advance))
             if head.startswith(_GZIP_MARK):
                 head, data = _peek(_unpacked(data))
-            yield from codecs.iterdecode(data, encoding_of(head), "surrogateescape")
+            yield from codecs.iterdecode(data, json.detect_encoding(head), "surrogateescape")
     except OSError as error:
         raise TranscriptError(f"cannot be read: {error.strerror or error}.") from None
     except zlib.error as error:

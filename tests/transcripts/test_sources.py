@@ -34,6 +34,8 @@ SAVED = {
     "joined boms": b"".join(f"{run(id)}\n".encode("utf-8-sig") for id in "ab"),
     "utf-16": TWO.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": TWO.encode("utf-16-be"),
+    "utf-32": TWO.encode("utf-32"),
+    "utf-32-be": TWO.encode("utf-32-be"),
     "cr": TWO.replace("\n", "\r").encode(),
     "blank lines": ("\n \n" + TWO.replace("\n", "\n\t\n")).encode(),
     "no line feeds": TWO.replace("\n", "").encode(),
@@ -71,7 +73,6 @@ BROKEN = {
     b'{"id": "x", "messages": [{"role": "us': "not valid JSON",
     b'[{"role": "user", "content": "go"}, {"ro': "not valid JSON",
     b"starting up...": "not valid JSON",
-    b"\0\0\0\0\0": "not valid JSON",
     b'{"messages": [{"role": "user", "content": "\xe9"}]}': "Save it as UTF-8",
     b'{"messages": "none"}': "messages should be a list, not text",
     b'{"messages": []}': "no messages",
@@ -93,6 +94,13 @@ def test_a_broken_line_is_named_and_the_others_are_read(tmp_path, broken, at):
     found = read(tmp_path, b"\n".join(lines) + b"\n")
     assert summary(found) == expected
     assert BROKEN[broken] in found[at].cause
+
+
+def test_nul_bytes_spoil_their_line_and_at_the_start_the_file(tmp_path):
+    first, second = (f"{run(id)}\n".encode() for id in "ab")
+    assert summary(read(tmp_path, first + b"\0" * 5 + b"\n" + second)) == ["a", 2, "b"]
+    (refusal,) = read(tmp_path, b"\0" * 5 + b"\n" + first)
+    assert "not valid text" in refusal.cause
 
 
 @pytest.mark.parametrize("at", [0, 3])
