@@ -1,4 +1,4 @@
-"""A final answer as a value of the user's type."""
+"""Reads a final answer as a value of the user's type."""
 
 import re
 from typing import Generic, TypeVar

@@ -1,4 +1,4 @@
-"""What a running tool may ask to know."""
+"""The context that a running tool can take as a parameter."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, cast
@@ -20,7 +20,7 @@ else:
     State = TypeVar("State")
 
 
-def _unheard(message: str) -> None:
+def _ignore(message: str) -> None:
     pass
 
 
@@ -35,4 +35,4 @@ class ToolContext(Generic[State]):
     call: ToolCall = field(default=ToolCall("", ""))
     signal: CancelSignal = field(factory=CancelSignal)
     state: State = field(default=cast(State, None), repr=False)
-    progress: Callable[[str], None] = field(default=_unheard, repr=False)
+    progress: Callable[[str], None] = field(default=_ignore, repr=False)

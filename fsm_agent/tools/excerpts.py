@@ -1,4 +1,4 @@
-"""One end of a value that may be too large to write out whole."""
+"""Measures a value that may be too large to write out whole, and copies its head or tail."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Reversible

@@ -1,4 +1,4 @@
-"""What a tool gives back, as the text that a model reads."""
+"""Turns what a tool returns into the text that a model reads."""
 
 import codecs
 import math
@@ -65,7 +65,10 @@ def _result(value: object, limit: int) -> ToolResult:
 
 
 def _ends_if_huge(value: object, limit: int) -> str | None:
-    """Writing all of it out, only to cut it, could take many times its memory, or never end."""
+    """The head and tail of a value over the limit, or else None.
+
+    Writing all of it out, only to cut it, could take many times its memory, or never end.
+    """
     try:
         if not is_larger(value, limit):
             return None

@@ -1,4 +1,4 @@
-"""A function's parameters as a schema, and a model's arguments as a call of that function."""
+"""Describes a function's parameters as a schema, and turns a model's arguments into its own."""
 
 import functools
 import inspect
@@ -85,7 +85,7 @@ def name_of(function: Callable[..., Any]) -> str:
 
 
 def read(function: Callable[..., Any]) -> Signature:
-    """Read annotations and docstring. What cannot be a tool is a `ConfigError`."""
+    """Read a function's annotations and docstring. Raises `ConfigError` if it cannot be a tool."""
     parameters = _parameters(function)
     needs_instance = bool(parameters) and parameters[0].name in ("self", "cls")
     parameters = parameters[needs_instance:]
@@ -129,7 +129,7 @@ def _refusal(function: Callable[..., Any], cause: str) -> ConfigError:
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Those that are left to the model: what a partial has set is not its to change."""
+    """The function's parameters, without those that a partial has set."""
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise _refusal(function, "it yields. Return the result, and use ToolContext for progress")
     try:

@@ -45,7 +45,7 @@ _LEGAL_NAME = re.compile(rf"[A-Za-z0-9_-]{{1,{MAX_NAME}}}")  # what every provid
 _FLAGS = ("approval", "idempotent", "waits", "exempt", "sequential", "spends")
 
 
-def _as_they_are(arguments: dict[str, Any]) -> dict[str, Any]:
+def _unchanged(arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
@@ -88,7 +88,7 @@ class Tool:
 
     schema: ToolSchema
     execute: Callable[[dict[str, Any], ToolContext], Awaitable[object]] = field(repr=False)
-    validate: _Validate = field(default=_as_they_are, converter=_validator, repr=False)
+    validate: _Validate = field(default=_unchanged, converter=_validator, repr=False)
     approval: bool = field(default=False, kw_only=True)
     timeout: float = field(default=DEFAULT_TIMEOUT, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)

@@ -133,6 +133,23 @@ async def test_a_stray_nul_does_not_make_a_file_binary(root, run):
     assert (await run("grep", pattern="stopped")).content == "log:2:stopped"
 
 
+@pytest.mark.parametrize(
+    ("data", "text"),
+    [
+        ("£".encode(), "£"),
+        ("# coding: cp1252\né".encode(), "# coding: cp1252\né"),
+        (b"\xff caf\xc3\xa9", "\ufffd café"),
+        (b"caf\xe9 \x81", "café \ufffd"),
+        (b"\0\0\0\0" + b"started\n" * 20, "\0\0\0\0" + "started\n" * 20),
+        (b"x" * 65_535 + "é".encode(), "xxé"),
+    ],
+    ids=range(6),
+)
+async def test_a_short_or_damaged_file_is_read_in_its_encoding(root, run, data, text):
+    (root / "file").write_bytes(data)
+    assert (await run("read_file", path="file")).content.endswith(text)
+
+
 async def test_an_edit_keeps_stray_bytes_and_mixed_endings(root, run):
     (root / "mixed").write_bytes(b"\xc3\xa9 \xff\r\nold\nend\r\n")
     await run("edit_file", path="mixed", old_text="old", new_text="a\nb")

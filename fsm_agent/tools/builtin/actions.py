@@ -40,7 +40,7 @@ class Actions:
         folder = self._workspace.find(path)
         if not folder.is_dir():
             raise ToolError(f"{path!r} is not a directory. Use read_file.")
-        with textfiles.explained(path), os.scandir(folder) as entries:
+        with textfiles.os_errors_reported(path), os.scandir(folder) as entries:
             names = heapq.nsmallest(MAX_ENTRIES + 1, (entry.name for entry in entries))
         lines = [name + "/" * os.path.isdir(folder / name) for name in names[:MAX_ENTRIES]]
         if len(names) > MAX_ENTRIES:
@@ -141,7 +141,7 @@ def _edited(text: str, old: str, new: str) -> tuple[str, int]:
 
 
 def _place(text: str, place: int) -> int:
-    """Where a place in the text with plain line feeds is in the text itself."""
+    """Convert an offset that counts each CRLF as one character to an offset in `text`."""
     for found in re.finditer("\r\n", text):
         if found.start() >= place:
             break

@@ -1,7 +1,8 @@
-"""Text files in whatever encoding they have, opened with care and replaced in one step."""
+"""Opens text files in the encoding that they have, and replaces them atomically."""
 
 import codecs
 import contextlib
+import json
 import os
 import re
 import stat
@@ -11,7 +12,6 @@ from typing import BinaryIO
 
 from attrs import frozen
 
-from fsm_agent.support.files import encoding_of
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.tools.results import ToolError
 
@@ -45,7 +45,7 @@ class Encoding:
 
 
 @contextlib.contextmanager
-def explained(name: str) -> Iterator[None]:
+def os_errors_reported(name: str) -> Iterator[None]:
     """Report a failure of the file system under the name that the model used."""
     try:
         yield
@@ -56,11 +56,11 @@ def explained(name: str) -> Iterator[None]:
 @contextlib.contextmanager
 def opened(path: Path, name: str) -> Iterator[tuple[BinaryIO, Encoding]]:
     """A text file at its start, and its encoding."""
-    with explained(name):
+    with os_errors_reported(name):
         _require_regular(path.lstat(), name)  # opening a pipe or a device could block for ever
         with path.open("rb") as file:
             head = file.read(SNIFFED_BYTES)
-            encoding = _sniff(head)
+            encoding = _encoding_of(head)
             if _is_binary(head.decode(encoding.codec, "replace")):
                 raise ToolError(f"{name!r} is a binary file of {path.stat().st_size:,} bytes.")
             file.seek(0)
@@ -69,7 +69,7 @@ def opened(path: Path, name: str) -> Iterator[tuple[BinaryIO, Encoding]]:
 
 def replace(path: Path, name: str, data: bytes, signal: CancelSignal) -> None:
     """Write a file so that it holds either the old bytes or the new ones, and keeps its mode."""
-    with explained(name):
+    with os_errors_reported(name):
         old = path.lstat() if os.path.lexists(path) else None
         if old:
             _require_regular(old, name)
@@ -106,13 +106,26 @@ def _is_binary(head: str) -> bool:
     return "\0" in head and len(_NO_TEXT.findall(head)) > len(head) / 20
 
 
-def _sniff(head: bytes) -> Encoding:
-    family = encoding_of(head)
-    for codec in _MARKED.get(family, ()):
+def _encoding_of(head: bytes) -> Encoding:
+    """The encoding of a file that starts with these bytes."""
+    from charset_normalizer import from_bytes
+
+    # Offered every Unicode encoding, the library takes short texts for the wrong one.
+    unicode = json.detect_encoding(head)
+    for codec in _MARKED.get(unicode, ()):
         if head.startswith(mark := "\ufeff".encode(codec)):
             return Encoding(codec, mark)
-    if family != "utf-8" or head.isascii():
-        return Encoding(family)
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(head, len(head) < SNIFFED_BYTES)
-    legacy = "\ufffd" in text and head.decode(errors="ignore").isascii()
-    return Encoding("cp1252" if legacy else "utf-8")
+    if re.match(b"\0(\0|.[^\0])", head):  # NULs that a crash left, or a binary format
+        unicode = "utf-8"
+    # It also drops an encoding for one bad byte, so a damaged or cut character is kept from it.
+    text = head.decode(unicode, "ignore")
+    best = from_bytes(
+        head[: SNIFFED_BYTES - 4] if text.isascii() else text.encode(unicode),
+        cp_isolation=[unicode, "cp1252"],
+        threshold=10,
+        steps=1,
+        chunk_size=1,  # judged by how odd the text looks, a UTF-8 "£" is Windows-1252
+        language_threshold=2,
+        preemptive_behaviour=False,
+    ).best()
+    return Encoding("cp1252" if best is None else codecs.lookup(best.encoding).name)
