@@ -1,19 +1,15 @@
 """A model behind HTTP, in any of the three protocols."""
 
 import contextlib
-import logging
 import ssl
-import warnings
 from collections.abc import AsyncGenerator, AsyncIterator
 
 import httpx
-from attrs import evolve
 
-from fsm_agent.conversation import estimates
 from fsm_agent.conversation.messages import Usage
-from fsm_agent.providers.dialects import REMEDIES, Dialect, Remedy
-from fsm_agent.providers.http import body
+from fsm_agent.providers.http import body, truncation
 from fsm_agent.providers.http.clients import DROPS, TIMEOUT, Client, client_factory
+from fsm_agent.providers.http.draft import Draft
 from fsm_agent.providers.http.endpoint import Endpoint
 from fsm_agent.providers.http.pool import Pool, send
 from fsm_agent.providers.http.routes import Route, Routes
@@ -26,13 +22,10 @@ MAX_MESSAGE_CHARACTERS = 1000
 MAX_REOPENINGS = 3  # only a user's client can hold more than one stale connection
 ERROR_BODY_SECONDS = 5.0
 LINGER_SECONDS = 0.25
-SMALLEST_WINDOW = 2048  # tokens; no shorter prompt is suspected of having been cut
 
 _NO_OUTPUT = Progress()
 _EXTENSIONS = {"timeout": TIMEOUT.as_dict()}
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "mistral-correlation-id", "cf-ray")
-
-_log = logging.getLogger(__name__)
 
 
 class RemoteModel:
@@ -53,7 +46,6 @@ class RemoteModel:
         self._endpoint = endpoint
         self._pool = Pool(client_factory(endpoint.url, http_client))
         self._routes = Routes(endpoint, options, http_client)
-        self._dialect = endpoint.dialect  # replaced whole, so a call in progress keeps its own
         # Without a fixed key, the account is behind a key function or the user's client.
         account = self.secrets or id(self if endpoint.credentials.present else http_client)
         self.rate_limit_key = (endpoint.model, endpoint.address, hash(account))
@@ -70,70 +62,22 @@ class RemoteModel:
         await self._pool.aclose()
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
-        dialect, applied = self._dialect, list[Remedy]()
-        refused: dict[tuple[httpx.URL, bytes], ModelError] = {}
-        route, content = self._encode(request, dialect)
+        draft, has_output = Draft(self.name, self._routes, request), False
         while True:
-            has_output = False
             try:
-                async with contextlib.aclosing(self._attempt(route, content)) as chunks:
+                async with contextlib.aclosing(self._attempt(draft.route, draft.content)) as chunks:
                     async for chunk in chunks:
                         if isinstance(chunk, Reply):
-                            self._remember(applied)
-                            self._check_prompt(request, chunk)
+                            draft.accept()
+                            if self._endpoint.dialect.cuts_prompts:
+                                truncation.warn_if_cut(self.name, request, chunk.usage)
                         has_output = has_output or chunk != _NO_OUTPUT
                         yield chunk
                 return
             except ModelError as error:
-                if has_output or error.usage or error.kind == "context_overflow":
+                if has_output:
                     raise
-                sent = route.endpoint.url, content
-                refused[sent] = error
-                for remedy in REMEDIES:
-                    if remedy not in applied and remedy.answers(str(error)[len(self.name) :]):
-                        route, content = self._encode(request, evolve(dialect, **remedy.changes))
-                        if (route.endpoint.url, content) != sent:
-                            break
-                else:
-                    raise
-                if earlier := refused.get((route.endpoint.url, content)):
-                    raise _both(earlier, error) from None
-                dialect = evolve(dialect, **remedy.changes)
-                applied.append(remedy)
-
-    def _encode(self, request: Request, dialect: Dialect) -> tuple[Route, bytes]:
-        route = self._routes.get(dialect, has_tools=bool(request.tools))
-        limit = route.encoder.dialect.max_tools
-        if limit and len(request.tools) > limit:
-            raise ModelError(
-                f"{self.name} takes at most {limit} tools, and was given {len(request.tools)}. "
-                + failures.FEWER_TOOLS
-            )
-        return route, route.encoder.encode(request)
-
-    def _remember(self, remedies: list[Remedy]) -> None:
-        for remedy in remedies:
-            before, self._dialect = self._dialect, evolve(self._dialect, **remedy.changes)
-            if remedy.warning and before != self._dialect:
-                _log.warning("%s %s", self.name, remedy.warning)
-
-    def _check_prompt(self, request: Request, reply: Reply) -> None:
-        """Warn, once in a run, if the server counted under half of the prompt's tokens."""
-        if not (self._dialect.cuts_prompts and reply.usage) or self in request.cache:
-            return
-        # Characters and not bytes, which would overrate text that is not English.
-        texts = [message.content for message in request.messages]
-        texts += (call.arguments for message in request.messages for call in message.tool_calls)
-        size = sum(map(len, texts)) + estimates.schemas_size(request.tools)
-        sent, read = size // estimates.BYTES_A_TOKEN, reply.usage.input_tokens
-        if sent > SMALLEST_WINDOW and 0 < read < sent / 2:
-            request.cache[self] = True
-            warnings.warn(
-                f"{self.name} read {read:,} tokens of a prompt of about {sent:,}, so the server "
-                "has probably cut it to fit its context window. Start Ollama with a larger "
-                "OLLAMA_CONTEXT_LENGTH.",
-                stacklevel=2,
-            )
+                draft.revise(error)
 
     async def _attempt(self, route: Route, content: bytes) -> AsyncGenerator[Chunk, None]:
         decoder, key = route.decoder(), await self._endpoint.credentials.key()
@@ -219,13 +163,6 @@ class RemoteModel:
             retry_after=error.retry_after,
             usage=usage,
         )
-
-
-def _both(first: ModelError, second: ModelError) -> ModelError:
-    """One error for two forms of a request. It is fatal only if both are."""
-    chosen = second if first.kind == "fatal" and second.kind != "fatal" else first
-    chosen.args = (f"{first} Sent in another form: {second}",)
-    return chosen
 
 
 def _lost(error: Exception, response: httpx.Response | None, address: str) -> ModelError:

@@ -53,11 +53,12 @@ class Route:
 
 
 class Routes:
-    """One model's routes. Each is made once, since a run's cache is kept by encoder."""
+    """One model's current dialect, and its routes. Each is made once: runs cache by encoder."""
 
     def __init__(
         self, endpoint: Endpoint, options: ModelOptions, client: httpx.AsyncClient | None
     ) -> None:
+        self.dialect = endpoint.dialect  # replaced whole, so a call in progress keeps its own
         self._endpoint, self._options = endpoint, options
         self._effort = options.extra_body.get("reasoning_effort", options.reasoning_effort)
         self._betas = client.headers.get(_BETA, "") if client else ""
