@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from fsm_agent import Agent, Retry
+from fsm_agent import Agent, Message, Retry, Usage
+from fsm_agent.providers import ModelOptions, Reply
 from fsm_agent.testing import ScriptedModel, call
 from tests import needs
 from tests.providers.server import Server, answer, calls, failure
@@ -131,3 +132,41 @@ def test_a_missing_extra_says_what_to_install():
     program = "import sys; sys.modules['opentelemetry'] = None; import fsm_agent.integrations.otel"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert 'pip install ".[otel]"' in done.stderr
+
+
+async def test_metrics_are_recorded_without_sampled_spans():
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+    reader, provider = InMemoryMetricReader(), sdk.TracerProvider(sdk.sampling.ALWAYS_OFF)
+    options = {"tracer_provider": provider, "meter_provider": MeterProvider([reader])}
+    await traced(SimpleNamespace(on=otel.instrument), **options)
+    [scope] = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    found = {(each.name, each.unit): each.data.data_points for each in scope.metrics}
+    durations = found["gen_ai.client.operation.duration", "s"]
+    tokens = found["gen_ai.client.token.usage", "{token}"]
+    assert {p.attributes.get("error.type"): p.count for p in durations} == {"503": 1, None: 2}
+    assert {p.attributes["gen_ai.token.type"]: p.sum for p in tokens} == {"input": 20, "output": 10}
+    assert {p.attributes["gen_ai.request.model"] for p in (*durations, *tokens)} == {"m"}
+    assert (durations[0].explicit_bounds[-1], tokens[0].explicit_bounds[-1]) == (81.92, 67_108_864)
+
+
+async def test_a_span_has_the_reply_and_only_the_options_that_apply(tracing):
+    class Other:
+        name = "openai/m"
+
+        async def stream(self, request):
+            usage = Usage(9, 8, reasoning_tokens=3, cache_write_tokens=4)
+            yield Reply(Message("assistant", "Hi"), usage=usage, model="m-1", id="r1")
+
+    with Server(answer("Hi")) as server:
+        options = ModelOptions(temperature=0, max_output_tokens=50)
+        agent = tracing.on(Agent("openai/m", base_url=server.url, api_key=KEY, options=options))
+        await agent.run("Go", model=Other())
+        await agent.run("Go")
+    other, _, own, _ = (each.attributes for each in tracing.spans())
+    assert (own["gen_ai.request.temperature"], own["gen_ai.request.max_tokens"]) == (0, 50)
+    assert "gen_ai.request.temperature" not in other
+    assert (other["gen_ai.response.model"], other["gen_ai.response.id"]) == ("m-1", "r1")
+    assert other["gen_ai.usage.reasoning.output_tokens"] == 3
+    assert other["gen_ai.usage.cache_write.input_tokens"] == 4
