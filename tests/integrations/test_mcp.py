@@ -14,6 +14,7 @@ from tests.integrations.mcp_launch import SILENT, listening, over_stdio
 from tests.tools.calls import call_of, is_running, pids_in, until, use
 
 wire = needs.module("mcp_types")
+arguments = needs.module("fsm_agent.integrations.mcp.arguments")
 connection = needs.module("fsm_agent.integrations.mcp.connection")
 translation = needs.module("fsm_agent.integrations.mcp.translation")
 transports = needs.module("fsm_agent.integrations.mcp.transports")
@@ -95,6 +96,7 @@ async def test_tools_over_http_with_headers_and_two_runs_at_once(tmp_path):
     assert died.is_error and after.is_error and "MCP server 'shop'" in after.content
 
 
+@pytest.mark.filterwarnings("ignore:.*to allow")
 async def test_a_child_gets_no_keys_exits_by_itself_and_leaves_nothing(
     tmp_path, monkeypatch, caplog
 ):
@@ -181,10 +183,11 @@ async def test_http_failures_name_their_cause_and_no_key():
         assert "compressed" in await refusal(MCPServer("far", url=url))
 
 
+@pytest.mark.filterwarnings("ignore:.*only by its server")
 async def test_a_remote_reference_is_not_fetched():
     async with answering("200 OK", b'{"type": "null"}') as (url, asked):
         schema = {"required": ["a"], "properties": {"b": {"$ref": url}}}
-        validate = translation.validator_of(schema)
+        validate = arguments.Validator(schema, "find")
         assert await asyncio.to_thread(validate, {"a": 1, "b": 2}) == {"a": 1, "b": 2}
         with pytest.raises(ValueError, match="'a' is a required"):
             await asyncio.to_thread(validate, {"b": 2})

@@ -99,3 +99,43 @@ def test_nothing_heavy_is_imported_before_connecting():
         "print({'mcp', 'pydantic', 'docstring_parser', 'jsonschema'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_variables_in_a_command_are_filled_in_unless_they_are_the_childs(monkeypatch, tmp_path):
+    for name, value in {"MY_TOKEN": "secret-123456", "NOTES": str(tmp_path), "OWN": "a"}.items():
+        monkeypatch.setenv(name, value)
+    args = ["${MY_TOKEN}", "${UNSET_ONE}", "${UNSET_ONE:-x}", "${OWN}"]
+    server = load({"command": "${NOTES}/run", "args": args, "env": {"OWN": "b"}})
+    assert server.command == f"{tmp_path}/run"
+    assert server.args == ("secret-123456", "${UNSET_ONE}", "x", "${OWN}")
+    assert server.secrets == ("secret-123456",)
+
+
+def test_the_filters_of_other_programs_apply():
+    entry = {"includeTools": ["a"], "disabledTools": ["b"], "exclude_tools": ["c"]}
+    server = load({"command": "x", **entry})
+    assert (server.tools, server.exclude) == (("a",), ("b", "c"))
+    assert load({"command": "x", "tools": ["*"]}).tools is None
+    assert load({"command": "x", "Disabled": True}).disabled
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        *({"aproval": True}, {"requireApproval": "always"}, {"hiddenTools": ["a"]}),
+        *({"disable": True}, {"tools": None}, {"tools": ["a"], "enabledTools": ["b"]}),
+        {"disabledTools": "a"},
+    ],
+)
+def test_a_restriction_that_cannot_be_applied_is_an_error(entry):
+    with pytest.raises(ConfigError, match=repr([*entry][-1])):
+        load({"command": "x", **entry})
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("approval", "no"), ("disabled", "no"), ("allow", {"a": 0}), ("tools", "a"), ("exclude", [1])],
+)
+def test_an_option_of_the_wrong_type_is_an_error(key, value):
+    with pytest.raises(ConfigError, match=f"'{key}' must be"):
+        MCPServer("files", command="x", **{key: value})

@@ -1,145 +1,162 @@
-"""One run's connection to one server."""
+"""One run's connection to one server: starting it, calling its tools, and shutting it down."""
 
 import asyncio
-import contextlib
-import functools
-import logging
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlsplit
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import anyio
 import mcp_types as wire
 from mcp import Client
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from fsm_agent.errors import ConfigError
-from fsm_agent.integrations.mcp.translation import result_from, schema_of, validator_of
 from fsm_agent.integrations.mcp.transports import Http, Stdio
-from fsm_agent.support.text import describe, printable, redact, suggestion
+from fsm_agent.support.text import describe, printable, redact
 from fsm_agent.tools.context import ToolContext
-from fsm_agent.tools.results import ToolError, ToolResult, causes
-from fsm_agent.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from fsm_agent.integrations.mcp.server import MCPServer
+from fsm_agent.tools.results import ToolError, causes
 
 START_SECONDS = 60.0
 MAX_PAGES = 1_000
 MAX_TOOLS = 5_000
-SHOWN_EVIDENCE = 2_000
+SHOWN_DIAGNOSTICS = 2_000
 
-_log = logging.getLogger(__name__)
+
+class Session:
+    """An SDK client in a task of its own, since its failure cancels the task that it is in."""
+
+    def __init__(self, transport: Stdio | Http) -> None:
+        self.transport = transport
+        self.client: Client | None = None  # once it has started
+        self.tools: list[wire.Tool] = []
+        self.failure: BaseException | None = None
+        self.expired = False  # the next call needs a new session
+        self.calls = 0  # those that are under way
+        self.ready = asyncio.Event()  # it has started, or has failed to
+        self._closing, self._starting = asyncio.Event(), anyio.CancelScope()
+        self.task = asyncio.create_task(self._run())
+
+    def close(self, *, hurried: bool = False) -> None:
+        """Begin to shut down. `task` ends when that is done."""
+        self.transport.hurried |= hurried or self.client is None
+        self._closing.set()
+        if self.client is None:
+            self._starting.cancel()
+
+    async def _run(self) -> None:
+        timer = asyncio.get_running_loop().call_later(START_SECONDS, self._give_up)
+        try:
+            with self._starting:
+                transport = self.transport.open()
+                async with Client(transport, cache=None, validate_tool_results=False) as client:
+                    self.tools, self.client = await _list_tools(client), client
+                    timer.cancel()
+                    self.ready.set()
+                    await self._closing.wait()
+        except Exception as error:
+            self.failure = self.failure or error
+        finally:
+            timer.cancel()
+            self.expired |= self.client is None
+            self.ready.set()
+
+    def _give_up(self) -> None:
+        self.failure = ToolError(f"no answer within {START_SECONDS:g} s")
+        self.close()
 
 
 class Connection:
-    """The SDK's client lives in a task of its own, since its failure cancels the task it is in."""
+    """A session, and a new one whenever the server has forgotten it. Errors omit `secrets`."""
 
-    def __init__(self, server: "MCPServer") -> None:
-        self._server = server
-        self._transport = (
-            Stdio([server.command, *server.args], server.env or {}, server.cwd)
-            if server.command
-            else Http(server.url or "", server.headers or {})
-        )
-        self._listed: list[Tool] | None = None
-        self._failure: BaseException | None = None
-        self._settled, self._released = asyncio.Event(), asyncio.Event()
-        self._starting = anyio.CancelScope()
-        self._unanswered = 0
+    tools: list[wire.Tool]
+    instructions: str
 
-    async def __aenter__(self) -> Sequence[Tool]:
-        self._task = asyncio.create_task(self._hold())
+    def __init__(
+        self, name: str, transport: Callable[[], Stdio | Http], secrets: Sequence[str]
+    ) -> None:
+        self._name, self._transport, self._secrets = name, transport, secrets
+        self._sessions: list[Session] = []  # the current one is last
+        self._closed = False
+
+    async def __aenter__(self) -> Self:
+        session = self._current()
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(START_SECONDS):
-                    await self._settled.wait()
+            await session.ready.wait()
+            if session.client is None:
+                raise ConfigError(self._explain(session, "could not be connected", session.failure))
         except BaseException:
             await self._close(hurried=True)
             raise
-        if self._listed is not None:
-            return self._listed
-        cause = self._failure or ToolError(f"no answer within {START_SECONDS:g} s")
-        await self._close(hurried=True)
-        raise ConfigError(self._explained("could not be connected", cause))
+        self.tools, self.instructions = session.tools, session.client.instructions or ""
+        return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        await self._close(hurried=kind is not None or self._unanswered > 0)
+        await self._close(hurried=kind is not None)
+
+    async def call(
+        self, name: str, arguments: dict[str, Any], context: ToolContext, *, resend: bool = True
+    ) -> wire.CallToolResult:
+        """The server's answer, or a `ToolError`."""
+
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            numbers = f"{progress:g}" + (f" of {total:g}" if total else "")
+            context.progress(redact(message or numbers, self._secrets))
+
+        session = self._current()
+        await session.ready.wait()
+        if session.client is None or session.task.done():
+            raise ToolError(self._explain(session, "is no longer connected", session.failure))
+        session.calls += 1
+        try:
+            return await session.client.call_tool(name, arguments, progress_callback=report)
+        except asyncio.CancelledError:
+            session.transport.hurried = True  # the server may hang, so its exit is not waited for
+            raise
+        except SessionNotFoundError as error:
+            # The server turned this very request away. After any other failure it may have run.
+            session.expired = True
+            if not resend:
+                raise ToolError(self._explain(session, "refused the call", error)) from None
+        except Exception as error:
+            refused = isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
+            what = "refused the call" if refused else "gave no result"
+            # The output of a process that is still running says nothing about one refusal.
+            diagnose = not refused or isinstance(session.transport, Http)
+            raise ToolError(self._explain(session, what, error, diagnose)) from None
+        finally:
+            session.calls -= 1
+            if session.expired and not session.calls:  # not sooner: the others may yet be answered
+                session.close(hurried=True)
+        return await self.call(name, arguments, context, resend=False)
+
+    def _current(self) -> Session:
+        """It never waits, so calls that find a session expired all get the same new one."""
+        if not self._sessions or (self._sessions[-1].expired and not self._closed):
+            self._sessions = [each for each in self._sessions if not each.task.done()]
+            self._sessions.append(Session(self._transport()))
+        return self._sessions[-1]
 
     async def _close(self, *, hurried: bool) -> None:
-        self._transport.hurried |= hurried
-        self._released.set()
-        if self._listed is None:
-            self._starting.cancel()
+        self._closed = True
+        for session in self._sessions:
+            session.close(hurried=hurried or session.calls > 0)
         try:
-            await asyncio.wait((self._task,))
+            await asyncio.wait([each.task for each in self._sessions])
         except asyncio.CancelledError:
-            self._transport.hurried = True
-            await asyncio.wait((self._task,))
+            await self._close(hurried=True)
             raise
 
-    async def _hold(self) -> None:
-        try:
-            with self._starting:
-                transport = self._transport.open()
-                async with Client(transport, cache=None, validate_tool_results=False) as client:
-                    self._listed = self._tools(client, await _listing(client))
-                    self._settled.set()
-                    await self._released.wait()
-        except Exception as error:
-            self._failure = error
-        finally:
-            self._settled.set()
-
-    def _tools(self, client: Client, listing: Sequence[wire.Tool]) -> list[Tool]:
-        server, names = self._server, [each.name for each in listing]
-        allowed = {*names} if server.allow is True else {*(server.allow or ())}
-        for name in sorted(allowed - {*names}):
-            hint = suggestion(name, names)
-            _log.warning("MCP server %r has no tool %r to allow.%s", server.name, name, hint)
-        return [
-            Tool(
-                schema_of(each),
-                functools.partial(self._call, client, each.name),
-                validator_of(each.input_schema),
-                approval=server.approval and each.name not in allowed,
-                timeout=server.timeout,
-                source=server.name,
-            )
-            for each in listing
-        ]
-
-    async def _call(
-        self, client: Client, name: str, arguments: dict[str, Any], context: ToolContext
-    ) -> ToolResult:
-        async def report(progress: float, total: float | None, message: str | None) -> None:
-            context.progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
-
-        if self._task.done():
-            raise ToolError(self._explained("is no longer connected", self._failure))
-        self._unanswered += 1  # a call that is cancelled stays counted: the server may hang
-        try:
-            answer = await client.call_tool(name, arguments, progress_callback=report)
-        except Exception as error:
-            self._unanswered -= 1
-            if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
-                evidence = isinstance(self._transport, Http)  # a log is no news while it runs
-                raise ToolError(self._explained("refused the call", error, evidence)) from None
-            raise ToolError(self._explained("gave no result", error)) from None
-        self._unanswered -= 1
-        return result_from(answer)
-
-    def _explained(self, what: str, error: BaseException | None, evidence: bool = True) -> str:
-        secrets = _secrets(self._server)
-        cause = f": {redact(_cause(error), secrets).rstrip('.')}" if error else ""
-        more = redact(self._transport.evidence(), secrets) if evidence else ""
-        if len(more) > SHOWN_EVIDENCE:
+    def _explain(
+        self, session: Session, what: str, error: BaseException | None, diagnose: bool = True
+    ) -> str:
+        cause = f": {redact(_cause(error), self._secrets).rstrip('.')}" if error else ""
+        more = redact(session.transport.diagnostics(), self._secrets) if diagnose else ""
+        if len(more) > SHOWN_DIAGNOSTICS:
             heading, _, rest = more.partition("\n")
-            more = f"{heading}\n...{rest[-SHOWN_EVIDENCE:]}"
-        return printable(f"MCP server {self._server.name!r} {what}{cause}. {more}".strip())
+            more = f"{heading}\n...{rest[-SHOWN_DIAGNOSTICS:]}"
+        return printable(f"MCP server {self._name!r} {what}{cause}. {more}".strip())
 
 
-async def _listing(client: Client) -> list[wire.Tool]:
+async def _list_tools(client: Client) -> list[wire.Tool]:
     if client.server_capabilities.tools is None:
         return []
     listed: dict[str, wire.Tool] = {}
@@ -164,11 +181,3 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename!r}: {error.strerror}. Check 'command' and 'cwd'"
     return str(error) if isinstance(error, MCPError | ToolError) else describe(error)
-
-
-def _secrets(server: "MCPServer") -> list[str]:
-    """Whatever was configured that may be a key, the longest first."""
-    url, headers = urlsplit(server.url or ""), (server.headers or {}).values()
-    found = [*(server.env or {}).values(), *(word for value in headers for word in value.split())]
-    found += [url.password or "", url.query, *(value for _, value in parse_qsl(url.query))]
-    return sorted(found, key=len, reverse=True)

@@ -1,6 +1,8 @@
-"""One entry of an `mcpServers` block, as editors and other agents write it."""
+"""Reads one entry of an `mcpServers` block, as editors and other agents write it."""
 
 import contextlib
+import difflib
+import functools
 import os
 import re
 import warnings
@@ -11,7 +13,16 @@ from fsm_agent.config import durations
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import suggestion
 
-_ALIASES = {"autoapprove": "allow", "alwaysallow": "allow", "httpurl": "url", "serverurl": "url"}
+_ALIASES = {
+    **dict.fromkeys(("autoapprove", "alwaysallow"), "allow"),
+    **dict.fromkeys(("includetools", "enabledtools", "allowedtools"), "tools"),
+    **dict.fromkeys(("excludetools", "disabledtools"), "exclude"),
+    **dict.fromkeys(("httpurl", "serverurl"), "url"),
+}
+_GUARDS = ("approval", "allow", "tools", "exclude", "disabled", "enabled")
+_GUARD_WORDS = re.compile(
+    "approv|allow|deny|block|inclu|exclu|disab|confirm|permi|readonly|sandbox"
+)
 _TRANSPORTS = {
     "stdio": "command",
     "local": "command",
@@ -31,23 +42,75 @@ def read_entry(name: str, entry: object) -> dict[str, Any]:
         return {"disabled": True}
     found: dict[str, Any] = {}
     for written, value in entry.items():
-        key = _ALIASES.get(_folded(written), _folded(written))
+        key = _ALIASES.get(folded(written), folded(written))
         if key not in _READERS:
-            hint = suggestion(key, _READERS)
-            warnings.warn(f"{place}: unknown key {written!r}.{hint}", stacklevel=3)
-        elif value is not None:
+            complaint = f"{place}: unknown key {written!r}.{suggestion(key, _READERS)}"
+            if _looks_like_a_guard(key, value):
+                raise ConfigError(f"{complaint} It looks like a restriction, so it is not ignored.")
+            warnings.warn(complaint, stacklevel=3)
+        elif value is not None or key == "tools":  # an emptied list must not mean all tools
             try:
-                found[key] = _READERS[key](value)
+                found[key] = _merged(key, found.get(key), _READERS[key](value))
             except ValueError as error:
                 raise ConfigError(f"{place}: {written!r} {error}.") from None
+    if found.get("disabled") or found.get("enabled") is False:  # in another spelling
+        return {"disabled": True}
     for key in ("type", "transport"):
         if (needed := found.get(key)) and needed not in found:
             raise ConfigError(f"{place}: this {key!r} needs a {needed!r}. Add it.")
-    return {key: found[key] for key in found.keys() - _NO_ARGUMENTS}
+    return _with_variables(place, {key: found[key] for key in found.keys() - _NO_ARGUMENTS})
 
 
-def _folded(word: object) -> str:
+def folded(word: object) -> str:
+    """A name without its case, underscores and hyphens."""
     return str(word).lower().replace("_", "").replace("-", "")
+
+
+def _looks_like_a_guard(key: str, value: object) -> bool:
+    names_tools = "tool" in key and isinstance(value, list | tuple | Mapping)
+    mistyped = difflib.get_close_matches(key, _GUARDS, cutoff=0.8)
+    return bool(names_tools or mistyped or _GUARD_WORDS.search(key))
+
+
+def _merged(key: str, earlier: object, value: object) -> object:
+    """The value of a key that may have been given already, under another of its names."""
+    if key not in _GUARDS or earlier in (None, value):
+        return value
+    if key != "tools" and isinstance(earlier, tuple) and isinstance(value, tuple):
+        return earlier + value
+    raise ValueError(f"sets {key!r} a second time. Keep one")
+
+
+def _with_variables(place: str, found: dict[str, Any]) -> dict[str, Any]:
+    """The arguments with each `${NAME}` filled in, and with those values as `secrets`."""
+    used: set[str] = set()
+
+    def lookup(key: str, match: re.Match[str]) -> str:
+        name, fallback = match.groups()
+        value = os.environ.get(name)
+        missing = value is None and fallback is None
+        if key in ("command", "args", "cwd"):
+            if missing or found.get("env", {}).get(name, value) != value:
+                return match[0]  # a shell or mcp-remote fills it in from `env`
+        elif missing:
+            raise ConfigError(
+                f"{place}: {key!r} uses the variable {name}, which is not set. Set or remove it."
+            )
+        if value and not (os.path.isabs(value) and os.path.exists(value)):  # a path is no key
+            used.add(value.strip())
+        return value or fallback or ""
+
+    def filled(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: filled(key, each) for name, each in value.items()}
+        if isinstance(value, tuple):
+            return tuple(filled(key, each) for each in value)
+        return _VARIABLE.sub(functools.partial(lookup, key), value)
+
+    for key in ("env", "headers", "url", "command", "args", "cwd"):  # the last three consult `env`
+        if key in found:
+            found[key] = filled(key, found[key])
+    return found | {"secrets": tuple(used)}
 
 
 def _text(value: object) -> str:
@@ -56,16 +119,6 @@ def _text(value: object) -> str:
     if not isinstance(value, str | int | float):
         raise ValueError("must be text")
     return str(value)
-
-
-def _expanded(value: object) -> str:
-    def lookup(found: re.Match[str]) -> str:
-        name, fallback = found.groups()
-        if fallback is None and name not in os.environ:
-            raise ValueError(f"uses the variable {name}, which is not set. Set it, or remove it")
-        return os.environ.get(name) or fallback or ""
-
-    return _VARIABLE.sub(lookup, _text(value))
 
 
 def _texts(value: object) -> tuple[str, ...]:
@@ -77,7 +130,7 @@ def _texts(value: object) -> tuple[str, ...]:
 def _table(value: object) -> dict[str, str]:
     if not isinstance(value, Mapping) or not all(map(_is_scalar, value.values())):
         raise ValueError("must map names to texts, such as {NAME: value}")
-    return {str(name): _expanded(each) for name, each in value.items()}
+    return {str(name): _text(each) for name, each in value.items()}
 
 
 def _is_scalar(value: object) -> bool:
@@ -94,11 +147,16 @@ def _allowed(value: object) -> tuple[str, ...] | bool:
     return value if isinstance(value, bool) else _texts(value)
 
 
+def _selection(value: object) -> tuple[str, ...] | None:
+    """Other programs write ["*"] for all tools."""
+    return None if _texts(value) == ("*",) else _texts(value)
+
+
 def _transport(value: object) -> str:
     """The key that this transport needs."""
-    if _folded(value) not in _TRANSPORTS:
+    if folded(value) not in _TRANSPORTS:
         raise ValueError("must be stdio or http (streamable HTTP; the older sse is not spoken)")
-    return _TRANSPORTS[_folded(value)]
+    return _TRANSPORTS[folded(value)]
 
 
 def _seconds(value: object) -> float:
@@ -115,10 +173,12 @@ _READERS: dict[str, Callable[[object], object]] = {
     "args": _texts,
     "env": _table,
     "cwd": _text,
-    "url": _expanded,
+    "url": _text,
     "headers": _table,
     "approval": _flag,
     "allow": _allowed,
+    "tools": _selection,
+    "exclude": _texts,
     "timeout": _seconds,
     "type": _transport,
     "transport": _transport,

@@ -1,20 +1,16 @@
-"""A server's schemas and results in this package's terms."""
+"""Turns a server's tools, instructions and results into this package's."""
 
 import base64
-import contextlib
-from collections.abc import Callable
-from typing import Any
+import json
 
 import mcp_types as wire
-from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
-from jsonschema.validators import validator_for  # type: ignore[import-untyped]
-from referencing import Registry
 
 from fsm_agent.conversation.messages import Image, ToolSchema
-from fsm_agent.support.text import clip
+from fsm_agent.support.text import clip, encodable
 from fsm_agent.tools.results import ToolResult, result_of
-from fsm_agent.tools.signatures import MAX_REASONS
 from fsm_agent.tools.tool import legal_name
+
+MAX_INSTRUCTIONS = 8_000  # characters
 
 
 def schema_of(listed: wire.Tool) -> ToolSchema:
@@ -23,31 +19,38 @@ def schema_of(listed: wire.Tool) -> ToolSchema:
     return ToolSchema(legal_name(listed.name), listed.description or listed.title or "", parameters)
 
 
-def validator_of(schema: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
-    def validate(arguments: dict[str, Any]) -> dict[str, Any]:
-        reasons = []
-        # What cannot be judged here (a remote reference, a broken schema) is left to the server.
-        with contextlib.suppress(Exception):
-            kind = validator_for(schema, default=Draft202012Validator)
-            for error in kind(schema, registry=Registry()).iter_errors(arguments):  # no fetching
-                place = f" - at `{error.json_path}`" if error.path else ""
-                reasons.append(clip(error.message, 300) + place)
-                if len(reasons) == MAX_REASONS:
-                    break
-        if reasons:
-            raise ValueError("; ".join(reasons))
-        return arguments
-
-    return validate
+def instructions_of(server: str, text: str) -> str:
+    """A server's instructions for the system prompt, under a line that says whose they are."""
+    text = encodable(clip(text.strip(), MAX_INSTRUCTIONS))
+    return text and f"The MCP server {server!r} says this about using its tools:\n{text}"
 
 
 def result_from(answer: wire.CallToolResult) -> ToolResult:
     parts = [_part(block) for block in answer.content]
-    text = "\n".join(part for part in parts if isinstance(part, str))
-    text = text or result_of(answer.structured_content).content
+    texts = [part for part in parts if isinstance(part, str) and part]
+    data = answer.structured_content
+    if data is not None and not (texts and _holds(texts, data)):
+        texts.append(result_of(data).content)
+    text = "\n".join(texts)
     if answer.is_error and not text.startswith("Error"):
         text = f"Error: {text or 'the tool failed and gave no reason.'}"
     return ToolResult(text, answer.is_error, tuple(p for p in parts if isinstance(p, Image)))
+
+
+def _holds(texts: list[str], data: object) -> bool:
+    """Whether the texts are the data already: one of them whole, or each as an item of a list."""
+    parsed = [*map(_parsed, texts)]
+    forms = [texts, "\n".join(texts), *texts, parsed, *parsed]
+    # SDKs wrap a result that is no object, as in {"result": 5}, and send it bare as text.
+    wrapped = isinstance(data, dict) and len(data) == 1 and next(iter(data.values())) in forms
+    return data == {} or data in forms or wrapped
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _part(block: wire.ContentBlock) -> str | Image:

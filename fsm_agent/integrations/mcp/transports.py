@@ -1,9 +1,13 @@
-"""The two ways to a server, each with what it knows of why a connection failed."""
+"""The stdio and HTTP transports.
+
+Each has `diagnostics` for an error's message, and `hurried`, which cuts its shutdown short.
+"""
 
 import contextlib
+import logging
 import os
 import shutil
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
 import anyio
@@ -17,6 +21,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from fsm_agent.support.files import StrPath
+from fsm_agent.support.text import redact
 from fsm_agent.tools.processes import end_session
 
 MAX_MESSAGE_BYTES = 32 << 20
@@ -40,7 +45,7 @@ class Stdio:
         self._env = {**get_default_environment(), **env}
         self._log = b""
 
-    def evidence(self) -> str:
+    def diagnostics(self) -> str:
         log = self._log.decode(errors="replace").strip()
         return f"Its last output:\n{log}" if log else ""
 
@@ -54,7 +59,7 @@ class Stdio:
             async with received, incoming, outgoing, unsent, anyio.create_task_group() as tasks:
                 tasks.start_soon(self._read, process.stdout, received)
                 tasks.start_soon(self._write, unsent, process.stdin, received)
-                tasks.start_soon(self._keep_log, process.stderr)
+                tasks.start_soon(self._read_log, process.stderr)
                 try:
                     yield incoming, outgoing
                 finally:
@@ -97,11 +102,11 @@ class Stdio:
                     text = line.decode("utf-8-sig", "replace")
                     message = jsonrpc_message_adapter.validate_json(text, by_name=False)
                 except anyio.DelimiterNotFound:
-                    self._note(f"[a message of over {MAX_MESSAGE_BYTES:,} bytes]".encode())
+                    self._add_to_log(f"[a message of over {MAX_MESSAGE_BYTES:,} bytes]".encode())
                     self.hurried = True
                     return
                 except ValueError:  # a banner, or a stray print
-                    self._note(line + b"\n")
+                    self._add_to_log(line + b"\n")
                     await anyio.lowlevel.checkpoint()
                 else:
                     await received.send(SessionMessage(message))
@@ -118,26 +123,26 @@ class Stdio:
                 line = each.message.model_dump_json(by_alias=True, exclude_unset=True)
                 await stdin.send(line.encode() + b"\n")
 
-    async def _keep_log(self, stderr: ByteReceiveStream) -> None:
+    async def _read_log(self, stderr: ByteReceiveStream) -> None:
         with contextlib.suppress(*_CLOSED):
             async for data in stderr:
-                self._note(data)
+                self._add_to_log(data)
 
-    def _note(self, data: bytes) -> None:
+    def _add_to_log(self, data: bytes) -> None:
         self._log = (self._log + data)[-KEPT_LOG_BYTES:]
 
 
 class Http:
     """Streamable HTTP, by the SDK's transport."""
 
-    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], secrets: Sequence[str]) -> None:
         self.hurried = False
-        self._url = url
+        self._url, self._secrets = url, secrets
         self._headers = {name: value.strip() for name, value in headers.items()}
-        self._refusal = ""
+        self._error_status = ""
 
-    def evidence(self) -> str:
-        return self._refusal
+    def diagnostics(self) -> str:
+        return self._error_status
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[tuple[Any, Any]]:
@@ -152,18 +157,19 @@ class Http:
             max_sse_event_size=MAX_MESSAGE_BYTES,
             keep_open_on_network_error=True,
         )
-        async with client, transport as streams:
-            yield streams
+        with _blanked_in_logs([str(httpx2.URL(self._url)), self._url, *self._secrets]):
+            async with client, transport as streams:
+                yield streams
 
     async def _on_request(self, request: httpx2.Request) -> None:
-        if request.method == "DELETE":  # the farewell, which a server that hangs would hold up
+        if request.method == "DELETE":  # it ends the session, and the server may hang
             seconds = TERMINATE_SECONDS if self.hurried else EXIT_SECONDS
             request.extensions["timeout"] = httpx2.Timeout(seconds).as_dict()
 
     async def _on_response(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             status = f"It answered HTTP {response.status_code} {response.reason_phrase}."
-            self._refusal = status if response.is_error else ""
+            self._error_status = status if response.is_error else ""
         if response.headers.get("Content-Encoding", "identity").lower() != "identity":
             raise httpx2.DecodingError("the answer is compressed, which was not asked for")
         if not response.headers.get("Content-Type", "").lower().startswith("text/event-stream"):
@@ -171,7 +177,25 @@ class Http:
             response.stream = _Bounded(response.stream)
 
 
+@contextlib.contextmanager
+def _blanked_in_logs(secrets: Sequence[str]) -> Iterator[None]:
+    """The SDK and its HTTP client log the whole address, which may hold a key."""
+
+    def blank(record: logging.LogRecord) -> bool:
+        record.msg, record.args = redact(record.getMessage(), secrets), ()
+        return True
+
+    loggers = [logging.getLogger(name) for name in ("httpx2", "mcp.client.streamable_http")]
+    with contextlib.ExitStack() as stack:
+        for logger in loggers:
+            logger.addFilter(blank)
+            stack.callback(logger.removeFilter, blank)
+        yield
+
+
 class _Bounded(httpx2.AsyncByteStream):
+    """A response body that fails once it is larger than a message may be."""
+
     def __init__(self, stream: httpx2.AsyncByteStream) -> None:
         self._stream = stream
 
