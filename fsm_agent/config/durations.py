@@ -1,4 +1,4 @@
-"""Durations as people write them."""
+"""Parsing of durations such as `90s` and `1h30m`."""
 
 import math
 import re
@@ -20,7 +20,7 @@ def seconds(value: object, name: str) -> float:
     """`90s`, `5m` or `1h30m` in seconds. A bare number is milliseconds."""
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e18:
         return value / 1_000
-    text = value.strip().lower()[:100] if isinstance(value, str) else ""
+    text = value.strip().lower() if isinstance(value, str) else ""
     if re.fullmatch(_NUMBER, text):
         return float(text) / 1_000
     parts = _PART.findall(text)
@@ -29,3 +29,11 @@ def seconds(value: object, name: str) -> float:
             name, "a duration such as 90s, 5m or 1h30m, or a number of milliseconds", value
         )
     return math.fsum(float(number) * _UNITS[unit] for number, unit in parts)
+
+
+def unit_warning(value: object) -> str | None:
+    """A warning for a bare number so small that it was probably meant as seconds."""
+    text = str(value).strip()
+    if re.fullmatch(_NUMBER, text) and 0 < float(text) < 10_000:
+        return f"{text} has no unit, so it is milliseconds. For seconds, write {text}s."
+    return None

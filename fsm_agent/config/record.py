@@ -1,4 +1,4 @@
-"""A configuration as data, and the step from it to the arguments of an agent."""
+"""A parsed configuration, and the arguments of `Agent` that it stands for."""
 
 import functools
 import importlib
@@ -6,11 +6,12 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from attrs import evolve, field, frozen
 
-from fsm_agent.config.section import blaming
+from fsm_agent.config.section import errors_at
+from fsm_agent.core import checks
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import ModelOptions
@@ -23,7 +24,7 @@ from fsm_agent.tools.tool import DEFAULT_TIMEOUT
 
 @frozen
 class Named:
-    """Something that the file names, and where."""
+    """A tool, hook, server or variable that the file names, with its place for error messages."""
 
     name: str
     where: str
@@ -32,7 +33,7 @@ class Named:
 
 @frozen(kw_only=True)
 class Config:
-    """None stands for a key that the file does not set."""
+    """The contents of a configuration file. None stands for a key that it does not set."""
 
     path: Path | None = None
     model: str | None = None
@@ -41,7 +42,6 @@ class Config:
     api_key_env: Named | None = None
     system: str | None = None
     spec: Path | None = None
-    settings: Settings = field(factory=Settings)
     settings_given: Mapping[str, Any] = field(factory=dict)  # only those that the file sets
     options: ModelOptions | None = None
     tools: tuple[Named, ...] | None = None
@@ -52,6 +52,21 @@ class Config:
     mcp_servers: tuple[Named, ...] = ()
     warnings: tuple[str, ...] = ()
 
+    @property
+    def settings(self) -> Settings:
+        """The file's settings, with defaults for the rest."""
+        return self.laid_over(Settings())
+
+    def with_limits(self, limits: Mapping[str, float]) -> Self:
+        """A copy in which these fields of `Limits` take the place of the file's."""
+        merged = {**self.settings_given.get("limits", {}), **limits}
+        return evolve(self, settings_given={**self.settings_given, "limits": merged})
+
+    def with_builtin_tools(self) -> Self:
+        """A copy that has all the built-in tools, if the file has no `tools` key."""
+        builtin = tuple(Named(name, name) for name in BUILTIN_NAMES)
+        return evolve(self, tools=builtin) if self.tools is None else self
+
     def agent_arguments(
         self, overrides: Mapping[str, Any], *, mcp_approval: bool = False
     ) -> dict[str, Any]:
@@ -60,7 +75,7 @@ class Config:
         arguments: dict[str, Any] = {
             "system": self.system,
             "spec": self.spec,
-            "limits": settings.limits,
+            "limits": settings.limits if self.settings_given.get("limits") else None,
             "loop_detection": settings.loop_detection,
             "retry": settings.retry,
             "parallel_tool_calls": settings.parallel_tool_calls,
@@ -71,6 +86,9 @@ class Config:
         }
         if "tools" not in overrides:
             arguments["tools"] = [*map(self._tool, self.tools or ()), *self._servers(mcp_approval)]
+        elif self.tool_timeout is not None:
+            checks.arguments(checks.listed, tools=overrides["tools"])
+            overrides = {**overrides, "tools": [*map(self._with_timeout, overrides["tools"])]}
         if "hooks" not in overrides:
             arguments["hooks"] = [*map(self._hook, self.hooks)]
         return {key: value for key, value in arguments.items() if value is not None} | {**overrides}
@@ -84,6 +102,7 @@ class Config:
         return evolve(base, **changes)
 
     def launch(self, base_url: str | None) -> Launch:
+        """What a journal keeps so that `resume` can make the same agent."""
         return Launch(
             config=str(self.path) if self.path else None, folder=os.getcwd(), base_url=base_url
         )
@@ -104,18 +123,23 @@ class Config:
         return {"model": model, "base_url": self.base_url, "api_key": key, "options": self.options}
 
     def _tool(self, named: Named) -> Tool | ToolSource:
-        with blaming(named.where):
+        with errors_at(named.where):
             found = (
                 builtin_tools(named.name)[0] if named.name in BUILTIN_NAMES else self._load(named)
             )
-            if isinstance(found, ToolSource):
-                return found
-            made = found if isinstance(found, Tool) else tool(found)
-            undeclared = self.tool_timeout is not None and made.timeout == DEFAULT_TIMEOUT
-            return evolve(made, timeout=self.tool_timeout or 0) if undeclared else made
+            return self._with_timeout(found)
+
+    def _with_timeout(self, given: Any) -> Tool | ToolSource:
+        """The tool, with the file's `tool_timeout` unless it sets its own."""
+        if isinstance(given, ToolSource):
+            return given
+        made = given if isinstance(given, Tool) else tool(given)
+        if self.tool_timeout is None or made.timeout != DEFAULT_TIMEOUT:
+            return made
+        return evolve(made, timeout=self.tool_timeout)
 
     def _hook(self, named: Named) -> object:
-        with blaming(named.where):
+        with errors_at(named.where):
             found = self._load(named)
             try:
                 return found() if isinstance(found, type) else found
@@ -127,8 +151,11 @@ class Config:
         for named in self.mcp_servers:
             from fsm_agent.integrations.mcp import MCPServer
 
-            with blaming(named.where):
-                servers.append(MCPServer.from_config(named.name, named.entry, approval=approval))
+            with errors_at(named.where):
+                server = MCPServer.from_config(named.name, named.entry, approval=approval)
+            if self.tool_timeout is not None and "timeout" not in map(str.lower, named.entry):
+                server = evolve(server, timeout=self.tool_timeout)
+            servers.append(server)
         return servers
 
     def _load(self, named: Named) -> Any:
@@ -143,8 +170,8 @@ class Config:
             module = importlib.import_module(name)
         except (Exception, SystemExit) as error:
             missing = isinstance(error, ModuleNotFoundError) and error.name == name.split(".")[0]
-            cure = " Put it beside the configuration file, or on PYTHONPATH." if missing else ""
-            raise ConfigError(f"{name!r} cannot be imported ({describe(error)}).{cure}") from None
+            advice = " Put it beside the configuration file, or on PYTHONPATH." if missing else ""
+            raise ConfigError(f"{name!r} cannot be imported ({describe(error)}).{advice}") from None
         finally:
             if folder is not None and added:  # it stays for the module's own later imports
                 sys.path.remove(folder)

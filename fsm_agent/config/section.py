@@ -1,4 +1,4 @@
-"""One mapping of a configuration file. Every complaint names the file, the line and the key."""
+"""One mapping of a configuration file. Every error names the file, the line and the key."""
 
 import contextlib
 import re
@@ -7,11 +7,11 @@ from typing import Any
 
 from fsm_agent.errors import ConfigError
 from fsm_agent.support import located_yaml
-from fsm_agent.support.text import preview, suggestion
+from fsm_agent.support.text import preview
 
 
-def _snake_case(key: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", key).replace("-", "_").lower()
+def snake_case(key: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[- .]", "_", key).lower()
 
 
 class Section:
@@ -27,13 +27,14 @@ class Section:
     ) -> None:
         self._name, self.place, self._line = name, place, line
         self.values: dict[str, Any] = {}
+        self.anchored: set[str] = set()  # keys whose value a YAML alias uses elsewhere
         self._written: dict[str, tuple[str, int]] = {}
         if data is None:
             return
         if not isinstance(data, located_yaml.Mapping):
             raise ConfigError(f"{self.where()}: must be a mapping of keys to values, one a line.")
         for written, value in data.items():
-            key = _snake_case(written)
+            key = snake_case(written)
             key = (aliases or {}).get(key, key)
             twin = self._written.get(key)
             self._written[key] = (written, data.lines[written])
@@ -41,20 +42,19 @@ class Section:
                 raise ConfigError(f"{self.where(key)}: is also set on line {twin[1]}. Keep one.")
             if value is not None:
                 self.values[key] = value
+            if written in data.anchored:
+                self.anchored.add(key)
 
     def where(self, key: str | None = None) -> str:
+        """The file, line and name of a key, or of the section, to start a message with."""
         written, line = self._written.get(key or "", ("", self._line))
         name = ".".join(filter(None, (self._name, preview(written))))
         return f"{self.place}, line {line}" + (f", {name}" if name else "")
 
     def unknown(self, known: Collection[str]) -> list[str]:
-        return [
-            f"{self.where(key)}: unknown key.{suggestion(key, known)}"
-            for key in self._written
-            if key not in known
-        ]
+        return [key for key in self._written if key not in known]
 
-    def blank(self) -> list[str]:
+    def keys_without_value(self) -> list[str]:
         return [key for key in self._written if key not in self.values]
 
     def section(self, key: str, aliases: Mapping[str, str] | None = None) -> "Section":
@@ -78,8 +78,8 @@ class Section:
 
 
 @contextlib.contextmanager
-def blaming(where: str) -> Iterator[None]:
-    """Put the place before a complaint."""
+def errors_at(where: str) -> Iterator[None]:
+    """Prefix any `ConfigError` raised in the block with `where`."""
     try:
         yield
     except ConfigError as error:

@@ -27,11 +27,15 @@ _STRAY_BLANK = re.compile(rf"(?:-|[\w-]+:)?([{_BLANKS}])|\S+([{_BLANKS}])\Z")
 
 
 class Mapping(dict[str, Any]):
-    """A mapping, with the line where it starts and the line of each key."""
+    """A mapping, with the line where it starts and the line of each key.
+
+    `anchored` has the keys whose value is defined here and used elsewhere through an alias.
+    """
 
     def __init__(self, line: int = 1) -> None:
         self.line = line
         self.lines: dict[str, int] = {}
+        self.anchored: set[str] = set()
 
 
 class Sequence(list[Any]):
@@ -105,6 +109,7 @@ class _Reader:
     def __init__(self, place: str, error: type[InputError]) -> None:
         self._place, self._error = place, error
         self._values = self._characters = 0
+        self._aliased: set[int | None] = set()  # where the values that aliases refer to start
         self._constructor = yaml.constructor.SafeConstructor()
 
     def fail(self, line: int, cause: str) -> NoReturn:
@@ -115,8 +120,12 @@ class _Reader:
 
         A stray blank would silently become part of a key or a value, so it is refused too.
         """
-        depth = 0
+        depth, anchors = 0, dict[str, int]()
         for event in yaml.parse(text, _Loader):
+            if isinstance(event, yaml.AliasEvent):
+                self._aliased.add(anchors.get(event.anchor or ""))
+            elif isinstance(event, yaml.NodeEvent) and event.anchor and event.start_mark:
+                anchors[event.anchor] = event.start_mark.index
             depth += _nesting(event)
             line = event.start_mark.line + 1 if event.start_mark else 1
             self._count(line, depth)
@@ -141,6 +150,8 @@ class _Reader:
         if isinstance(node, yaml.ScalarNode) and node.tag in _TEXTS:
             return node.value
         if isinstance(node, yaml.ScalarNode) and node.tag in _SCALARS:
+            if ":" in node.value:  # YAML 1.1 would read 1:30 as the number 90
+                return node.value
             try:
                 return self._constructor.construct_object(node)
             except (ValueError, LookupError):
@@ -148,7 +159,7 @@ class _Reader:
         self.fail(line, f"the tag {node.tag!r} is not allowed here: write plain values.")
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> Mapping:
-        mapping, merged = Mapping(node.start_mark.line + 1), []
+        mapping, merged = Mapping(node.start_mark.line + 1), list[Any]()
         for key, item in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
@@ -159,8 +170,11 @@ class _Reader:
             value = self.value(item, depth + 1)
             if key.tag != _PREFIX + "merge":
                 mapping[key.value], mapping.lines[key.value] = value, line
+                start = item.start_mark.index
+                if start in self._aliased and start > key.start_mark.index:
+                    mapping.anchored.add(key.value)
                 continue
-            merged = value if isinstance(value, list) else [value]
+            merged = (value if isinstance(value, list) else [value]) + merged
             if not all(isinstance(each, Mapping) for each in merged):
                 self.fail(line, "only mappings can be merged with '<<'.")
         for other in merged:

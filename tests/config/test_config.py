@@ -103,17 +103,15 @@ async def test_the_address_and_key_stay_with_their_provider(write, monkeypatch):
 
 
 def test_another_agents_block_loads_with_warnings(write):
-    keys = ["provider: anthropic", "model: m", "systemPrompt: S", "maxDuration: 1500"]
-    text = "\n  ".join(["agent:", *keys, "maxIteration: 3"])
-    with pytest.warns(
-        UserWarning, match=r"line 6, agent.maxIteration: .*Did you mean 'max_iterations'"
-    ):
+    keys = ["provider: anthropic", "model: m", "systemPrompt: S", "maxDuration: 15000"]
+    text = "\n  ".join(["agent:", *keys, "temprature: 1"])
+    with pytest.warns(UserWarning, match=r"line 6, agent.temprature: .*Did you mean 'temperature'"):
         Agent.from_config(write(text))
     config = read_config(write(text))
     assert (config.model, config.system, config.settings.limits.seconds) == (
         "anthropic/m",
         "S",
-        1.5,
+        15,
     )
 
 

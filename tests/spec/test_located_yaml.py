@@ -116,3 +116,8 @@ def test_any_text_is_read_or_refused_with_a_line(text):
         parse(text)
     except InputError as error:
         assert str(error).startswith("file, line ")
+
+
+def test_a_second_merge_keeps_the_first_and_a_clock_time_is_text():
+    text = "<<: {a: 1, b: 1}\n<<: {b: 2}\nc: 1:30"
+    assert located_yaml.parse(text, "f", InputError) == {"a": 1, "b": 2, "c": "1:30"}
