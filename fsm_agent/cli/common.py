@@ -1,17 +1,20 @@
-"""What the commands share: options, exit statuses, and printing in which text stays text."""
+"""What the commands share: options, exit statuses, signals, and safe printing."""
 
+import contextlib
 import json
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
 import click
-from attrs import evolve
 from rich.console import Console
 from rich.text import Text
 
 from fsm_agent.config import Config, durations, find_config, read_config
-from fsm_agent.core.settings import Limits
+from fsm_agent.config.budgets import BUDGETS
 from fsm_agent.errors import ConfigError, InputError
 from fsm_agent.support.text import printable
 
@@ -31,11 +34,12 @@ err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr
 
 
 def plain(text: str, style: str = "") -> Text:
+    """Styled text in which control characters are spelled out."""
     return Text(printable(text), style)
 
 
 def say(text: str, style: str = "") -> None:
-    """A line on standard error."""
+    """Print a line on standard error."""
     err.print(plain(text, style))
 
 
@@ -44,12 +48,12 @@ def warn(text: str) -> None:
 
 
 def print_json(data: Any) -> None:
-    """One line of ASCII on standard output."""
+    """Print JSON as one line of ASCII on standard output."""
     click.echo(json.dumps(data))
 
 
 def write_file(path: Path, text: str) -> None:
-    """As UTF-8 with line feeds, on every system."""
+    """Write text as UTF-8 with line feeds, on every system."""
     try:
         path.write_bytes(text.encode())
     except OSError as error:
@@ -65,40 +69,65 @@ def load_config(path: Path | None) -> Config:
     return config
 
 
-def with_limits(
-    limits: Limits, iterations: int | None, tokens: int | None, seconds: float | None
-) -> Limits:
-    """The limits, with those of the flags that were given laid over them."""
-    flags: dict[str, Any] = {"iterations": iterations, "tokens": tokens, "seconds": seconds}
-    return evolve(limits, **{name: value for name, value in flags.items() if value is not None})
+@contextlib.contextmanager
+def on_interrupt(action: Callable[[], object]) -> Iterator[None]:
+    """Call `action` on Ctrl+C or a signal to quit. A second Ctrl+C raises `KeyboardInterrupt`."""
+
+    def handle(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        action()
+
+    in_main = threading.current_thread() is threading.main_thread()
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if in_main else ()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    # One that is ignored, as under nohup, stays so.
+    wanted = [n for n in numbers if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, handle) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
-def _duration(ctx: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
+def parse_duration(_: click.Context, option: click.Parameter, value: str | None) -> float | None:
+    """The callback of an option that takes a duration. It gives seconds."""
+    if warning := durations.unit_warning(value):
+        warn(f"{option.opts[0]} {warning}")
     try:
         return None if value is None else durations.seconds(value, "it")
     except ConfigError as error:
         raise click.BadParameter(str(error)) from None
 
 
-FILE = click.Path(path_type=Path, readable=False)
-_COUNT = click.IntRange(min=0)
+def budget_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add a flag for each budget. The command gets each under its name in `Limits`, or None."""
+    for budget in reversed(BUDGETS):
+        kind: dict[str, Any] = (
+            {"callback": parse_duration, "metavar": "TIME"}
+            if budget.is_duration
+            else {"type": click.IntRange(min=0), "metavar": "N"}
+        )
+        text = f"{budget.help}; 0 for no limit."
+        command = click.option(budget.flag, budget.field, help=text, **kind)(command)
+    return command
 
-config_option = click.option(
-    "--config", type=FILE, metavar="FILE", help="Configuration file. Default: FSM_AGENT_CONFIG."
-)
-spec_option = click.option(
-    "--spec", type=FILE, metavar="FILE", help="A spec in place of the bundled one."
-)
+
+def _only_file(_: click.Context, option: click.Parameter, files: tuple[Path, ...]) -> Path | None:
+    if len(set(files)) > 1:
+        raise click.BadParameter("give it once. Files are not merged, so one would be ignored.")
+    return files[0] if files else None
+
+
+def guard_file_option(flag: str, text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """An option that names one file of guards. Unlike other options, it may not be repeated."""
+    return click.option(
+        flag, type=FILE, metavar="FILE", multiple=True, callback=_only_file, help=text
+    )
+
+
+FILE = click.Path(path_type=Path, readable=False)
+
+config_option = guard_file_option("--config", "Configuration file. Default: FSM_AGENT_CONFIG.")
+spec_option = guard_file_option("--spec", "A spec in place of the bundled one.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-iterations_option = click.option(
-    "--max-iterations", type=_COUNT, metavar="N", help="Model replies; 0 for no limit."
-)
-tokens_option = click.option(
-    "--max-token-budget", type=_COUNT, metavar="N", help="Input and output tokens; 0 for no limit."
-)
-duration_option = click.option(
-    "--max-duration",
-    callback=_duration,
-    metavar="TIME",
-    help="Such as 90s or 5m. A bare number is milliseconds; 0 for no limit.",
-)

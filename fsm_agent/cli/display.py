@@ -1,14 +1,17 @@
-"""A run's events as they happen, and its result."""
+"""Printing a run's events as they happen, and its result."""
 
 import os
 import shlex
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import click
 
 from fsm_agent import events
-from fsm_agent.cli.common import Status, print_json, say
+from fsm_agent.cli.calls import describe_call
+from fsm_agent.cli.common import Status, err, plain, print_json, say
+from fsm_agent.config.budgets import BUDGETS
 from fsm_agent.core.control import StopReason
 from fsm_agent.result import Result
 from fsm_agent.spec.table import TERMINATED
@@ -24,16 +27,17 @@ _RUNGS = {"nudge": "nudge", "reprompt": "re-prompt", "stop": "stop"}
 
 
 class Display:
-    """Nobody knows that streaming text is the answer until the run ends.
+    """Prints one run. Redirected standard output gets the final answer and nothing else.
 
-    So it streams on standard output only where that is a terminal, or is standard error too.
-    Otherwise standard output gets the answer alone, and text streams on standard error if that is
-    a terminal. If not, the two may meet in one log, so text is held until it proves no answer.
+    Whether streaming text is the answer is known only at the end. So text streams on standard
+    output only if that is a terminal or the same file as standard error, and otherwise on standard
+    error if that is a terminal. Failing both, it is held back, so that a log of the two streams
+    does not have the answer twice.
     """
 
     def __init__(self, *, as_json: bool = False, first_line: str = "") -> None:
         self._as_json, self._first_line = as_json, first_line
-        self._on_stdout = not as_json and (sys.stdout.isatty() or _streams_are_one())
+        self._on_stdout = not as_json and (sys.stdout.isatty() or _stdout_is_stderr())
         self._live = self._on_stdout or sys.stderr.isatty()
         self._held: list[str] = []
         self._open_line = False  # text was streamed, and its line has not ended
@@ -44,14 +48,14 @@ class Display:
         # A run that ends before it began may still be drawing the bar of a download.
         ending = isinstance(event, events.StateChanged) and event.target == TERMINATED
         if self._first_line and not ending:
-            self.line(self._first_line, "dim")
+            self._line(self._first_line, "dim")
             self._first_line = ""
         match event:
             case events.TextDelta(text) if not self._as_json:
                 self._stream(text)
             case events.ReasoningDelta() if not self._reasoning:
                 self._reasoning = True
-                self.line("(reasoning)", "dim")
+                self._line("(reasoning)", "dim")
             case events.StateChanged(target="AwaitingModel"):
                 self._end_line()
                 self._reasoning = False
@@ -59,12 +63,13 @@ class Display:
                 self._streamed = []
             case events.ReplyDropped() if self._streamed:
                 self._streamed = []
-                self.line("(that reply is incomplete, and was dropped)", "yellow")
+                self._line("(that reply is incomplete, and was dropped)", "yellow")
             case _:
                 if status := status_line(event):
-                    self.line(*status)
+                    self._line(*status)
 
-    def finish(self, result: Result[Any]) -> Status:
+    def finish(self, result: Result[Any], tools: Collection[str]) -> Status:
+        """Print the answer and how the run ended. `tools` is as for `describe_call`."""
         if "".join(self._held) == result.text:
             self._held = []
         self._end_line()
@@ -77,7 +82,13 @@ class Display:
         if result.stop_detail:
             say(f"A hook stopped the run: {result.stop_detail}")
         if result.stop_reason == StopReason.PAUSED:
-            _explain_pause(result)
+            _explain_pause(result, tools)
+        for budget in BUDGETS:
+            if result.stop_reason == budget.stop_reason:
+                say(
+                    f"The run used up its budget. To raise it, pass {budget.flag} to run, or set "
+                    f"{budget.key} in the configuration; 0 is no limit. {budget.note}".rstrip()
+                )
         status = _STATUS.get(result.stop_reason, Status.ENDED_EARLY)
         tokens = ("about " if result.usage.estimated else "") + counted(
             result.usage.total_tokens, "token"
@@ -89,7 +100,7 @@ class Display:
         )
         return status
 
-    def line(self, text: str, style: str = "") -> None:
+    def _line(self, text: str, style: str = "") -> None:
         self._end_line()
         say(text, style)
 
@@ -112,7 +123,7 @@ class Display:
 
 
 def status_line(event: events.Event) -> tuple[str, str] | None:
-    """The line that an event is worth, with its style."""
+    """The text and style of an event's line, or None if it is not shown."""
     match event:
         case events.ReplyReceived(message) if message.tool_calls:
             calls = [
@@ -143,21 +154,19 @@ def resume_command(journal: object, *flags: str) -> str:
     return shlex.join(["fsm-agent", "resume", str(journal), *flags])
 
 
-def _explain_pause(result: Result[Any]) -> None:
+def _explain_pause(result: Result[Any], tools: Collection[str]) -> None:
     for call in result.pending:
-        say(f"Awaiting approval: {preview(call.id)}: {describe_call(call.name, call.arguments)}")
+        heading, *diff = describe_call(call, tools)
+        err.print(plain(f"Awaiting approval: {preview(call.id)}:"), heading)
+        for line in diff:
+            err.print(line)
     for flag in ("--approve", "--deny"):
         flags = [word for call in result.pending for word in (flag, call.id)]
         flags += ["--pause", str(result.path.count("Paused"))]  # a model may use an id again
         say(f"To {flag[2:]}: {resume_command(result.journal, *flags)}")
 
 
-def describe_call(name: str, arguments: dict[str, object]) -> str:
-    """A call in full, since a person decides on what they see."""
-    return f"{name}({', '.join(f'{preview(key)}={value!r}' for key, value in arguments.items())})"
-
-
-def _streams_are_one() -> bool:
+def _stdout_is_stderr() -> bool:
     try:
         return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
     except (OSError, ValueError):

@@ -1,82 +1,113 @@
-"""Lines typed at a terminal: answers to a question, and otherwise input for a conversation."""
+"""Reading from the terminal: edited lines at a prompt, and lines typed while a run is going."""
 
-import asyncio
 import contextlib
 import os
+import re
+import select
 import sys
-import threading
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import click
 
-from fsm_agent.cli.common import say
-from fsm_agent.cli.display import describe_call
-from fsm_agent.result import ParsedCall
+from fsm_agent.cli.common import on_interrupt
+
+QUIET_SECONDS = 0.3  # a pause in typing this long ends what was typed ahead
+
+# Escape sequences (control strings, CSI, SS3, Alt with a key), then other control characters.
+_KEY_CODES = re.compile(
+    r"\x1b[]P_^X][^\x07\x1b]*(?:\x07|\x1b\\)|(?:\x1b+\[\[?|\x9b)[0-?]*[ -/]*[@-~]?|\x1b+O?.?"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+)
+
+
+def at_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
 class Keyboard:
-    """One thread reads, from the first question on. None stands for the end of input."""
+    """The lines that it returns hold no escape sequence or control character."""
 
     def __init__(self) -> None:
-        self.on_line: Callable[[str], object] = lambda line: None  # for lines that answer nothing
-        self._answer: asyncio.Future[str | None] | None = None
-        self._reading = self._ended = False
+        self.ended = False  # by Ctrl+D, or because the terminal has gone
+        self._unfinished = b""
 
-    async def ask(self, prompt: str) -> str | None:
-        if self._ended:
+    def ask(self, prompt: str) -> str | None:
+        """Block until a line is entered, with editing. None at the end of input.
+
+        A signal to quit raises `KeyboardInterrupt`, so that readline restores the terminal.
+        """
+        if self.ended:
             return None
-        loop = asyncio.get_running_loop()
-        self._answer = loop.create_future()
-        click.echo(prompt, nl=False, err=True)
-        if not self._reading:
-            self._reading = True
-            threading.Thread(target=self._read, args=(loop,), daemon=True).start()
         try:
-            return await self._answer
-        finally:
-            self._answer = None
-
-    async def approve(self, call: ParsedCall) -> bool | str | None:
-        _drop_type_ahead()
-        say(f"Approve {describe_call(call.name, call.arguments)}?", "bold")
-        answer = await self.ask("y to run it, n or a reason to deny it, later to pause [n]: ")
-        if answer is None:
+            with on_interrupt(_raise_interrupt), _line_editing():
+                return _KEY_CODES.sub("", input(prompt)).strip()
+        except EOFError:
             click.echo(err=True)
+            self.ended = True
             return None
-        words: dict[str, bool | None] = {
-            "y": True,
-            "yes": True,
-            "n": False,
-            "no": False,
-            "": False,
-            "later": None,
-        }
-        return words.get(answer.strip().lower(), answer.strip())
+        except KeyboardInterrupt:
+            click.echo(err=True)
+            raise
 
-    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
-        # Not through sys.stdin, whose lock a daemon thread must not hold at exit.
-        pending = b""
-        with contextlib.suppress(RuntimeError):  # the loop has closed meanwhile
-            with contextlib.suppress(OSError):  # the terminal has gone
-                while data := os.read(sys.stdin.fileno(), 65_536):
-                    *lines, pending = (pending + data).split(b"\n")
-                    for line in lines:
-                        text = line.decode(sys.stdin.encoding or "utf-8", "replace").rstrip("\r")
-                        loop.call_soon_threadsafe(self._take, text)
-            loop.call_soon_threadsafe(self._take, None)
+    def entered_lines(self) -> list[str]:
+        """The lines entered since the last call that are not blank, without waiting for more."""
+        *lines, self._unfinished = re.split(b"[\r\n]", self._unfinished + self._read(0))
+        texts = (_KEY_CODES.sub("", line.decode(sys.stdin.encoding, "replace")) for line in lines)
+        return [text.strip() for text in texts if text.strip()]
 
-    def _take(self, line: str | None) -> None:
-        self._ended = line is None
-        if self._answer is not None and not self._answer.done():
-            self._answer.set_result(line)
-        elif line and line.strip():
-            self.on_line(line)
+    def discard_typing(self, quiet_seconds: float = 0) -> bool:
+        """Drop all input, even half a line, until no key comes for that long. True if any came."""
+        found, self._unfinished = bool(self._unfinished), b""
+        if sys.platform == "win32":
+            import msvcrt
+
+            while msvcrt.kbhit():
+                found = bool(msvcrt.getwch())
+        else:
+            import termios
+            import tty
+
+            with contextlib.suppress(termios.error), on_interrupt(_raise_interrupt):
+                mode = termios.tcgetattr(sys.stdin)
+                try:
+                    tty.setcbreak(sys.stdin, termios.TCSANOW)
+                    while self._read(quiet_seconds):
+                        found = True
+                finally:
+                    termios.tcsetattr(sys.stdin, termios.TCSANOW, mode)
+        return found
+
+    def _read(self, seconds: float) -> bytes:
+        """The input that is ready within `seconds`."""
+        if sys.platform == "win32":
+            import msvcrt
+
+            return f"{input()}\n".encode(sys.stdin.encoding) if msvcrt.kbhit() else b""
+        data = b""
+        if not self.ended and select.select([sys.stdin], [], [], seconds)[0]:
+            with contextlib.suppress(OSError):
+                data = os.read(sys.stdin.fileno(), 65_536)
+            self.ended = not data
+        return data
 
 
-def _drop_type_ahead() -> None:
-    """What was typed before a question was shown is no answer to it."""
-    if sys.platform != "win32":
-        import termios
+def _raise_interrupt() -> None:
+    raise KeyboardInterrupt
 
-        with contextlib.suppress(termios.error, OSError):
-            termios.tcflush(sys.stdin.fileno(), termios.TCIFLUSH)
+
+@contextlib.contextmanager
+def _line_editing() -> Iterator[None]:
+    """Make `input` use readline, and draw on standard error even if output is redirected."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with contextlib.suppress(ImportError):  # Windows has none: its console edits lines itself
+            import readline
+
+            if "GNU" in (readline.__doc__ or ""):  # else F5 and the like would insert text
+                readline.parse_and_bind(r'"\e[": skip-csi-sequence')
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)

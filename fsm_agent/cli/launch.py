@@ -1,13 +1,10 @@
-"""What `run` and `resume` share: their agent, their journal, and Ctrl+C."""
+"""Making the agent and the journal's name for `run`, `resume` and `worker`."""
 
 import contextlib
 import os
-import signal
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +12,8 @@ import click
 from attrs import evolve
 
 from fsm_agent.agent import Agent
-from fsm_agent.cli.keyboard import Keyboard
 from fsm_agent.config import Config
-from fsm_agent.result import ParsedCall
-from fsm_agent.runtime.kit import Approver
-from fsm_agent.tools import builtin_tools
+from fsm_agent.runtime.models import MODEL_VARIABLE
 
 model_option = click.option(
     "--model",
@@ -34,27 +28,20 @@ yes_option = click.option(
 )
 
 
-def at_terminal() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+def chosen_model(flag: str | None) -> str | None:
+    """The model of `--model` or FSM_AGENT_MODEL. Either overrides the configuration's."""
+    return flag or os.environ.get(MODEL_VARIABLE, "").strip() or None
 
 
-def approver(yes: bool, keyboard: Keyboard) -> Approver | None:
-    """With nobody there to ask, the run pauses."""
+def build_agent(config: Config, *, builtin: bool, **flags: Any) -> Agent[Any]:
+    """The configured agent, overridden by the flags that were given.
 
-    async def approve_all(call: ParsedCall) -> bool:
-        return True
-
-    return approve_all if yes else keyboard.approve if at_terminal() else None
-
-
-def build_agent(config: Config, *, builtin: bool = True, **flags: Any) -> Agent[Any]:
-    """The configured agent under the given flags, with the built-in tools if it names none."""
+    With `builtin`, it has the built-in tools if the configuration has no `tools` key.
+    """
     given = {name: value for name, value in flags.items() if value is not None}
-    arguments = config.agent_arguments(given, mcp_approval=True)
     builtin = builtin and config.tools is None
-    if builtin:
-        arguments["tools"] = [*builtin_tools(), *arguments["tools"]]
-    agent = Agent[Any](**arguments)
+    config = config.with_builtin_tools() if builtin else config
+    agent = Agent[Any](**config.agent_arguments(given, mcp_approval=True))
     agent._blueprint.launch = evolve(config.launch(given.get("base_url")), builtin=builtin)
     return agent
 
@@ -71,27 +58,3 @@ def new_journal() -> Path:
     if not (folder.is_absolute() and os.access(folder, os.W_OK)):
         folder = Path(tempfile.mkdtemp(prefix="fsm-agent-"))
     return folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.jsonl"
-
-
-@contextlib.contextmanager
-def cancelling(cancel: Callable[[], object]) -> Iterator[None]:
-    """Ctrl+C, or being told to quit, cancels the run. A second Ctrl+C does not wait for it."""
-
-    def handle(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        cancel()
-
-    names = (
-        ("SIGINT", "SIGTERM", "SIGHUP")
-        if threading.current_thread() is threading.main_thread()
-        else ()
-    )
-    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    # One that is ignored, as under nohup, stays so.
-    wanted = [n for n in numbers if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, handle) for number in wanted}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

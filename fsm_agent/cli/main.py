@@ -42,11 +42,35 @@ class _Commands(click.Group):
             ctx.exit(Status.BAD_INPUT if bad_input else Status.ERROR)
         except KeyboardInterrupt:
             ctx.exit(Status.CANCELLED)
-        except BrokenPipeError:
-            raise  # click ends quietly
         except OSError as error:
             say(f"Error: {error}", "red")
             ctx.exit(Status.ERROR)
+
+
+class _Pipe(io.FileIO):
+    """Output that is discarded once its reader has left, as under `| head`.
+
+    The command then still finishes its work, writes its files and exits with its own status.
+    """
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def _prepare_output(name: str) -> None:
+    """Keep a closed stream, a broken pipe or an unencodable character from ending a command."""
+    stream = getattr(sys, name)
+    if stream is None:  # closed, as by `2>&-` or under pythonw
+        stream = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115
+    elif stream is getattr(sys, f"__{name}__") and not stream.isatty():
+        pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+        stream = io.TextIOWrapper(pipe, stream.encoding, line_buffering=True)
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
+    setattr(sys, name, stream)
 
 
 class _Warnings(logging.Handler):
@@ -67,12 +91,8 @@ def main(ctx: click.Context) -> None:
     Exit status: 0 fine; 1 an error, a violation or a replay that diverges; 2 bad usage
     or input; 3 ended early; 4 paused; 130 cancelled.
     """
-    for name in ("stdout", "stderr"):
-        if getattr(sys, name) is None:  # closed, as by `2>&-` or under pythonw
-            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
-        stream = getattr(sys, name)
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    _prepare_output("stdout")
+    _prepare_output("stderr")
     logger = logging.getLogger("fsm_agent")
     logger.addHandler(_HANDLER)
     ctx.call_on_close(lambda: logger.removeHandler(_HANDLER))

@@ -23,40 +23,32 @@ from fsm_agent.transcripts.replay.reel import Playback
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@click.option("--config", type=common.FILE, metavar="FILE", help="Settings and policies to try.")
+@common.guard_file_option("--config", "Settings and policies to try.")
 @common.spec_option
-@common.iterations_option
-@common.tokens_option
-@common.duration_option
+@common.budget_options
 @common.json_option
 @click.option("--html", type=common.FILE, metavar="FILE", help="Write a page to step through.")
 @click.pass_context
 def replay(
     ctx: click.Context,
+    /,
     files: tuple[str, ...],
     config: Path | None,
     spec: Path | None,
-    max_iterations: int | None,
-    max_token_budget: int | None,
-    max_duration: float | None,
     as_json: bool,
     html: Path | None,
+    **limits: float | None,
 ) -> None:
     """Replay journals and other agents' transcripts. No model or tool runs.
 
-    FILE may be gzipped, a folder, or - for standard input. A journal is held against the
+    FILE may be gzipped, a folder, or - for standard input. A journal is compared with the
     machine, and the first step that differs is named. With --config, --spec or a limit, replay
     tells what would have happened instead.
     """
-    conditions = Conditions.of(
-        None if config is None else common.load_config(config),
-        spec,
-        iterations=max_iterations,
-        tokens=max_token_budget,
-        seconds=max_duration,
-    )
+    configured = None if config is None else common.load_config(config)
+    conditions = Conditions.of(configured, spec, **limits)
     if html is not None:
-        _check_target(html)
+        _check_html_path(html)
     report, page = _Report(as_json), Page()
     for outcome in _outcomes(files, conditions):
         report.add(outcome)
@@ -73,7 +65,7 @@ def replay(
 
 
 class _Report:
-    """A timeline if there is one recording. If there are more, their findings and a summary."""
+    """Prints a timeline for one recording, or the findings and a summary for several."""
 
     def __init__(self, as_json: bool) -> None:
         self.status, self.replayed, self.tools = Status.FINE, 0, set[str]()
@@ -112,7 +104,7 @@ class _Report:
 
 
 def _list_findings(found: Replay) -> None:
-    """Through `sys.stdout`, so that the progress bar stays below the lines."""
+    """Print a line a finding, through `sys.stdout` so that the progress bar stays below them."""
     lines = [f"Turn {each.turn:,}: {each}." for each in found.violations]
     if found.what_if and found.what_if.turn is not None:
         lines.insert(0, found.what_if.message)
@@ -141,8 +133,8 @@ def _outcomes(files: Sequence[str], conditions: Conditions) -> Iterator[Playback
             yield from play(file, conditions, partial(advance, done))
 
 
-def _check_target(path: Path) -> None:
-    """Taken for a flag, --html would swallow the name of a recording."""
+def _check_html_path(path: Path) -> None:
+    """Refuse to overwrite a recording, as `--html run.jsonl` would if it were meant as a switch."""
     if path == Path("-") or path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{path}: --html needs the name of a file in a folder that exists.")
     if path.is_file() and path.suffix.lower() not in (".html", ".htm"):

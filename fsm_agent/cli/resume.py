@@ -6,17 +6,20 @@ import sys
 from pathlib import Path
 
 import click
+from attrs import asdict, evolve
 
 from fsm_agent.cli import common, launch
 from fsm_agent.cli.common import Status
+from fsm_agent.cli.dialogue import Dialogue
 from fsm_agent.cli.display import Display
-from fsm_agent.cli.keyboard import Keyboard
 from fsm_agent.config import Config
-from fsm_agent.errors import JournalError
+from fsm_agent.core.machine import load_machine
+from fsm_agent.errors import ConfigError, InputError, JournalError
 from fsm_agent.runtime.blocking import block_on
 from fsm_agent.runtime.journal import Journal
 from fsm_agent.runtime.launch import WITHHELD, Launch
 from fsm_agent.runtime.models import same_provider
+from fsm_agent.runtime.state import RunState
 
 
 @click.command()
@@ -50,44 +53,82 @@ def resume(
     file.close()
     if not state.ended:
         _check_private(file.path)
-    made = Launch() if state.ended else state.opening.launch
+    origin = Launch() if state.ended else state.opening.launch
     if pause is not None and not state.ended and state.record.path.count("Paused") != pause:
         raise JournalError(
             f"{journal}: the run has moved on from pause {pause}. "
             "Resume it with no decision to see what it asks now."
         )
-    _check_can_be_made(made, journal, has_config=config is not None, has_model=model is not None)
-    path = config or made.config
+    _check_denials(state, deny)
+    if reason and not deny:
+        common.warn("--reason has no effect without --deny.")
+    _check_replacements(origin, journal, has_config=config is not None, has_model=model is not None)
+    path = config or origin.config
     configured = Config() if path is None or state.ended else common.load_config(Path(path))
+    if config is None:  # flags may have overridden the file's limits, and the journal has those
+        configured = evolve(configured, settings_given={**configured.settings_given, "limits": {}})
+    elif not state.ended:
+        _check_fixed_guards(configured, state)
+        limits = configured.laid_over(state.settings).limits  # the run's own, where it sets none
+        configured = configured.with_limits(asdict(limits))
     if base_url is None and (model is None or same_provider(model, state.opening.model)):
-        base_url = made.base_url
+        base_url = origin.base_url
     if base_url == WITHHELD:
         raise JournalError(
             f"{journal}: its server's address held a secret, and was not kept. Pass --base-url."
         )
-    if made.folder:
-        _enter(made.folder, journal)
+    if origin.folder:
+        _change_folder(origin.folder, journal)
+    dialogue = Dialogue(configured.with_builtin_tools() if origin.builtin else configured)
     agent = launch.build_agent(
         configured,
-        builtin=made.builtin,
+        builtin=origin.builtin,
         model=model or state.opening.model,
         base_url=base_url,
-        approve=launch.approver(yes, Keyboard()),
+        approve=dialogue.approver(yes),
     )
 
-    async def go_on() -> Status:
+    async def resume_run() -> Status:
         display = Display(as_json=as_json)
         denials = dict.fromkeys(deny, reason)
         live = agent.start_resume(file.path, approve=approve, deny=denials, on_event=display.show)
-        with launch.cancelling(live.cancel):
-            return display.finish(await live.result())
+        return (await dialogue.follow(live, display))[1]
 
-    sys.exit(block_on(go_on))
+    sys.exit(block_on(resume_run))
 
 
-def _check_can_be_made(made: Launch, journal: Path, *, has_config: bool, has_model: bool) -> None:
-    """Going on without a hook or a tool that the run had would be another agent's run."""
-    for part in made.in_code:
+def _check_denials(state: RunState, deny: tuple[str, ...]) -> None:
+    """Refuse to deny a call that has run, or that will run without approval."""
+    pending = [call.id for call in state.pending().values()]
+    failed = [message.tool_call_id for message in state.record.messages if message.is_error]
+    for call_id in set(deny) - {*pending, *failed}:
+        raise InputError(
+            f"The call {call_id!r} cannot be denied, as it does not await approval. "
+            f"Awaiting approval: {', '.join(pending) or 'none'}."
+        )
+
+
+def _check_fixed_guards(config: Config, state: RunState) -> None:
+    """Refuse a configuration that sets a guard which cannot change during a run."""
+    wanted, actual = config.laid_over(state.settings), state.settings
+    differs = {
+        "loop_detection": wanted.loop_detection != actual.loop_detection,
+        "parallel_tool_calls": actual.parallel_tool_calls and not wanted.parallel_tool_calls,
+        "spec": config.spec
+        and load_machine(config.spec).spec.text != state.opening.machine.spec.text,
+    }
+    for key in filter(differs.get, differs):
+        raise ConfigError(
+            f"{config.path}: its {key} is not the run's, and a run keeps the one it began with. "
+            "Remove the key, or start a new run."
+        )
+
+
+def _check_replacements(
+    origin: Launch, journal: Path, *, has_config: bool, has_model: bool
+) -> None:
+    """Refuse to resume without a replacement for each part that a program supplied."""
+    for part in origin.in_code:
         if not (has_model or has_config if part == "model" else has_config):
             flag = "--model" if part == "model" else "--config"
             raise JournalError(
@@ -105,7 +146,7 @@ def _check_private(path: Path) -> None:
         )
 
 
-def _enter(folder: str, journal: Path) -> None:
+def _change_folder(folder: str, journal: Path) -> None:
     try:
         os.chdir(folder)
     except OSError as error:

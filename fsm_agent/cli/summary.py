@@ -1,4 +1,4 @@
-"""Many replays in figures. It keeps counts, so its size does not follow the input."""
+"""Summary tables for many replays. Only counts are kept, so memory does not grow with the input."""
 
 import heapq
 from collections import Counter, defaultdict

@@ -13,7 +13,7 @@ from fsm_agent.transcripts.replay.reel import Frame, Item, Moment, Playback
 from fsm_agent.transcripts.replay.report import Violation
 
 STYLES = {"good": "green", "warn": "yellow", "bad": "red", "muted": "dim"}
-SHOWN_WHOLE = 200  # turns; of a longer run, only those at its ends and around its findings
+MAX_TURNS = 200  # turns; of a longer run, only those at its ends and around its findings
 CONTEXT = 3
 MAX_FINDINGS = 200
 MAX_LINES = 44  # of messages in one turn
@@ -25,7 +25,7 @@ def timeline(playback: Playback, width: int) -> Iterator[Text]:
     replay = playback.replay
     yield plain(f"{preview(replay.id, 200)} ({replay.format}): {findings.size(replay)}", "bold")
     turns = [list(frames) for _, frames in itertools.groupby(playback.reel.frames, _turn_of)]
-    wanted = _wanted(turns)
+    wanted = _turns_to_show(turns)
     for (shown, played), group in itertools.groupby(
         enumerate(turns), lambda each: (each[0] in wanted, _played(each[1]))
     ):
@@ -55,9 +55,9 @@ def _played(frames: Sequence[Frame]) -> bool:
     return any(frame.rows for frame in frames)
 
 
-def _wanted(turns: Sequence[Sequence[Frame]]) -> set[int]:
+def _turns_to_show(turns: Sequence[Sequence[Frame]]) -> set[int]:
     played = [at for at, frames in enumerate(turns) if _played(frames)]
-    if len(played) <= SHOWN_WHOLE:
+    if len(played) <= MAX_TURNS:
         return set(played)
     eventful = [
         at

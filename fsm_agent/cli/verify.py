@@ -86,7 +86,7 @@ def report_on(
 
 
 def _known_tools(config: Config) -> tuple[list[Tool], list[str]]:
-    """The tools whose facts can be had, and notes on the rest. No server is started."""
+    """The tools that can be loaded, and notes on the rest. No server is started."""
     policies = config.settings.policies
     if not policies:  # then the tools make no difference, and nothing need be imported
         return [], []

@@ -9,7 +9,6 @@ import click
 
 from fsm_agent.agent import Agent
 from fsm_agent.cli import common, launch
-from fsm_agent.config import durations
 from fsm_agent.errors import ConfigError, FsmAgentError
 from fsm_agent.runtime.blocking import block_on
 from fsm_agent.support.extras import require
@@ -35,6 +34,7 @@ CONNECT_SECONDS = 20
     "--heartbeat-timeout",
     metavar="TIME",
     default="15s",
+    callback=common.parse_duration,
     show_default=True,
     help="A worker that is silent for this long counts as lost.",
 )
@@ -45,7 +45,7 @@ def worker(
     address: str | None,
     namespace: str | None,
     task_queue: str,
-    heartbeat_timeout: str,
+    heartbeat_timeout: float,
     model: str | None,
     base_url: str | None,
 ) -> None:
@@ -57,10 +57,11 @@ def worker(
     require("temporalio", extra="temporal", purpose="fsm-agent worker")
     if not task_queue.strip():
         raise ConfigError("--task-queue must not be empty.")
-    seconds = durations.seconds(heartbeat_timeout, "--heartbeat-timeout")
     configured = common.load_config(config)
-    agent = launch.build_agent(configured, builtin=False, model=model, base_url=base_url)
-    block_on(lambda: _work(agent, address, namespace, task_queue, seconds))
+    agent = launch.build_agent(
+        configured, builtin=False, model=launch.chosen_model(model), base_url=base_url
+    )
+    block_on(lambda: _work(agent, address, namespace, task_queue, heartbeat_timeout))
 
 
 async def _work(
@@ -68,11 +69,11 @@ async def _work(
 ) -> None:
     from fsm_agent.integrations.temporal.worker import SHUTDOWN_SECONDS, serve
 
-    client, leave = await _connect(address, namespace), CancelSignal()
-    with launch.cancelling(leave.cancel):
+    client, stop = await _connect(address, namespace), CancelSignal()
+    with common.on_interrupt(stop.cancel):
         async with serve(client, agent, task_queue=task_queue, heartbeat_timeout=seconds):
             common.say(f"Working on the task queue {task_queue} of {client.namespace}.")
-            await leave.wait()
+            await stop.wait()
             common.say(f"Stopping. Work that is under way gets {SHUTDOWN_SECONDS} s to finish.")
 
 

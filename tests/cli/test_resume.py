@@ -72,3 +72,24 @@ def test_replay_does_not_take_a_crash_for_a_pause():
         shell("run", "Go", "--journal", "j", *on(server))
     Path("j").write_bytes(Path("j").read_bytes()[:-20])
     assert json.loads(shell("replay", "j", "--json").stdout)["stop_reason"] is None
+
+
+def test_a_guard_that_a_resume_cannot_apply_is_refused():
+    Path("strict.yaml").write_text("loop_detection: {match: arguments}")
+    with Server(calls(("list_dir", {}, "ran")), write("a")) as server:
+        shell("run", "Go", "--journal", "j", *on(server))
+    for flags, complaint in [
+        (["--deny", "ran"], "'ran' cannot be denied"),
+        (["--config", "strict.yaml", "--yes"], "loop_detection is not the run's"),
+    ]:
+        refused = shell("resume", "j", *flags)
+        assert (refused.returncode, complaint in refused.stderr) == (2, True)
+    assert not Path("a").exists()
+
+
+def test_a_limit_that_a_flag_raised_stays_raised():
+    Path("agent.yaml").write_text("max_iterations: 1")
+    with Server(write("a"), answer("Done")) as server:
+        flags = ["--config", "agent.yaml", "--max-iterations", "2", "--journal", "j"]
+        shell("run", "Go", *flags, *on(server))
+        assert shell("resume", "j", "--yes").stdout == "Done\n"

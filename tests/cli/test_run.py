@@ -107,6 +107,31 @@ def test_a_closed_stream_does_not_stop_a_command(closed, shown):
     assert shell("replay", "j", **options).returncode == 0
 
 
+def test_a_broken_pipe_changes_no_exit_status_and_loses_no_file():
+    def status(*arguments):
+        reader, writer = os.pipe()
+        os.close(reader)
+        with open(writer, "wb") as pipe:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": pipe, "stderr": pipe}
+            return subprocess.run([*COMMAND, *arguments], **streams).returncode
+
+    with Server(calls(("bash", {"command": "true"}))) as server:
+        assert status("run", "Go", "--json", "--journal", "j", *on(server)) == 4
+    assert status("replay", "j", "missing", "--html", "page.html") == 2
+    assert status("diagram", "-o", "machine.dot") == 0
+    assert (Path("page.html").exists(), Path("machine.dot").exists()) == (True, True)
+
+
+def test_the_tool_timeout_holds_for_the_default_tools():
+    Path("agent.yaml").write_text("tool_timeout: 50ms")
+    with Server(calls(("bash", {"command": "sleep 100"})), answer("Done")) as server:
+        done = shell("run", "Go", "--yes", "--config", "agent.yaml", *on(server), timeout=60)
+    assert (done.returncode, "0.05" in server.requests[1].json["messages"][-1]["content"]) == (
+        0,
+        True,
+    )
+
+
 def test_a_loop_shows_one_line_a_rung():
     with Server(default=lambda _: calls(("read_file", {"path": "docs/guide.md"}))) as server:
         done = shell("run", "Go", "--json", *on(server))
@@ -133,6 +158,9 @@ def test_exit_statuses(response, flags, status, reason):
         done = shell("run", "Go", *flags, *on(server))
     assert (done.returncode, done.stdout) == (status, "")
     assert done.stderr.splitlines()[-1].startswith(reason)
+    assert all(f"To raise it, pass {flag} " in done.stderr for flag in flags[:1])
+    assert ("counted again each turn" in done.stderr) == ("--max-token-budget" in flags)
+    assert ("For seconds, write 300s" in done.stderr) == ("300" in flags)
 
 
 @pytest.mark.parametrize(
@@ -142,6 +170,9 @@ def test_exit_statuses(response, flags, status, reason):
         (["rnu"], "Did you mean 'run'"),
         (["run", "x", "--model", "anthropic/m"], "ANTHROPIC_API_KEY"),
         (["run", "x", "--max-duration", "soon"], "such as 90s"),
+        (["run", "/help"], "work in a conversation"),
+        (["run", "x", "\u2014max-iterations", "3"], "Write --max-iterations with two"),
+        (["run", "x", "--config", "a", "--config", "b"], "give it once"),
         (["run", "x", "--config", "none.yaml"], "none.yaml: cannot be read"),
         (["run", "x", "--config", "~no-such-user/a.yaml"], "a.yaml: cannot be read"),
         (["resume", "docs/guide.md"], "not the start of an fsm_agent journal"),
