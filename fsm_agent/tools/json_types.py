@@ -57,6 +57,8 @@ class JsonType:
 
     def convert(self, data: object, digits: Digits) -> Any:
         """The data as a value of the type, or a `MismatchError`."""
+        if type(data) is self._type and self._type in (str, int, bool):
+            return data
         token = _conversion.set((digits, {}))
         try:
             return _convert(self._type, data)
@@ -177,7 +179,9 @@ def _noted(kind: Any, notes: list[Any]) -> Any:
 def _checked(base: Any, notes: list[Any], records: _Records) -> _StandIn | None:
     """A type that is read here, and then judged by pydantic. None if pydantic is to do both."""
     is_ours = records or any(
-        isinstance(each, msgspec.Meta) or annotations.is_record(each)
+        isinstance(each, msgspec.Meta)
+        or annotations.is_record(each)
+        or get_origin(each) is Iterable
         for _, each in annotations.reachable(base)
     )
     if not (is_ours and all(map(pydantic_types.only_checks, notes))):
@@ -211,7 +215,7 @@ def _first_of(members: tuple[Any, ...]) -> _StandIn:
         return [_schema(each, {}) for each in members]
 
     def attempt(data: object) -> tuple[Any, str]:
-        objections = _objections(schemas(), data) if isinstance(data, dict) else {}
+        objections = _objections(schemas(), data) if isinstance(data, dict | list) else {}
         reasons = []
         for member in (each for at, each in enumerate(members) if at not in objections):
             try:
@@ -233,27 +237,25 @@ def _first_of(members: tuple[Any, ...]) -> _StandIn:
     return _stand_in(read, lambda found: {"anyOf": [_schema(each, found) for each in members]})
 
 
-def _objections(schemas: list[Schema], data: dict[str, Any]) -> dict[int, str]:
-    """The records of a union that may not try to read an object, each with any reason.
+def _objections(schemas: list[Schema], data: Any) -> dict[int, str]:
+    """The members of a union that may not try to read the data, each with any reason.
 
     A record ignores unknown keys, so it could take an object that was meant for another member.
     """
-    has_rivals = sum(each.get("type") != "null" for each in schemas) > 1
-    objections, known = {}, {}
-    for at, schema in enumerate(schemas):
-        if has_rivals and "properties" in schema and not schema.get("additionalProperties"):
-            for key, constant in constants(schema).items():
-                if (
-                    data.get(key, None if key in schema.get("required", ()) else constant)
-                    != constant
-                ):
-                    objections[at] = f"`{key}` must be {constant!r}"
-            if at not in objections:
+    if sum(each.get("type") != "null" for each in schemas) < 2:
+        return {}
+    objections = {at: why for at, each in enumerate(schemas) if (why := stray_keys(each, data))}
+    known = {}
+    for at, schema in enumerate(schemas if isinstance(data, dict) else ()):
+        if "properties" in schema and not schema.get("additionalProperties"):
+            required = schema.get("required", ())
+            for key, tag in constants(schema).items():
+                if data.get(key, None if key in required else tag) != tag:
+                    objections[at] = f"`{key}` must be {tag!r}"
+                    break
+            else:
                 known[at] = len(data.keys() & schema["properties"].keys())
-    for at, count in known.items():
-        if (reason := stray_keys(schemas[at], data)) or count < max(known.values()):
-            objections[at] = reason
-    return objections
+    return {at: "" for at, count in known.items() if count < max(known.values())} | objections
 
 
 def _record(kind: Any, records: _Records) -> Any:

@@ -107,7 +107,8 @@ def _scalar(value: Any, written: Any) -> Any:
         return "<secret>" if written is _DEFAULT else _shown(value.get_secret_value(), written)
     if isinstance(value, re.Pattern):
         return _shown(value.pattern, written)
-    if any("__str__" in vars(cls) for cls in type(value).__mro__[:-1]):  # such as a URL
+    has_text = any("__str__" in vars(cls) for cls in type(value).__mro__[:-1])  # such as a URL
+    if has_text and not isinstance(value, Iterator):
         return _ADDRESS.sub("", str(value))
     return _opaque(value, written)
 
@@ -147,10 +148,9 @@ def _parts(value: Any, written: Any) -> list[tuple[Any, Any, Any]] | None:
     sources = written if isinstance(written, dict) else {}
     # Other mappings are taken apart only if the model gave them: a default may be os.environ.
     if isinstance(value, (dict, types.MappingProxyType) if other is _DEFAULT else Mapping):
-        return [
-            (key, each, sources.get(key if type(key) is str else _key(_shown(key, other)), other))
-            for key, each in value.items()
-        ]
+        if len(sources) == len(value) and sources.keys() != value.keys():  # keys were converted
+            sources = dict(zip(value, sources.values(), strict=True))
+        return [(key, each, sources.get(key, other)) for key, each in value.items()]
     if _is_root_model(value):
         return [("root", value.root, written)]
     names = _field_names(type(value))

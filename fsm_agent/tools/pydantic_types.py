@@ -14,7 +14,7 @@ import msgspec
 from fsm_agent.conversation.arguments import Digits
 from fsm_agent.tools.annotations import UNIONS, comes_from, is_field, is_record, reachable, resolved
 from fsm_agent.tools.json_values import UNTRACED, paired
-from fsm_agent.tools.schemas import Schema, stray_keys
+from fsm_agent.tools.schemas import Schema, inlined, stray_keys
 
 _UNION: Any = typing.Union
 _MARKS = ("__pydantic_core_schema__", "__get_pydantic_core_schema__", "__pydantic_config__")
@@ -72,21 +72,26 @@ class Reader:
             choices = [resolved(one) for one in get_args(each) if one is not type(None)]
             if get_origin(each) in UNIONS and len(choices) > 1:
                 for choice in choices:
-                    self._add_member(get_args(choice)[0] if _is_annotated(choice) else choice)
+                    self._add_member(choice)
 
     def read(self, data: Any, digits: Digits) -> Any:
         value = self._exactly(data, digits) if digits else self._validated(data)
         for part, source in paired(value, data) if self._members else ():
-            schema = self._members.get(type(part))
-            if schema and isinstance(source, dict) and (reason := stray_keys(schema, source)):
-                raise ValueError(f"it fits no member of the union: {reason}")
+            for cls, schema in self._members.items():
+                is_one = type(part) is cls
+                if type(part) is type(source) is dict and issubclass(cls, dict):  # a TypedDict
+                    is_one = len(part) < len(source) and part.keys() <= schema["properties"].keys()
+                if is_one and (reason := stray_keys(schema, source)):
+                    raise ValueError(f"it fits no member of the union: {reason}")
         return value
 
     def _add_member(self, cls: Any) -> None:
+        for inner in get_args(cls):  # such as the record of a list
+            self._add_member(resolved(inner))
         if isinstance(cls, type) and (hasattr(cls, "model_fields") or is_record(cls)):
             import pydantic
 
-            schema = pydantic.TypeAdapter(cls).json_schema()
+            schema = inlined(pydantic.TypeAdapter(cls).json_schema(), {})
             if "properties" in schema and not schema.get("additionalProperties"):
                 names = dict.fromkeys(getattr(cls, "model_fields", ()), Schema())
                 self._members[cls] = schema | {"properties": names | schema["properties"]}

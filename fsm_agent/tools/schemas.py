@@ -75,11 +75,21 @@ def constants(schema: Schema) -> dict[str, Any]:
     return {key: each[0] for key, each in values.items() if each and len(each) == 1}
 
 
-def stray_keys(schema: Schema, data: Mapping[str, Any]) -> str:
+def stray_keys(schema: Schema, data: Any) -> str:
     """Why a member of a union that requires nothing may not take this object, or else "".
 
-    Any object would fit such a member, so it must know every key, unless a tag names it.
+    Any object would fit such a member, so it must know every key, unless a tag names it. The same
+    goes for a member that is a list or a dict of such records.
     """
+    choices = [each for each in schema.get("anyOf", ()) if each.get("type") != "null"]
+    if len(choices) == 1:
+        return stray_keys(choices[0], data)
+    inner = schema.get("items" if isinstance(data, list) else "additionalProperties")
+    if isinstance(inner, dict) and isinstance(data, list | dict):
+        parts = data if isinstance(data, list) else data.values()
+        return next(filter(None, (stray_keys(inner, each) for each in parts)), "")
+    if inner or "properties" not in schema or not isinstance(data, dict):
+        return ""
     unknown = [key for key in data if key not in schema["properties"]]
     if not unknown or schema.get("required") or data.keys() & constants(schema):
         return ""

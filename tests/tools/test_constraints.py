@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import (
     Annotated,
@@ -195,8 +195,22 @@ def test_a_malformed_object_is_not_taken_for_a_member_that_requires_nothing(defi
     kind = wrap(made("Nothing") | made("Remark", note=(str, "")) | forecast)
     for bad in ('{"city": 4}', '{"town": "Oslo"}', '{"town": "Oslo", "note": "cold"}'):
         assert read(kind, N % bad) is None
+    assert read(wrap(list[forecast] | list[made("Nothing")]), N % '[{"town": "Oslo"}]') is None
     good = {"{}": "Nothing", '{"note": "a"}': "Remark", '{"city": "a", "more": 1}': "Forecast"}
     assert {text: type(read(kind, N % text).n).__name__ for text in good} == good
+
+
+def test_a_malformed_object_is_not_taken_for_an_optional_typed_dict_in_a_model():
+    full = extensions.TypedDict("Full", {"city": str})
+    kind = model(full | extensions.TypedDict("Any", {"note": str}, total=False))
+    assert read(kind, N % '{"city": 4}') is None
+    assert read(kind, N % '{"city": "a", "more": 1}').n == {"city": "a"}
+
+
+def test_the_items_of_an_iterable_are_judged_before_the_tool_runs():
+    items = Iterable[Annotated[int, Field(le=1)]]
+    assert read(Annotated[items, Field(description="Counts")], "[5]") is None
+    assert as_json(taking(model(items)).validate({"value": {"n": [1]}})) == {"value": {"n": [1]}}
 
 
 def test_a_tag_chooses_the_member():
