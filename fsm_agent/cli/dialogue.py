@@ -122,7 +122,7 @@ class Dialogue:
                 return self._ask_about(call)
         except KeyboardInterrupt:
             self._run.cancel()
-        return await asyncio.Future[None]()  # any answer would race the cancellation
+        return await asyncio.Future[Decision]()  # any answer would race the cancellation
 
     def _ask_about(self, call: ParsedCall) -> Decision:
         typed_ahead = self._keyboard.discard_typing(QUIET_SECONDS)
