@@ -34,7 +34,8 @@ def rate_limited(most, seconds=1, headers=None):
 
 async def crowd(url, count):
     agent, start = Agent("openai/m", base_url=url), time.perf_counter()
-    results = await asyncio.gather(*(agent.run("Go") for _ in range(count)))
+    runs = [agent.start("Go") for _ in range(count)]  # so that all of them exist at once
+    results = [await run.result() for run in runs]
     endings = Counter(each.error or str(each.stop_reason) for each in results)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3)

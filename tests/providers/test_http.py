@@ -92,6 +92,20 @@ async def test_concurrent_streams_have_their_own_and_few_are_kept(monkeypatch):
         await until(lambda: server.open_connections == 3)
 
 
+async def test_a_client_is_lent_again_while_its_return_closes_an_older_one(monkeypatch):
+    class Client:
+        async def aclose(self):
+            await asyncio.sleep(0)
+
+    monkeypatch.setattr(pool, "MAX_IDLE", 1)
+    clients, before = pool.Pool(Client), pool._descriptors.in_use()
+    older, newer = await clients.borrow(), await clients.borrow()
+    await clients.give_back(older, True)
+    _, again = await asyncio.gather(clients.give_back(newer, True), clients.borrow())
+    await clients.give_back(again, True)
+    assert again is newer and pool._descriptors.in_use() == before
+
+
 async def test_an_agent_keeps_the_connections_of_only_so_many_models(monkeypatch):
     monkeypatch.setattr(models, "MAX_KEPT", 2)
     with Server(default=OK) as server:

@@ -14,7 +14,7 @@ MAX_PLAIN_BODY_BYTES = 64 << 10
 
 
 class _LargeBody(httpx.AsyncByteStream):
-    """aiohttp copies the first piece of a body to join it to the headers, so that one is short."""
+    """A body with a short first piece, since aiohttp copies that one to join it to the headers."""
 
     def __init__(self, content: bytes) -> None:
         self._content = content

@@ -35,7 +35,7 @@ class _Shelf:
         self._clearing: set[asyncio.Task[None]] = set()
 
     async def _keep(self) -> AsyncIterator[None]:
-        """A loop that shuts down closes its open generators. It gives no other notice."""
+        """Close the clients when the loop shuts down, which it shows only by closing generators."""
         try:
             yield
         finally:
@@ -46,7 +46,7 @@ class _Shelf:
             _shelves.pop(asyncio.get_running_loop(), None)
 
     async def clear(self, owner: object) -> None:
-        """Whatever a cancellation leaves here is still closed when the loop shuts down."""
+        """Close a pool's clients. If this is cancelled, the rest close with the loop."""
         while stack := self.stacks.get(owner):
             await stack.pop()[1].aclose()
         self.stacks.pop(owner, None)
@@ -63,7 +63,7 @@ _shelves: dict[asyncio.AbstractEventLoop, _Shelf] = {}
 
 
 def _running_shelves() -> dict[asyncio.AbstractEventLoop, _Shelf]:
-    """Those whose connections can be closed now."""
+    """The shelves of running loops. A stopped loop cannot close its connections."""
     return {loop: shelf for loop, shelf in _shelves.copy().items() if loop.is_running()}
 
 
@@ -112,10 +112,11 @@ class Pool:
         return client
 
     async def give_back(self, client: Client, reusable: bool) -> None:
+        ticket = self._tickets.pop(client)  # first, since it may be lent again before this returns
         try:
             await self._put_away(client, reusable)
         finally:
-            _descriptors.leave(self._tickets.pop(client))
+            _descriptors.leave(ticket)
 
     async def _put_away(self, client: Client, reusable: bool) -> None:
         shelf = await _current_shelf()

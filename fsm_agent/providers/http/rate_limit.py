@@ -57,7 +57,7 @@ class _Pause:
 
 
 class RateLimit(Queue[Call]):
-    """It holds nobody up unless a run that was refused, or has had to wait, is still unserved."""
+    """One model's limit. It delays calls only while another run is waiting, or was just refused."""
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -129,7 +129,11 @@ class RateLimit(Queue[Call]):
         return self._pacing.delay(now, len(self._active)) if self._pacing else 0
 
     def _next(self) -> Call:
-        """Those refused most go first, but as a probe last, and if twice only when it is safest."""
+        """Choose the next call: the one refused most often, with two exceptions.
+
+        A probe falls to the one refused least. Those refused twice or more go just after a pause,
+        or when nobody else is waiting.
+        """
         if self._pause:
             return self._waiting.pop()
         if self._pacing and not self._pacing.is_fresh():
