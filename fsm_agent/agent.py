@@ -16,6 +16,7 @@ from fsm_agent.core import checks
 from fsm_agent.core.policies import Policy
 from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
 from fsm_agent.providers import Model, ModelOptions
+from fsm_agent.providers.options import ApiKey
 from fsm_agent.result import Output, Result
 from fsm_agent.runtime import models
 from fsm_agent.runtime.blocking import block_on
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
     from fsm_agent.conversation.history import Prompt
     from fsm_agent.runtime.kit import Approver
-    from fsm_agent.runtime.resumption import Denials
+    from fsm_agent.runtime.resumption import Approvals, Denials
     from fsm_agent.runtime.run import Run
 
 
@@ -54,7 +55,7 @@ class Agent(Generic[Output]):
         hook_timeout: float = 60,
         approve: Approver | None = None,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: ApiKey | None = None,
         options: ModelOptions | None = None,
         http_client: httpx.AsyncClient | None = None,
         resolver: models.Resolver | None = None,
@@ -62,7 +63,9 @@ class Agent(Generic[Output]):
         checks.arguments(checks.count, max_concurrent_tools=max_concurrent_tools)
         checks.arguments(checks.seconds, hook_timeout=hook_timeout)
         checks.arguments(checks.listed, tools=tools, hooks=hooks)
-        checks.arguments(checks.text, system=system, base_url=base_url, api_key=api_key)
+        checks.arguments(checks.text, system=system, base_url=base_url)
+        checks.arguments(checks.text, api_key=None if callable(api_key) else api_key)
+        checks.arguments(checks.function, approve=approve)
         from fsm_agent.core.machine import load_machine
         from fsm_agent.runtime.blueprint import Blueprint
         from fsm_agent.runtime.hook_chain import collect
@@ -132,29 +135,33 @@ class Agent(Generic[Output]):
         self,
         source: StrPath | Result[Any],
         *,
-        approve: Iterable[str] = (),
+        approve: Approvals | Approver = (),
         deny: Denials = (),
         **options: Unpack[ResumeOptions],
     ) -> Run[Output]:
-        """Continue a journal or a paused result at once, under its own spec and settings."""
+        """Continue a journal or a paused result at once, under its guards and this agent's."""
         return self._blueprint.resume(source, approve, deny, options)
 
     async def resume(
         self,
         source: StrPath | Result[Any],
         *,
-        approve: Iterable[str] = (),
+        approve: Approvals | Approver = (),
         deny: Denials = (),
         **options: Unpack[ResumeOptions],
     ) -> Result[Output]:
-        """Continue a paused or crashed run. `deny` may map each call's id to a reason."""
+        """Continue a paused or crashed run.
+
+        `approve` is ids, a mapping from id to True or False, or an approver for the rest of the
+        run. `deny` is ids, or a mapping from id to reason.
+        """
         return await self.start_resume(source, approve=approve, deny=deny, **options).result()
 
     def resume_sync(
         self,
         source: StrPath | Result[Any],
         *,
-        approve: Iterable[str] = (),
+        approve: Approvals | Approver = (),
         deny: Denials = (),
         **options: Unpack[ResumeOptions],
     ) -> Result[Output]:

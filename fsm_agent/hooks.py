@@ -14,7 +14,7 @@ from fsm_agent.conversation.messages import Message, ToolSchema
 from fsm_agent.providers.model import ReasoningDelta, TextDelta
 from fsm_agent.result import ParsedCall, Result, Snapshot
 from fsm_agent.support.text import encodable
-from fsm_agent.tools import ToolResult, result_of
+from fsm_agent.tools.results import ToolResult, whole_result
 
 __all__ = [
     "ChunkContext",
@@ -96,7 +96,7 @@ class ToolCallContext(Context):
 
     def respond(self, value: object) -> None:
         """Answer the call with this, as if the tool had returned it."""
-        self._response = result_of(value)
+        self._response = whole_result(value)
 
 
 @define
@@ -106,13 +106,13 @@ class ToolResultContext(Context):
 
     def replace(self, value: object) -> None:
         """Put this in place of the result. An error stays one, unless `value` is a `ToolResult`."""
-        new = result_of(value)
+        new = whole_result(value)
         self.result = (
             new if isinstance(value, ToolResult) else evolve(new, is_error=self.result.is_error)
         )
 
     def _tidy(self) -> None:
-        self.result = result_of(self.result)
+        self.result = whole_result(self.result)
 
 
 @define
@@ -152,7 +152,10 @@ class Hooks:
         """
 
     def after_tool_execution(self, context: ToolResultContext) -> Any:
-        """Before the model, a listener or the journal sees a result. If it raises, none does."""
+        """Before the model, a listener or the journal sees a result. If it raises, none does.
+
+        The result is whole. It is cut to the size limit afterwards.
+        """
 
     def after_loop_iteration(self, context: Context) -> Any:
         """When a turn is over: its calls are all answered, or its reply had none."""

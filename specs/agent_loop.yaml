@@ -26,6 +26,7 @@ transitions:
 
   # The model call.
   - {from: AwaitingModel, event: first_chunk, to: Streaming}
+  - {from: [AwaitingModel, Streaming], event: failed, when: [wait_outlasts_budget], to: Terminated, do: [finish_error]}
   - {from: [AwaitingModel, Streaming], event: failed, when: [can_retry], to: BackingOff, do: [back_off]}
   - {from: [AwaitingModel, Streaming], event: failed, when: [context_overflowed, can_compact], to: Ready, do: [compact]}
   - {from: [AwaitingModel, Streaming], event: failed, to: Terminated, do: [finish_error]}
@@ -51,6 +52,7 @@ transitions:
   - {from: Paused, event: decided, to: ExecutingTools, do: [apply_decisions, run_tools]}
   - {from: ExecutingTools, event: tool_done, when: [call_is_open], do: [record_result, run_tools]}
   - {from: ExecutingTools, event: amended, when: [call_is_open], do: [judge_again, run_tools]}
+  - {from: ExecutingTools, event: call_waits, when: [call_is_open], do: [note_waiting]}
   - {from: ExecutingTools, event: spent}
   - {from: ExecutingTools, event: next, when: [held_up_by_approval], to: Paused, do: [ask]}
   - {from: ExecutingTools, event: next, when: [all_answered, not_yet_scored], do: [score_batch]}
@@ -74,24 +76,24 @@ transitions:
   - {from: *waiting, event: hook_failed, to: Terminated, do: [finish_error]}
   - {from: [Ready, AwaitingModel, Streaming, BackingOff, ExecutingTools], event: deadline, to: Terminated, do: [finish_max_duration]}
 
-  # Resuming: whatever was under way when the process ended is gone.
+  # Resuming: whatever was under way when the process ended is gone, and calls under new guards are judged again.
   - {from: Ready, event: recovered, do: [begin]}
   - {from: Streaming, event: recovered, when: [reply_received], do: [review_reply]}
   - {from: [AwaitingModel, Streaming, BackingOff], event: recovered, to: Ready}
-  - {from: Paused, event: recovered, do: [ask]}
-  - {from: ExecutingTools, event: recovered, do: [recover_calls, run_tools]}
+  - {from: Paused, event: recovered, do: [judge_calls, ask]}
+  - {from: ExecutingTools, event: recovered, do: [recover_calls, judge_calls, run_tools]}
 
 # Events that change nothing when no row takes them. So does, in every state, a late result: one whose
 # operation id is no longer the current one.
 ignored:
   - {from: [Ready, AwaitingModel, Streaming, Paused, ExecutingTools], event: retry_cancelled}
   - {from: [AwaitingModel, Streaming, BackingOff, Paused, ExecutingTools], event: next}
-  - {from: [Paused, ExecutingTools], event: [tool_done, amended]}   # duplicates
+  - {from: [Paused, ExecutingTools], event: [tool_done, amended, call_waits]}   # duplicates
   - {from: Paused, event: deadline}
   - from: Terminated
     event: [next, first_chunk, received, replied, failed, overspent, retry_due, retry_cancelled, decided,
-            tool_done, amended, spent, scored, steer, follow_up, clear, switch_retry, wind_down, cancel,
-            stop, hook_failed, deadline, recovered]
+            tool_done, amended, call_waits, spent, scored, steer, follow_up, clear, switch_retry,
+            wind_down, cancel, stop, hook_failed, deadline, recovered]
 
 # Events that only a faulty host could send. They raise an error that names the state and the event.
 illegal:
@@ -100,9 +102,9 @@ illegal:
   - {from: [Ready, BackingOff, Paused, ExecutingTools], event: failed}
   - {from: [Ready, AwaitingModel, Streaming, Paused, ExecutingTools], event: retry_due}
   - {from: [Ready, AwaitingModel, Streaming, BackingOff, ExecutingTools], event: decided}
-  - {from: [Ready, AwaitingModel, Streaming, BackingOff], event: [tool_done, amended]}
+  - {from: [Ready, AwaitingModel, Streaming, BackingOff], event: [tool_done, amended, call_waits]}
   - {from: [Ready, AwaitingModel, Streaming, BackingOff, Paused], event: [spent, scored]}
   - from: [Nudged, Reprompting]   # the machine never rests in these
     event: [first_chunk, received, replied, failed, overspent, retry_due, retry_cancelled, decided,
-            tool_done, amended, spent, scored, steer, follow_up, clear, switch_retry, wind_down, cancel,
-            stop, hook_failed, deadline, recovered]
+            tool_done, amended, call_waits, spent, scored, steer, follow_up, clear, switch_retry,
+            wind_down, cancel, stop, hook_failed, deadline, recovered]

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fsm_agent.providers.presets import KEY_VARIABLES
 from tests import needs
 
 settings.register_profile(
@@ -31,6 +32,7 @@ def _own_environment(monkeypatch, tmp_path_factory):
     """Keep the developer's keys, configuration and journals out of every test."""
     for name in list(os.environ):
         if name.endswith(("_API_KEY", "_BASE_URL")) or name in (
+            *KEY_VARIABLES,
             "FSM_AGENT_MODEL",
             "FSM_AGENT_CONFIG",
         ):

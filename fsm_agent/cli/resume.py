@@ -6,19 +6,18 @@ import sys
 from pathlib import Path
 
 import click
-from attrs import asdict, evolve
 
 from fsm_agent.cli import common, launch
 from fsm_agent.cli.common import Status
 from fsm_agent.cli.dialogue import Dialogue
 from fsm_agent.cli.display import Display
 from fsm_agent.config import Config
-from fsm_agent.core.machine import load_machine
-from fsm_agent.errors import ConfigError, InputError, JournalError
+from fsm_agent.errors import InputError, JournalError
 from fsm_agent.runtime.blocking import block_on
 from fsm_agent.runtime.journal import Journal
 from fsm_agent.runtime.launch import WITHHELD, Launch
 from fsm_agent.runtime.models import same_provider
+from fsm_agent.runtime.record import CHANGED
 from fsm_agent.runtime.state import RunState
 
 
@@ -45,7 +44,7 @@ def resume(
     config: Path | None,
     as_json: bool,
 ) -> None:
-    """Continue a paused or crashed run, in its own folder and under its own limits.
+    """Continue a paused or crashed run, in its own folder, under its guards and any stricter ones.
 
     A journal names the configuration to load and the server to call, so resume only your own.
     """
@@ -65,12 +64,6 @@ def resume(
     _check_replacements(origin, journal, has_config=config is not None, has_model=model is not None)
     path = config or origin.config
     configured = Config() if path is None or state.ended else common.load_config(Path(path))
-    if config is None:  # flags may have overridden the file's limits, and the journal has those
-        configured = evolve(configured, settings_given={**configured.settings_given, "limits": {}})
-    elif not state.ended:
-        _check_fixed_guards(configured, state)
-        limits = configured.laid_over(state.settings).limits  # the run's own, where it sets none
-        configured = configured.with_limits(asdict(limits))
     if base_url is None and (model is None or same_provider(model, state.opening.model)):
         base_url = origin.base_url
     if base_url == WITHHELD:
@@ -101,26 +94,10 @@ def _check_denials(state: RunState, deny: tuple[str, ...]) -> None:
     """Refuse to deny a call that has run, or that will run without approval."""
     pending = [call.id for call in state.pending().values()]
     failed = [message.tool_call_id for message in state.record.messages if message.is_error]
-    for call_id in set(deny) - {*pending, *failed}:
+    for call_id in {each.removesuffix(CHANGED) for each in deny if each not in pending} - {*failed}:
         raise InputError(
             f"The call {call_id!r} cannot be denied, as it does not await approval. "
             f"Awaiting approval: {', '.join(pending) or 'none'}."
-        )
-
-
-def _check_fixed_guards(config: Config, state: RunState) -> None:
-    """Refuse a configuration that sets a guard which cannot change during a run."""
-    wanted, actual = config.laid_over(state.settings), state.settings
-    differs = {
-        "loop_detection": wanted.loop_detection != actual.loop_detection,
-        "parallel_tool_calls": actual.parallel_tool_calls and not wanted.parallel_tool_calls,
-        "spec": config.spec
-        and load_machine(config.spec).spec.text != state.opening.machine.spec.text,
-    }
-    for key in filter(differs.get, differs):
-        raise ConfigError(
-            f"{config.path}: its {key} is not the run's, and a run keeps the one it began with. "
-            "Remove the key, or start a new run."
         )
 
 

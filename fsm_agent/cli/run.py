@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from attrs import evolve
 
 from fsm_agent.cli import common, launch
 from fsm_agent.cli.common import Status, say
@@ -53,9 +54,8 @@ def run(
     Piped input is added to PROMPT. With no prompt on a terminal this is a conversation, and what
     you type during a run steers it.
     """
-    configured = common.load_config(config).with_limits(
-        {name: value for name, value in limits.items() if value is not None}
-    )
+    configured = common.load_config(config)
+    flags: dict[str, Any] = {name: value for name, value in limits.items() if value is not None}
     dialogue, journals = Dialogue(configured.with_builtin_tools()), _journal_names(journal)
     agent = launch.build_agent(
         configured,
@@ -63,6 +63,7 @@ def run(
         model=launch.chosen_model(model),
         base_url=base_url,
         spec=spec,
+        limits=evolve(configured.settings.limits, **flags),
         approve=dialogue.approver(yes),
     )
     conversing = not prompt and at_terminal()

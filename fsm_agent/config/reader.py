@@ -39,10 +39,6 @@ _KEYS = (
     *("loop_detection", "policies"),
     *("max_retries", "retry_delay", "idle_timeout", "hooks", "hook_timeout", *_OPTIONS),
 )
-_DURATION_KEYS = (
-    *(budget.key for budget in BUDGETS if budget.is_duration),
-    *("tool_timeout", "hook_timeout", "idle_timeout", "retry_delay"),
-)
 
 
 def find_config(given: StrPath | None) -> Path | None:
@@ -88,7 +84,8 @@ def read_config(path: StrPath) -> Config:
 
 
 def _unit_warnings(agent: Section) -> Iterator[str]:
-    for key in [key for key in _DURATION_KEYS if key in agent.values]:
+    """Only for budgets: a short delay or timeout in milliseconds is often meant."""
+    for key in [each.key for each in BUDGETS if each.is_duration and each.key in agent.values]:
         if warning := durations.unit_warning(agent.values[key]):
             yield f"{agent.where(key)}: {warning}"
 

@@ -57,11 +57,6 @@ class Config:
         """The file's settings, with defaults for the rest."""
         return self.laid_over(Settings())
 
-    def with_limits(self, limits: Mapping[str, float]) -> Self:
-        """A copy in which these fields of `Limits` take the place of the file's."""
-        merged = {**self.settings_given.get("limits", {}), **limits}
-        return evolve(self, settings_given={**self.settings_given, "limits": merged})
-
     def with_builtin_tools(self) -> Self:
         """A copy that has all the built-in tools, if the file has no `tools` key."""
         builtin = tuple(Named(name, name) for name in BUILTIN_NAMES)
@@ -103,9 +98,8 @@ class Config:
 
     def launch(self, base_url: str | None) -> Launch:
         """What a journal keeps so that `resume` can make the same agent."""
-        return Launch(
-            config=str(self.path) if self.path else None, folder=os.getcwd(), base_url=base_url
-        )
+        path, limits = str(self.path) if self.path else None, self.settings.limits
+        return Launch(config=path, folder=os.getcwd(), base_url=base_url, limits=limits)
 
     def _model_arguments(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
         """The file's address, key and headers do not follow a switch to another provider."""

@@ -44,6 +44,8 @@ def to_chat(message: Message) -> dict[str, Any]:
         extra["nudge"] = message.nudge
     if message.native:
         extra["native"] = {"origin": message.native.origin, "data": message.native.data}
+    if message.not_run:
+        extra["not_run"] = list(message.not_run)
     if extra:
         data[EXTRA] = extra
     return data
@@ -70,6 +72,7 @@ class _Extra(msgspec.Struct):
     is_error: bool = False
     nudge: str = ""
     native: Native | None = None
+    not_run: list[str] = []
 
 
 class _Chat(msgspec.Struct):
@@ -101,6 +104,7 @@ def from_chat(data: Mapping[str, Any]) -> Message:
         chat.extra.is_error,
         chat.extra.nudge,
         chat.extra.native,
+        chat.extra.not_run,
     )
 
 

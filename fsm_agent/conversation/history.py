@@ -78,11 +78,12 @@ def _paired(messages: list[Message]) -> list[Message]:
     waiting: dict[str, list[int]] = {}
     for message in messages:
         if message.role != "tool":
-            paired.append(message)
+            paired.append(evolve(message, not_run=()) if message.not_run else message)
             waiting = {}
             for call in message.tool_calls:
                 waiting.setdefault(call.id, []).append(len(paired))
-                paired.append(answer(call, wording.NO_RESULT))
+                told = wording.NOT_APPROVED if call.id in message.not_run else wording.NO_RESULT
+                paired.append(answer(call, told))
         elif places := waiting.get(message.tool_call_id):
             paired[places.pop(0)] = message
         else:

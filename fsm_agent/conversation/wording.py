@@ -6,6 +6,7 @@ from fsm_agent.core.policies import Policy
 from fsm_agent.support.text import clip, preview
 
 NO_RESULT = "Error: no result was recorded for this call, so its outcome is unknown."
+NOT_APPROVED = "Error: this call was not run, because the run was left waiting for approval."
 NOT_STARTED = "Error: this call was not run, because the run ended first."
 INTERRUPTED = (
     "Error: this call was interrupted because the run ended. "
@@ -30,6 +31,10 @@ CALL_AS_TEXT = (
 
 def too_many_calls(limit: int) -> str:
     return f"Error: this call was not run. One reply may make at most {limit} calls."
+
+
+def unchecked(cause: Exception) -> str:
+    return f"Error: this call was not run, because a policy could not be checked: {cause}"
 
 
 def denied(reason: str) -> str:

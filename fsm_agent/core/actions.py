@@ -10,6 +10,7 @@ from fsm_agent.core.control import Status, StopReason
 from fsm_agent.core.cursor import Cursor
 from fsm_agent.core.events import (
     Amended,
+    CallWaits,
     Clear,
     Decided,
     Failed,
@@ -73,9 +74,10 @@ def reject_answer(run: Cursor) -> None:
 
 @action
 def judge_calls(run: Cursor) -> None:
-    """Judge the whole batch: refuse invalid calls and those that break a policy."""
+    """Judge the calls that have no verdict: refuse the invalid, and those that break a policy."""
     run.slots, refusals = batch.judge(run)
-    run.effects += refusals
+    for each in refusals:
+        _decline(run, each.slot, each.cause, each.policy)
     _share_results(run)
 
 
@@ -140,16 +142,23 @@ def judge_again(run: Cursor, event: Amended) -> None:
         _share_results(run)
     else:
         status = "unapproved" if run.slots[event.slot].approved else "queued"
-        _update(run, event.slot, status=status, approved=False, amended=True)
+        _update(run, event.slot, status=status, approved=False, amended=True, waiting=False)
+
+
+@action.on(CallWaits)
+def note_waiting(run: Cursor, event: CallWaits) -> None:
+    """Keep whether a call's tool has yet to start, so that a crash or an ending can tell."""
+    if event.slot in range(len(run.slots)):
+        _update(run, event.slot, waiting=event.waiting)
 
 
 @action
 def recover_calls(run: Cursor) -> None:
-    """Queue interrupted idempotent calls again. Of the others, say that the outcome is unknown."""
+    """Queue the calls that are idempotent or had not started. The others' outcome is unknown."""
     for index, slot in enumerate(run.slots):
         if slot.status == "running":
-            _update(run, index, status="queued", crashed=True)
-            if not slot.call.idempotent:
+            _update(run, index, status="queued", waiting=False, crashed=slot.may_have_run)
+            if slot.may_have_run and not slot.call.idempotent:
                 _decline(run, index, "crashed")
     _share_results(run)
     run.scoring = "not yet"
@@ -241,8 +250,7 @@ def mark_last_turn(run: Cursor) -> None:
 def _finish(reason: StopReason, run: Cursor) -> None:
     for index, slot in enumerate(run.slots):
         if not slot.answered and slot.status != "sharing":
-            begun = slot.status == "running" or slot.crashed
-            _decline(run, index, "interrupted" if begun else "not_started")
+            _decline(run, index, "interrupted" if slot.may_have_run else "not_started")
     _share_results(run)
     run.stop_reason = reason
     run.effects.append(effects.Finish(reason))
@@ -283,7 +291,7 @@ def _update(run: Cursor, index: int, **changes: Any) -> None:
 
 def _answer(run: Cursor, index: int, status: Status) -> None:
     """An answered call's history is dropped, which leaves fewer states to verify."""
-    _update(run, index, status=status, approved=False, amended=False, crashed=False)
+    _update(run, index, status=status, approved=False, amended=False, waiting=False, crashed=False)
 
 
 def _decline(run: Cursor, index: int, cause: effects.Cause, policy: int | None = None) -> None:
@@ -302,7 +310,8 @@ def _share_results(run: Cursor) -> None:
 
 def _count_run(run: Cursor, index: int, *, ok: bool) -> None:
     if run.policies:
-        tool, company = run.slots[index].call.tool, batch.company(run, run.slots, index)
+        tool = run.slots[index].call.tool
+        company = batch.company(run.slots, index, run.settings.parallel_tool_calls)
         run.policies = tuple(
             policy.after(state, tool, ok, company)
             for policy, state in zip(run.settings.policies, run.policies, strict=True)

@@ -14,10 +14,10 @@ from fsm_agent.core.effects import Decline
 from fsm_agent.core.policies import Company
 
 
-def wave(run: Cursor, index: int) -> range:
+def wave(slots: Sequence[Slot], index: int, parallel: bool) -> range:
     """The slots that may run at the same time as this one, itself included."""
-    slots, start, end = run.slots, index, index + 1
-    if run.settings.parallel_tool_calls and not slots[index].call.sequential:
+    start, end = index, index + 1
+    if parallel and not slots[index].call.sequential:
         while start > 0 and not slots[start - 1].call.sequential:
             start -= 1
         while end < len(slots) and not slots[end].call.sequential:
@@ -28,17 +28,17 @@ def wave(run: Cursor, index: int) -> range:
 def current_wave(run: Cursor) -> range:
     for index, slot in enumerate(run.slots):
         if not slot.answered:
-            return wave(run, index)
+            return wave(run.slots, index, run.settings.parallel_tool_calls)
     return range(0)
 
 
-def company(run: Cursor, slots: Sequence[Slot], index: int) -> Company:
+def company(slots: Sequence[Slot], index: int, parallel: bool) -> Company:
     """The other calls that have run, or still may."""
 
     def tools(places: range) -> list[str]:
         return [slots[at].call.tool for at in places if at != index and _may_run(slots[at])]
 
-    return Company(tools(range(index)), tools(wave(run, index)))
+    return Company(tools(range(index)), tools(wave(slots, index, parallel)))
 
 
 def judge(run: Cursor) -> tuple[tuple[Slot, ...], list[Decline]]:
@@ -55,7 +55,8 @@ def judge(run: Cursor) -> tuple[tuple[Slot, ...], list[Decline]]:
         elif (policy := _broken_policy(run, slots, index)) is not None:
             refusal = Decline(index, "policy", policy)
         else:
-            slots[index] = Slot(slot.call, "unapproved" if slot.call.approval else "queued")
+            held = slot.call.approval and not slot.approved
+            slots[index] = evolve(slot, status="unapproved" if held else "queued")
             continue
         slots[index] = evolve(slot, status="refused")
         refusals.append(refusal)
@@ -83,11 +84,14 @@ def _source(run: Cursor, slots: Sequence[Slot], index: int) -> int | None:
 
 
 def _broken_policy(run: Cursor, slots: Sequence[Slot], index: int) -> int | None:
-    call = slots[index].call
+    call, parallel = slots[index].call, run.settings.parallel_tool_calls
     if call.rejected_by is not None:
         return call.rejected_by
     for place, policy in enumerate(run.settings.policies):
-        state = run.policies[place]
-        if policy.tool == call.tool and policy.forbids(state, company(run, slots, index)):
+        if policy.tool != call.tool:
+            continue
+        # The policy's state has already counted a call that is done.
+        others = [Slot(each.call, "refused") if each.answered else each for each in slots]
+        if policy.forbids(run.policies[place], company(others, index, parallel)):
             return place
     return None

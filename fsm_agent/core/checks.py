@@ -48,6 +48,11 @@ def text(_: object, field: Any, value: Any) -> None:
         raise ConfigError(f"{field.name} must be text, not {type(value).__name__}.")
 
 
+def function(_: object, field: Any, value: Any) -> None:
+    if value is not None and not callable(value):
+        raise refuse(field.name, "a function", value)
+
+
 def listed(_: object, field: Any, value: Any) -> None:
     if isinstance(value, str | dict) or not isinstance(value, Iterable):
         raise refuse(field.name, "a list", value)

@@ -51,11 +51,16 @@ class Slot:
     source: int | None = None  # the slot whose result it shares
     approved: bool = False
     amended: bool = False
+    waiting: bool = False  # it was handed to the host, and its tool has not started
     crashed: bool = False  # it was running at a crash, so it counts as run whatever follows
 
     @property
     def answered(self) -> bool:
         return self.status in ("done", "refused")
+
+    @property
+    def may_have_run(self) -> bool:
+        return self.crashed or (self.status == "running" and not self.waiting)
 
 
 @frozen

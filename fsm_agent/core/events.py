@@ -8,7 +8,7 @@ An event with no facts of its own inherits its record's methods, which spares ma
 
 from typing import ClassVar, Literal
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fsm_agent.core.control import Call, Counters, Ending, Slot, Verdict
 
@@ -16,6 +16,7 @@ from fsm_agent.core.control import Call, Counters, Ending, Slot, Verdict
 @frozen(kw_only=True)
 class Event:
     name: ClassVar[str]
+    optional: ClassVar[bool] = False  # a spec may leave it out, and is then never sent it
 
     elapsed: float = 0  # seconds of the duration budget used so far
     tokens: int = 0  # used since the last event
@@ -146,11 +147,20 @@ class ToolDone(CallReport):
 
 @frozen(kw_only=True)
 class Amended(CallReport):
-    """A hook changed a call's arguments. The call has not run, and is judged again."""
+    """A call's arguments have changed, as by a hook. It has not run, and is judged again."""
 
     name = "amended"
 
     rejected_by: int | None = None
+
+
+@frozen(kw_only=True)
+class CallWaits(CallReport):
+    """A call waits for its hooks or for a free place, or has stopped waiting and starts."""
+
+    name, optional = "call_waits", True
+
+    waiting: bool = True
 
 
 class Spent(Report):
@@ -229,10 +239,40 @@ class Deadline(Event):
     name = "deadline"
 
 
+@frozen(kw_only=True)
 class Recovered(Event):
-    """The run was resumed, after a pause or a crash."""
+    """The run was resumed after a pause or a crash, perhaps by an agent with stricter guards."""
 
     name = "recovered"
+
+    policies: tuple[int, ...] = ()  # the state of each policy that the agent adds
+    rejudged: tuple[int, ...] = ()  # the open calls that new guards apply to
+    held: tuple[int, ...] = ()  # those of them that need approval
+    alone: tuple[int, ...] = ()  # those that are sequential
+    rejected: tuple[tuple[int, int], ...] = ()  # those that a pattern rejects, with its policy
+
+    def note(self, run: Counters) -> None:
+        Event.note(self, run)
+        run.policies += self.policies
+        run.slots = tuple(
+            self._renewed(at, slot) if at in self.rejudged else slot
+            for at, slot in enumerate(run.slots)
+        )
+
+    def _renewed(self, at: int, slot: Slot) -> Slot:
+        """The call with its new facts and no verdict. An interrupted one may not be repeated."""
+        call = slot.call
+        if slot.status == "running" and slot.may_have_run:
+            return evolve(slot, call=evolve(call, idempotent=False))
+        if slot.status not in ("new", "unapproved", "queued", "running"):
+            return slot
+        call = evolve(
+            call,
+            approval=call.approval or at in self.held or slot.status == "unapproved",
+            sequential=call.sequential or at in self.alone,
+            rejected_by=dict(self.rejected).get(at, call.rejected_by),
+        )
+        return evolve(slot, call=call, status="new", waiting=False)
 
 
 INTERRUPTIONS = (Cancel, Stop, HookFailed, Deadline)  # they carry the tokens of a call cut short
@@ -241,7 +281,7 @@ EVENTS: dict[str, type[Event]] = {
     kind.name: kind
     for kind in (
         *(Next, FirstChunk, Received, Replied, Failed, Overspent, RetryDue, RetryCancelled),
-        *(Decided, ToolDone, Amended, Spent, Scored),
+        *(Decided, ToolDone, Amended, CallWaits, Spent, Scored),
         *(Steer, FollowUp, Clear, SwitchRetry, WindDown, Cancel, Stop, HookFailed),
         *(Deadline, Recovered),
     )

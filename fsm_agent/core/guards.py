@@ -33,6 +33,13 @@ def last_turn_over(run: Cursor) -> bool:
 
 
 @guard.on(Failed)
+def wait_outlasts_budget(run: Cursor, event: Failed) -> bool:
+    """The provider asks for a wait that is longer than the time left."""
+    wait, limit = event.retry_after, run.settings.limits.seconds
+    return event.kind == "retry" and wait is not None and 0 < limit < run.elapsed + wait
+
+
+@guard.on(Failed)
 def can_retry(run: Cursor, event: Failed) -> bool:
     """Waiting may help, retry is on, and a retry is left."""
     return event.kind == "retry" and run.retry_on and run.retries < run.settings.retry.retries

@@ -4,7 +4,6 @@
 Field names are the keys of the configuration file.
 """
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from attrs import field, frozen
 
 from fsm_agent.core import checks
 from fsm_agent.errors import ConfigError
+from fsm_agent.support import patterns
 from fsm_agent.support.text import suggestion
 
 
@@ -127,24 +127,20 @@ class Patterns:
         if self.allow is None and not self.deny:
             raise ConfigError(f"the policy on {self.argument!r} needs 'allow' or 'deny'.")
         for pattern in (*(self.allow or ()), *self.deny):
-            try:
-                re.compile(pattern)
-            except (re.error, RecursionError, OverflowError) as error:
-                raise ConfigError(f"{pattern!r} is no regular expression: {error}.") from None
+            patterns.check(pattern)
 
     @property
     def tools(self) -> tuple[str, ...]:
         return (self.tool,)
 
-    def rejects(self, arguments: Mapping[str, Any]) -> bool:
+    def rejects(self, arguments: Mapping[str, Any], timer: patterns.Timer | None = None) -> bool:
         """Events carry no arguments, so a host asks this and reports the answer as a fact."""
         if self.argument not in arguments:
             return self.allow is not None
-        value = arguments[self.argument]
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        if any(re.fullmatch(pattern, text, re.DOTALL) for pattern in self.deny):
+        value, timer = arguments[self.argument], timer or patterns.Timer()
+        if timer.matches(self.deny, value, re.DOTALL):
             return True
-        return self.allow is not None and not any(re.fullmatch(each, text) for each in self.allow)
+        return self.allow is not None and not timer.matches(self.allow, value)
 
     def forbids(self, state: int, company: Company) -> bool:
         return False
@@ -181,10 +177,19 @@ def _meets(other: str, tool: str, company: Company) -> bool:
     return other in company.earlier or (other != tool and other in company.beside)
 
 
-def rejected_by(policies: Sequence[Policy], tool: str, arguments: Mapping[str, Any]) -> int | None:
+def rejected_by(
+    policies: Sequence[Policy],
+    tool: str,
+    arguments: Mapping[str, Any],
+    timer: patterns.Timer | None = None,
+) -> int | None:
     """The place of the first policy whose patterns reject these arguments."""
     for place, policy in enumerate(policies):
-        if isinstance(policy, Patterns) and policy.tool == tool and policy.rejects(arguments):
+        if (
+            policy.tool == tool
+            and isinstance(policy, Patterns)
+            and policy.rejects(arguments, timer)
+        ):
             return place
     return None
 

@@ -1,9 +1,9 @@
-"""What a user can set about the machine. A run's settings never change."""
+"""What a user can set about the machine. During a run it can only become stricter, at a resume."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
-from attrs import asdict, field, frozen
+from attrs import asdict, evolve, field, frozen
 
 from fsm_agent.core import checks
 from fsm_agent.core.policies import Policy, read_policies
@@ -61,6 +61,9 @@ class Retry:
     idle_seconds: float = field(default=120, validator=checks.seconds)
 
 
+Part = TypeVar("Part", Limits, LoopDetection)
+
+
 def _policies(given: Iterable[Policy | Mapping[str, Any]]) -> tuple[Policy, ...]:
     if isinstance(given, Policy | Mapping | str) or not isinstance(given, Iterable):
         raise checks.refuse("policies", "a list", given)
@@ -74,6 +77,7 @@ class Settings:
     retry: Retry = field(factory=Retry)
     parallel_tool_calls: bool = field(default=True, validator=checks.flag)
     policies: tuple[Policy, ...] = field(default=(), converter=_policies)
+    need_approval: tuple[str, ...] = field(default=(), converter=checks.several)  # tools
 
     @limits.validator
     @loop_detection.validator
@@ -81,6 +85,17 @@ class Settings:
     def _check_type(self, part: Any, value: object) -> None:
         if not isinstance(value, part.type):
             raise checks.refuse(part.name, f"a {part.type.__name__}(...)", value)
+
+    def tightened(self, other: "Settings") -> Self:
+        """These settings and the other's guards. A number that is at its default sets no guard."""
+        return evolve(
+            self,
+            limits=_lower(self.limits, other.limits),
+            loop_detection=_lower(self.loop_detection, other.loop_detection),
+            parallel_tool_calls=self.parallel_tool_calls and other.parallel_tool_calls,
+            policies=(*self.policies, *(p for p in other.policies if p not in self.policies)),
+            need_approval=tuple(dict.fromkeys((*self.need_approval, *other.need_approval))),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -93,4 +108,21 @@ class Settings:
             retry=Retry(**data["retry"]),
             parallel_tool_calls=data["parallel_tool_calls"],
             policies=data["policies"],
+            need_approval=data.get("need_approval", ()),
         )
+
+
+def _lower(own: Part, other: Part) -> Part:
+    """`own`, with each of the other's numbers that is lower. 0 stands for no limit."""
+    defaults, mine, theirs = asdict(type(own)()), asdict(own), asdict(other)
+    numbers = [name for name, default in defaults.items() if type(default) is int]
+    if isinstance(own, LoopDetection) and any(theirs[name] != defaults[name] for name in numbers):
+        defaults = {}  # the thresholds stay in order only if all three are compared
+    return evolve(
+        own,
+        **{
+            name: min(mine[name] or theirs[name], theirs[name])
+            for name in numbers
+            if theirs[name] not in (0, defaults.get(name))
+        },
+    )

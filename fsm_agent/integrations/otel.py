@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from attrs import define, evolve, field
@@ -89,9 +89,9 @@ class _Recorder(Tracer):
     content: bool
     own_model: object
     options: ModelOptions | None
-    secrets: tuple[str, ...] = field(default=(), repr=False)
+    secrets: Iterable[str] = field(default=(), repr=False)
 
-    def keeping_out(self, secrets: tuple[str, ...]) -> Tracer:
+    def keeping_out(self, secrets: Iterable[str]) -> Tracer:
         return evolve(self, secrets=secrets)
 
     @contextlib.contextmanager

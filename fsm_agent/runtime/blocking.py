@@ -4,6 +4,8 @@ import asyncio
 import atexit
 import contextvars
 import os
+import selectors
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -37,7 +39,7 @@ def _on_this_thread(job: Callable[[], Coroutine[Any, Any, T]]) -> T:
     try:
         runner = _idle.pop()
     except IndexError:
-        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        runner = asyncio.Runner(loop_factory=_new_loop)
     try:
         return runner.run(job(), context=contextvars.copy_context())
     finally:
@@ -45,6 +47,15 @@ def _on_this_thread(job: Callable[[], Coroutine[Any, Any, T]]) -> T:
             _close(runner)
         else:
             _idle.append(runner)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    """A forked child shares its parent's epoll, and would empty it by closing its own copy."""
+    loop = asyncio.new_event_loop()
+    if sys.platform == "linux" and type(loop) is asyncio.SelectorEventLoop:
+        loop.close()
+        return asyncio.SelectorEventLoop(selectors.PollSelector())
+    return loop
 
 
 def _on_another_thread(job: Callable[[], Coroutine[Any, Any, T]]) -> T:

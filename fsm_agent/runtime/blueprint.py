@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from attrs import define, evolve, field
@@ -10,6 +10,7 @@ from attrs import define, evolve, field
 from fsm_agent.conversation import history as histories
 from fsm_agent.conversation.history import Prompt
 from fsm_agent.conversation.repeats import Traits
+from fsm_agent.core import checks
 from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import FsmAgentError
@@ -20,12 +21,13 @@ from fsm_agent.runtime.entries import Opening
 from fsm_agent.runtime.equipment import check_tools
 from fsm_agent.runtime.hook_chain import Methods
 from fsm_agent.runtime.journal import Journal
-from fsm_agent.runtime.kit import Approver, Kit
+from fsm_agent.runtime.kit import Approver, Kit, Secrets
 from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.lineage import LINEAGE
 from fsm_agent.runtime.listeners import Listeners
 from fsm_agent.runtime.models import Models
 from fsm_agent.runtime.options import ResumeOptions, RunOptions
+from fsm_agent.runtime.resumption import Resumption
 from fsm_agent.runtime.run import Run
 from fsm_agent.runtime.session import Session
 from fsm_agent.runtime.state import RunState
@@ -63,7 +65,7 @@ class Blueprint:
         _check_call(options, RunOptions)
         run = RunState(self.opening(prompt, options))
         if not self.tool_sources:
-            check_tools(run, self.toolbox)
+            check_tools(run.settings, run, self.toolbox)
         kit = self.kit(options, options.get("approve") or self.approve)
         kit.is_orphaned = is_orphaned
         path = options.get("journal")
@@ -73,32 +75,51 @@ class Blueprint:
     def resume(
         self,
         source: StrPath | Result[Any],
-        approve: Iterable[str],
+        approve: resumption.Approvals | Approver,
         deny: resumption.Denials,
-        options: ResumeOptions,
+        given: ResumeOptions,
     ) -> Run[Any]:
-        _check_call(options, ResumeOptions)
-        journal, run = resumption.pick_up(source)
+        _check_call(given, ResumeOptions)
+        journal, run, options = resumption.pick_up(source)
         try:
+            options.update({k: v for k, v in given.items() if v is not None})  # type: ignore[typeddict-item]
+            if callable(approve):
+                options["approve"], approve = approve, ()
             decisions = resumption.decisions_on(run, approve, deny)
+            guards = (
+                Settings() if run.ended else resumption.guards_of(self.settings, self.machine, run)
+            )
             resumption.check_folder(run, self.launch)
-            if run.opening.launch.model_chosen and not options.get("model"):
+            launch = run.opening.launch
+            if launch.model_chosen and not options.get("model"):
                 options["model"] = run.opening.model
-            kit = self.kit(options, self.approve, needs_model=not run.ended)
+            # An approver that the run had put aside must not take over.
+            approver = options.get("approve") or (None if launch.approver_chosen else self.approve)
+            kit = self.kit(options, approver, needs_model=not run.ended)
             if journal is not None:
                 journal.keep_out(run.opening, kit.secrets)
         except BaseException:
             if journal is not None:
                 journal.close()
             raise
-        return _set_going(run, kit, journal, decisions, options, backlog=True)
+        return _set_going(run, kit, journal, Resumption(decisions, guards), options, backlog=True)
 
     def opening(self, prompt: Prompt | None, options: RunOptions) -> Opening:
         messages, task = histories.opening(self.system, options.get("history") or (), prompt)
-        limits = options.get("limits")
+        limits, approver = options.get("limits"), options.get("approve")
+        checks.arguments(checks.function, approve=approver)
+        launch = evolve(
+            self.launch,
+            limits=self.launch.limits or self.settings.limits,
+            approver_chosen=None not in (approver, self.approve) and approver != self.approve,
+        )
         return Opening(
             machine=self.machine,
-            settings=self.settings if limits is None else evolve(self.settings, limits=limits),
+            settings=evolve(
+                self.settings,
+                limits=self.settings.limits if limits is None else limits,
+                need_approval=self.toolbox.need_approval,
+            ),
             messages=tuple(messages),
             task=task,
             instruction=self.answer.instruction if self.answer else "",
@@ -109,9 +130,7 @@ class Blueprint:
             },
             id=os.urandom(8).hex(),
             model=models.name_of(options.get("model") or self.models.own),
-            launch=self.models.described(
-                self.launch, options.get("model"), options.get("resolver")
-            ),
+            launch=self.models.described(launch, options.get("model"), options.get("resolver")),
         )
 
     def kit(
@@ -119,7 +138,9 @@ class Blueprint:
     ) -> Kit:
         wanted = options.get("model") or self.models.own
         model = self.models.get(wanted, options.get("resolver")) if needs_model else models.NO_MODEL
-        secrets = models.secrets_of(model, (*LINEAGE.get().secrets, *self.toolbox.secrets))
+        of_sources = (key for each in self.tool_sources for key in getattr(each, "secrets", ()))
+        inherited = (*LINEAGE.get().secrets, *self.toolbox.secrets, *of_sources)
+        secrets = Secrets(model, models.secrets_of(model, inherited))
         return Kit(
             model=model,
             toolbox=self.toolbox,
@@ -152,11 +173,11 @@ def _set_going(
     run: RunState,
     kit: Kit,
     journal: Journal | None,
-    decisions: Mapping[int, bool | str] | None,
-    options: ResumeOptions,
+    resumed: Resumption | None,
+    options: RunOptions,
     *,
     backlog: bool,
 ) -> Run[Any]:
     listeners = Listeners(backlog=backlog)
-    session = Session(run, kit, listeners, journal, decisions, options.get("on_event"))
+    session = Session(run, kit, listeners, journal, resumed, options)
     return Run(run, session, listeners, options.get("signal"))

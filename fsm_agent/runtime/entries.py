@@ -1,6 +1,7 @@
 """What a run is made of: its opening, and then entries. The same ones always give the same run."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from attrs import field, frozen
 
@@ -35,3 +36,6 @@ class Entry:
     text: str = ""  # an error, a reason, or amended arguments
     notes: Mapping[int, str] | None = None  # by slot: why a call is invalid, or was denied
     finding: Finding | None = None
+    # By slot, for each valid call: the arguments that validation added or changed.
+    changes: Mapping[int, dict[str, Any]] | None = None
+    guards: Settings | None = None  # which hold from this step on, beside those of the run

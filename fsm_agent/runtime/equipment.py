@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from fsm_agent.core.policies import Patterns, unknown_names
+from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.runtime.kit import Kit
 from fsm_agent.runtime.state import RunState
@@ -30,17 +31,17 @@ async def equip(
             found += await stack.enter_async_context(source.connect())
         kit.toolbox = kit.toolbox.extended(found) if found else kit.toolbox
         try:
-            check_tools(run, kit.toolbox)
+            check_tools(run.settings, run, kit.toolbox)
+            if not release.is_set():  # else a source went on connecting after the run had ended
+                ready()
         except ConfigError:
             await stack.aclose()  # first, so that no source can wrap the error in its own
             raise
-        if not release.is_set():  # else a source went on connecting after the run had ended
-            ready()
         await release.wait()
 
 
-def check_tools(run: RunState, toolbox: Toolbox) -> None:
-    policies = run.settings.policies
+def check_tools(settings: Settings, run: RunState, toolbox: Toolbox) -> None:
+    policies = settings.policies
     for complaint in unknown_names(policies, toolbox.tools):
         raise ConfigError(complaint[0].upper() + complaint[1:])
     for policy in policies:

@@ -1,6 +1,8 @@
 """What the core is told about a reply."""
 
+import logging
 from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from attrs import evolve
 
@@ -10,34 +12,51 @@ from fsm_agent.conversation.messages import Message, ToolCall, Usage
 from fsm_agent.conversation.replies import is_call_as_text
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import Received
-from fsm_agent.core.policies import Policy, rejected_by
+from fsm_agent.core.policies import rejected_by
+from fsm_agent.core.settings import Settings
 from fsm_agent.providers.model import Reply
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.kit import Kit
+from fsm_agent.runtime.record import Record
 from fsm_agent.runtime.state import RunState
-from fsm_agent.tools import Tool
+from fsm_agent.support.patterns import SlowPatternError, Timer
 from fsm_agent.tools.answers import InvalidAnswerError
+from fsm_agent.tools.toolbox import Prepared
 
 MAX_CALLS = 256  # of one reply; the rest are answered with an error
+
+_log = logging.getLogger(__name__)
+
+
+class Judged(NamedTuple):
+    """A valid call, what validation changed in it, and the policy whose patterns reject it."""
+
+    prepared: Prepared
+    changes: dict[str, Any]
+    rejected_by: int | None
 
 
 def received(
     reply: Reply, usage: Usage, run: RunState, kit: Kit, offered: Collection[str]
 ) -> Entry:
-    message = _with_unique_ids(cleaned(reply.message), len(run.record.path))
-    calls, notes = message.tool_calls, {}
+    guarded = {*run.settings.need_approval, *kit.toolbox.need_approval}
+    message = _with_unique_ids(cleaned(reply.message), run.record, guarded)
+    calls, timer = message.tool_calls, Timer()
+    notes: dict[int, str] = {}
+    judged: dict[int, Judged] = {}
     for slot, call in enumerate(calls):
         if slot >= MAX_CALLS:
             notes[slot] = wording.too_many_calls(MAX_CALLS)
         elif reply.finish == "length" and _is_cut(call):
             notes[slot] = wording.CUT_OFF
-        elif (complaint := kit.toolbox.check(call, offered=offered)) is not None:
-            notes[slot] = complaint
+        elif isinstance(found := judge(call, run, kit, timer, offered), str):
+            notes[slot] = found
+        else:
+            judged[slot] = found
+    kit.prepared = {calls[slot]: each.prepared for slot, each in judged.items()}
     same = identical_calls(calls, notes)
     facts = [
-        Call(call.name, valid=False)
-        if slot in notes
-        else _facts(call, kit.toolbox.tools[call.name], run.settings.policies, same.get(slot))
+        _facts(judged[slot], guarded, same.get(slot)) if slot in judged else Call(call.name, False)
         for slot, call in enumerate(calls)
     ]
     complaint, unusable = "", False
@@ -55,7 +74,26 @@ def received(
         unusable=unusable,
         invalid_answer=bool(complaint),
     )
-    return Entry(event, message, usage, complaint, notes or None)
+    changes = {slot: each.changes for slot, each in judged.items()}
+    # The tools of a source are not known until it connects, so the opening could not list them.
+    unlisted = sorted(guarded.difference(run.settings.need_approval))
+    guards = Settings(need_approval=unlisted) if unlisted else None
+    return Entry(event, message, usage, complaint, notes or None, changes=changes, guards=guards)
+
+
+def judge(
+    call: ToolCall, run: RunState, kit: Kit, timer: Timer, offered: Collection[str] | None = None
+) -> Judged | str:
+    """Validate a call and match the patterns on the outcome. Text says why it cannot run."""
+    if isinstance(prepared := kit.toolbox.prepare(call, offered=offered), str):
+        return prepared
+    changes = prepared.changes()
+    try:
+        policy = rejected_by(run.settings.policies, call.name, prepared.written | changes, timer)
+    except SlowPatternError as error:
+        _log.warning("A call of %s is refused: %s", call.name, error)
+        return wording.unchecked(error)
+    return Judged(prepared, changes, policy)
 
 
 def identical_calls(calls: Sequence[ToolCall], skip: Collection[int] = ()) -> dict[int, int]:
@@ -70,28 +108,16 @@ def identical_calls(calls: Sequence[ToolCall], skip: Collection[int] = ()) -> di
     return same
 
 
-def broken_pattern(call: ToolCall, tool: Tool, policies: Sequence[Policy]) -> int | None:
-    """The policy that rejects a valid call's arguments, the defaults among them."""
-    if not policies:
-        return None
-    properties = tool.schema.parameters.get("properties") or {}
-    defaults = {
-        name: schema["default"]
-        for name, schema in properties.items()
-        if isinstance(schema, dict) and "default" in schema
-    }
-    return rejected_by(policies, call.name, defaults | arguments.parse(call.arguments))
-
-
-def _facts(call: ToolCall, tool: Tool, policies: Sequence[Policy], same_as: int | None) -> Call:
+def _facts(judged: Judged, guarded: Collection[str], same_as: int | None) -> Call:
+    tool = judged.prepared.tool
     return Call(
-        call.name,
-        approval=tool.approval,
+        tool.name,
+        approval=tool.name in guarded,
         idempotent=tool.idempotent,
         sequential=tool.sequential,
         spends=tool.spends,
         same_as=same_as,
-        rejected_by=broken_pattern(call, tool, policies),
+        rejected_by=judged.rejected_by,
     )
 
 
@@ -112,12 +138,18 @@ def _answer_fault(text: str, kit: Kit) -> str:
     return ""
 
 
-def _with_unique_ids(message: Message, serial: int) -> Message:
+def _with_unique_ids(message: Message, record: Record, guarded: Collection[str]) -> Message:
+    """Ids differ within a reply. One that a person may decide on is unique in the whole run."""
     seen: set[str] = set()
     calls = []
     for slot, call in enumerate(message.tool_calls):
-        fresh = call.id and call.id not in seen
-        calls.append(call if fresh else evolve(call, id=f"call_{serial}_{slot}_new"))
-        seen.add(calls[-1].id)
+        used = call.id in record.call_ids and (record.call_ids[call.id] or call.name in guarded)
+        if used or not call.id or call.id in seen:
+            name = f"call_{len(record.path)}_{slot}_new"
+            while name in seen or name in record.call_ids:
+                name += "_"
+            call = evolve(call, id=name)
+        calls.append(call)
+        seen.add(call.id)
     unchanged = message.role == "assistant" and tuple(calls) == message.tool_calls
     return message if unchanged else evolve(message, role="assistant", tool_calls=calls)

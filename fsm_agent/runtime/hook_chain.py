@@ -1,6 +1,7 @@
 """Calls the hooks, and turns what they do into entries."""
 
 import asyncio
+import inspect
 import logging
 import warnings
 from collections.abc import Callable, Iterable
@@ -31,7 +32,7 @@ def collect(hooks: Iterable[object]) -> Methods:
         if isinstance(hook, type):
             raise ConfigError(f"hooks takes objects, not classes: pass {hook.__name__}().")
         owner = type(hook).__name__
-        own = [name for name in NAMES if callable(getattr(hook, name, None))]
+        own = [name for name in NAMES if getattr(hook, name, None) is not None]
         if not own:
             raise ConfigError(f"The hook {owner} has none of the methods {', '.join(NAMES)}.")
         for name in dir(hook):
@@ -40,6 +41,9 @@ def collect(hooks: Iterable[object]) -> Methods:
                 warnings.warn(f"{owner}.{name} is no hook.{suggestion(name, NAMES)}", stacklevel=3)
         for name in own:
             method = getattr(hook, name)
+            yields = inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method)
+            if yields or not callable(method):
+                raise ConfigError(f"{owner}.{name} must be a function that does not yield.")
             if getattr(method, "__func__", None) is not getattr(Hooks, name):
                 methods.setdefault(name, []).append(method)
     return methods
@@ -77,7 +81,7 @@ class HookChain:
         secrets: Iterable[str],
     ) -> None:
         self._methods, self._run, self._port, self._state = methods, run, port, state
-        self._timeout, self._secrets = timeout, tuple(secrets)
+        self._timeout, self._secrets = timeout, secrets
         self._rounds: dict[asyncio.Event, list[str]] = {}  # under way, with their reasons to stop
         self.cause: BaseException | None = None  # of the last failure, for `on_error`
 

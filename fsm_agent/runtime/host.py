@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from collections.abc import Mapping
 
 from attrs import evolve
 
@@ -15,6 +14,7 @@ from fsm_agent.runtime.journal import Journal
 from fsm_agent.runtime.kit import Kit
 from fsm_agent.runtime.listeners import Listeners
 from fsm_agent.runtime.mailbox import Mailbox
+from fsm_agent.runtime.resumption import Resumption
 from fsm_agent.runtime.state import RunState
 from fsm_agent.runtime.stopwatch import Stopwatch
 from fsm_agent.runtime.work import Job, Work, countdown, decided
@@ -31,19 +31,20 @@ class AsyncioHost:
         kit: Kit,
         listeners: Listeners,
         journal: Journal | None,
-        decisions: Mapping[int, bool | str] | None,
+        resumption: Resumption | None,
     ) -> None:
         self._run, self._journal = run, journal
         self.mailbox = mailbox = Mailbox()
+        settings = run.settings.tightened(resumption.guards) if resumption else run.settings
         self.stopwatch = Stopwatch(
             run.control.elapsed,
-            run.settings.limits.seconds,
+            settings.limits.seconds,
             lambda: mailbox.post(Entry(events.Deadline())),
         )
         self.publish, self.is_watched = listeners.publish, listeners.hear_more_than_text
         self.work = Work(run, kit, self)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._decisions = decisions  # given to `resume`, for the first pause only
+        self._decisions = resumption and resumption.decisions  # for the first pause only
         self._asked: set[tuple[int, int, bool]] = set()  # the approver is asked once about a call
         self._consults = kit.approve is not None
         for queue, messages in run.record.queues.items():
@@ -63,7 +64,7 @@ class AsyncioHost:
             event = evolve(event, tokens=usage.total_tokens)
         elif isinstance(event, events.Decided):
             self.stopwatch.start()
-        return Entry(event, entry.message, usage, entry.text, entry.notes, entry.finding)
+        return evolve(entry, event=event, usage=usage)
 
     def write(self, entry: Entry, step: Step) -> None:
         if self._journal is not None:
@@ -104,6 +105,10 @@ class AsyncioHost:
     def post_from_thread(self, entry: Entry) -> None:
         self.mailbox.post_from_thread(entry)
 
+    def note_waiting(self, entry: Entry) -> None:
+        if entry.event.name in self._run.opening.machine.spec.events:
+            self.post(entry)
+
     def offer(self, queue: effects.Queue, message: Message) -> bool:
         return self.mailbox.offer(queue, message)
 
@@ -131,7 +136,7 @@ class AsyncioHost:
         fresh = tuple(slot for call, slot in calls.items() if call not in self._asked)
         self._asked.update(calls)
         if fresh:
-            self.publish(news.ApprovalRequested(tuple(map(self._run.parsed_call, fresh))))
+            self.publish(news.ApprovalRequested(tuple(map(self._run.pending_call, fresh))))
             decisions |= await self.work.consult_approver(fresh)
         somebody_is_there = self._consults or given is not None
         if decisions or (somebody_is_there and not effect.slots):

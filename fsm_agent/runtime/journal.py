@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import io
+import json
 import os
 import stat
 import sys
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
@@ -15,7 +17,7 @@ from fsm_agent.errors import IllegalEventError, JournalError, JournalWriteError
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.journal_format import Decoder, Encoder
 from fsm_agent.runtime.state import RunState
-from fsm_agent.support.files import StrPath, encoding_of
+from fsm_agent.support.files import StrPath
 from fsm_agent.support.threads import in_thread
 
 MAX_BYTES = 1 << 30
@@ -33,13 +35,15 @@ class Journal:
         except OSError as error:
             raise JournalError(f"{path}: the journal cannot be opened: {error.strerror}.") from None
         status = os.fstat(self._file.fileno())
+        self._identity = status
         self._regular = stat.S_ISREG(status.st_mode)
         if self._regular and not _lock(self._file.fileno()):
             self.close()
             raise JournalError(f"{path}: the journal is in use by another run or process.")
         self._size = os.fstat(self._file.fileno()).st_size  # of the whole lines
+        self._length = self._size  # of the file, with any torn line
         self._synced, self._syncing = 0, asyncio.Lock()
-        self._codec = "utf-8"
+        self._as_utf8: bytes | None = None  # if set: replace the file with this first
         self._mend: bytes | None = None  # if set: cut back to `_size`, and write this first
         self._encoder: Encoder
 
@@ -88,6 +92,7 @@ class Journal:
                 except (OSError, RuntimeError) as error:  # the latter if no thread can be started
                     raise self._unwritable(error) from None
                 self._synced = written
+        self._check_unchanged()
 
     def close(self) -> None:
         # Closing alone leaves the lock to an abandoned sync, or to a child that a tool forked.
@@ -105,20 +110,53 @@ class Journal:
             with contextlib.suppress(OSError):
                 self.path.unlink()
 
+    def _check_unchanged(self) -> None:
+        """A resume would not see the steps that went into a file which has lost its name."""
+        if not self._regular:
+            return
+        with contextlib.suppress(OSError):
+            now = os.stat(self.path)
+            if os.path.samestat(now, self._identity) and now.st_size == self._length:
+                return
+        raise JournalWriteError(
+            f"{self.path}: something else replaced, moved or changed the journal during the run, "
+            "which went no further."
+        )
+
     def _write(self, line: bytes) -> None:
+        self._check_unchanged()
         try:
+            if self._as_utf8 is not None:
+                self._replace(self._as_utf8)
             if self._mend is not None:
                 self._file.truncate(self._size)
                 line = self._mend + line
-            data = line if self._codec == "utf-8" else line.decode().encode(self._codec)
             written = 0
-            while written < len(data):
-                written += os.write(self._file.fileno(), data[written:])
+            while written < len(line):
+                written += os.write(self._file.fileno(), line[written:])
         except OSError as error:
             with contextlib.suppress(OSError):
-                self._file.truncate(self._size)
+                self._file.truncate(self._size if self._as_utf8 is None else self._length)
             raise self._unwritable(error) from None
-        self._size, self._mend = self._size + len(data), None
+        self._size, self._mend = self._size + len(line), None
+        self._length = self._size
+
+    def _replace(self, data: bytes) -> None:
+        """Swap in a new file that is already locked, so that a crash leaves one or the other."""
+        path = self.path.resolve()
+        descriptor, name = tempfile.mkstemp(dir=path.parent)
+        try:
+            with open(descriptor, "wb") as new:
+                new.write(data)
+                new.flush()
+                os.fsync(descriptor)
+            fresh = Journal(name, os.O_RDWR)
+            os.replace(name, path)
+        except BaseException:
+            os.unlink(name)
+            raise
+        self.close()
+        self._file, self._identity, self._as_utf8 = fresh._file, fresh._identity, None
 
     def _unwritable(self, error: Exception) -> JournalWriteError:
         cause = error.strerror if isinstance(error, OSError) else error
@@ -130,15 +168,13 @@ class Journal:
     def _restore(self, place: str) -> RunState:
         if not self._regular or self._size > MAX_BYTES:
             raise JournalError(f"{place}: a journal is a file of at most {MAX_BYTES:,} bytes.")
-        data = self._file.readall()
-        self._codec = _codec_of(data)
-        if self._codec != "utf-8":
-            data = data.decode(self._codec, "ignore").encode()
+        saved = self._file.readall()
+        data = saved.decode(json.detect_encoding(saved), "replace").encode()
         lines = data.splitlines(keepends=True)
         decoder = Decoder(lines, place)
         run = restore(decoder)
         whole = b"".join(lines if decoder.torn is None else lines[: decoder.torn - 1])
-        self._size = len(whole if self._codec == "utf-8" else whole.decode().encode(self._codec))
+        self._size, self._as_utf8 = len(whole), None if saved.startswith(whole) else whole
         self._mend = b"" if whole.endswith(b"\n") else b"\n"
         return run
 
@@ -161,14 +197,6 @@ def restore(decoder: Decoder) -> RunState:
         except (IllegalEventError, LookupError) as error:
             raise decoder.damage(line.number, str(error).rstrip(".")) from None
     return run
-
-
-def _codec_of(data: bytes) -> str:
-    """A codec that neither adds nor drops a byte order mark."""
-    name = encoding_of(data).removesuffix("-sig")
-    if name in ("utf-16", "utf-32"):
-        return name + ("-le" if data.startswith(b"\xff") else "-be")
-    return name
 
 
 def _lock(descriptor: int) -> bool:

@@ -51,9 +51,7 @@ class Encoder:
     def __init__(self, opening: Opening, secrets: Iterable[str] = ()) -> None:
         self._opening = opening
         self._places = {id(row): at for at, row in enumerate(opening.machine.spec.rows)}
-        self._secrets = tuple(secrets)
-        # Data that holds none of these has nothing to blank, which is quicker to see than to do.
-        self._signs = [_encode(encodable(each))[1:-1] for each in (*self._secrets, CUT_WORDS)]
+        self._secrets = secrets  # read at each use, because a token can be renewed
 
     def opening(self) -> bytes:
         opening = self._opening
@@ -90,6 +88,10 @@ class Encoder:
             line["usage"] = entry.usage
         if entry.finding is not None:
             line["finding"] = entry.finding
+        if entry.changes:
+            line["changes"] = self._blanked({str(at): each for at, each in entry.changes.items()})
+        if entry.guards is not None:
+            line["guards"] = entry.guards.to_dict()
         return line
 
     def outcome(self, step: Step) -> Outcome:
@@ -100,16 +102,19 @@ class Encoder:
         )
 
     def _blanked(self, data: Any) -> Any:
-        if self._secrets and any(map(_encode(data).__contains__, self._signs)):
-            return _redacted(data, self._secrets)
-        return data
+        if not (secrets := tuple(self._secrets)):
+            return data
+        # Data that holds none of these has nothing to blank, which is quicker to see than to do.
+        signs = (_encode(encodable(each))[1:-1] for each in (*secrets, CUT_WORDS))
+        return redacted(data, secrets) if any(map(_encode(data).__contains__, signs)) else data
 
 
-def _redacted(data: Any, secrets: tuple[str, ...]) -> Any:
+def redacted(data: Any, secrets: tuple[str, ...]) -> Any:
+    """JSON data with these keys blanked in its text."""
     if isinstance(data, dict):
-        return {key: _redacted(value, secrets) for key, value in data.items()}
+        return {key: redacted(value, secrets) for key, value in data.items()}
     if isinstance(data, list | tuple):
-        return [_redacted(each, secrets) for each in data]
+        return [redacted(each, secrets) for each in data]
     return redact(data, secrets, BLANK) if isinstance(data, str) else data
 
 
@@ -143,6 +148,8 @@ class _Body(msgspec.Struct):
     notes: dict[int, str] | None = None
     usage: Usage | None = None
     finding: Finding | None = None
+    changes: dict[int, dict[str, Any]] | None = None
+    guards: dict[str, Any] | None = None
 
 
 class Decoder:
@@ -222,7 +229,9 @@ def read_entry(data: Any) -> Entry:
     calls: Sequence[object] = message.tool_calls if message else ()
     if isinstance(event, events.Received) and len(event.calls) != len(calls):
         raise InputError("its facts and its message differ in the number of calls")
-    return Entry(event, message, body.usage, body.text, body.notes, body.finding)
+    guards = None if body.guards is None else Settings.from_dict(body.guards)
+    payload = (body.usage, body.text, body.notes, body.finding, body.changes, guards)
+    return Entry(event, message, *payload)
 
 
 def _is_intact(data: dict[str, Any]) -> bool:

@@ -2,6 +2,8 @@
 
 from attrs import field, frozen
 
+from fsm_agent.core.settings import Limits
+
 WITHHELD = "withheld"
 
 
@@ -18,3 +20,5 @@ class Launch:
     builtin: bool = False  # the command line added the built-in tools
     in_code: tuple[str, ...] = ()  # which of model, tools, hooks and output were Python objects
     model_chosen: bool = False  # the run named a model in place of the agent's
+    approver_chosen: bool = False  # the run had an approver in place of the agent's
+    limits: Limits | None = None  # the agent's, which the run may have replaced; None if unknown

@@ -15,6 +15,9 @@ class Port(Protocol):
     def post_from_thread(self, entry: Entry) -> None:
         """The same, from any thread."""
 
+    def note_waiting(self, entry: Entry) -> None:
+        """Post a `call_waits`, if the spec has that event and `make_durable` would cover it."""
+
     def offer(self, queue: Queue, message: Message) -> bool:
         """Post steering or a follow-up, unless its queue is full."""
 

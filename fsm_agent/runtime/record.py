@@ -2,20 +2,23 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Literal
+from copy import deepcopy
+from typing import Any, Literal
 
 from attrs import evolve
 
 from fsm_agent import events as news
-from fsm_agent.conversation import wording
+from fsm_agent.conversation import arguments, wording
 from fsm_agent.conversation.history import answer
 from fsm_agent.conversation.messages import HARNESS, Message, ToolCall, Usage
 from fsm_agent.conversation.repeats import Detector, Finding, Traits
 from fsm_agent.conversation.view import View
 from fsm_agent.core import effects, events
-from fsm_agent.core.control import StopReason
+from fsm_agent.core.control import Slot, StopReason
 from fsm_agent.core.machine import Step
 from fsm_agent.runtime.entries import Entry, Opening
+
+CHANGED = "_changed"  # ends the pending id of a call that is put up for approval a second time
 
 _DECLINED = {
     "not_started": wording.NOT_STARTED,
@@ -37,10 +40,14 @@ class Record:
         self.reply = Message("assistant")
         self.answer = ""
         self.trouble = ""  # the last failure, or the reason that a hook gave for stopping
-        self.calls: list[ToolCall] = []  # of the last reply, with the arguments that they run with
+        self.calls: list[ToolCall] = []  # of the last reply, as the model or a hook wrote them
+        self.changes: dict[int, dict[str, Any]] = {}  # to their arguments, by validation
+        self.pending_ids: dict[int, str] = {}  # of the calls that are put up for approval anew
+        self.call_ids: dict[str, bool] = {}  # of this run, and whether a person was asked about it
+        self.ran: list[tuple[tuple[Slot, ...], int, bool]] = []  # batch, slot, and if it succeeded
         self.finding: Finding | None = None  # what the detector made of them
 
-        self._settings = opening.settings
+        self.settings = opening.settings
         self._detector = _detector(opening)
         self._messages = list(opening.messages)
         self._results: dict[int, Message] = {}
@@ -55,6 +62,14 @@ class Record:
         unplaced = sorted(self._results.items()) if self._results_at is None else ()
         return self._messages + [result for _, result in unplaced]
 
+    def pending_id(self, slot: int) -> str:
+        """The id by which a person decides on a call."""
+        return self.pending_ids.get(slot, self.calls[slot].id)
+
+    def arguments(self, slot: int) -> dict[str, Any]:
+        """A new copy of the arguments that a valid call is judged by, and runs with."""
+        return arguments.parse(self.calls[slot].arguments) | deepcopy(self.changes.get(slot, {}))
+
     def apply(self, entry: Entry, step: Step) -> None:
         self._note(entry, step)
         for row in step.rows:
@@ -66,19 +81,43 @@ class Record:
         for effect in step.effects:
             if not (ended and isinstance(effect, effects.Deliver)):
                 self._follow(effect, entry)
+            if isinstance(effect, effects.KeepResult | effects.Decline):
+                self._note_run(effect, entry.event, step.control.slots)
+
+    def note_calls(self, entry: Entry, step: Step) -> None:
+        """Keep the calls of a new reply, or a call's new arguments."""
+        event = entry.event
+        if isinstance(event, events.Received):
+            self.calls = list(_payload(entry).tool_calls)
+            self.changes, self.pending_ids = dict(entry.changes or {}), {}
+        elif isinstance(event, events.Amended):
+            call = self.calls[event.slot] = evolve(self.calls[event.slot], arguments=entry.text)
+            self.changes.update(entry.changes or {})
+            # A decision on the old arguments must not cover these. Older records keep the id.
+            if entry.changes and step.control.slots[event.slot].status == "unapproved":
+                self.pending_ids[event.slot] = call.id + CHANGED
+
+    def _note_run(
+        self,
+        effect: effects.KeepResult | effects.Decline,
+        event: events.Event,
+        slots: tuple[Slot, ...],
+    ) -> None:
+        if slots[effect.slot : effect.slot + 1] and slots[effect.slot].status == "done":
+            ok = isinstance(effect, effects.KeepResult) and getattr(event, "outcome", "") == "ok"
+            self.ran.append((slots, effect.slot, ok))
 
     def _note(self, entry: Entry, step: Step) -> None:
         if entry.usage is not None:
             self.usage += entry.usage
             self.publish(news.TokensSpent(entry.usage))
+        self.note_calls(entry, step)
         match entry.event:
             case events.Received() as event:
                 self._receive(event, entry)
                 self.publish(news.ReplyReceived(self.reply, step.control.iterations))
             case events.Scored():
                 self.finding = entry.finding
-            case events.Amended(slot=slot):
-                self.calls[slot] = evolve(self.calls[slot], arguments=entry.text)
             case events.Decided():
                 self._notes.update(entry.notes or {})
             case events.Recovered():
@@ -95,7 +134,9 @@ class Record:
     def _receive(self, event: events.Received, entry: Entry) -> None:
         self.reply = reply = _payload(entry)
         self.answer = "" if reply.tool_calls or event.unusable else reply.content
-        self.calls, self.finding, self.streaming = list(reply.tool_calls), None, False
+        self.finding, self.streaming = None, False
+        for call in self.calls:
+            self.call_ids.setdefault(call.id, False)
         self._results, self._results_at, self._notes = {}, None, dict(entry.notes or {})
         self._complaint, self._interrupted = entry.text, set()
         if event.unusable:
@@ -120,6 +161,8 @@ class Record:
                 self._answer(slot, evolve(self._results[source], tool_call_id=self.calls[slot].id))
             case effects.Decline(slot):
                 self._answer(slot, answer(self.calls[slot], self._explain(effect)))
+            case effects.Ask(_, slots):
+                self.call_ids |= {self.pending_id(slot): True for slot in slots}
             case effects.Enqueue(queue):
                 self.queues[queue].append(_payload(entry))
             case effects.Deliver(queue):
@@ -158,7 +201,7 @@ class Record:
     def _explain(self, decline: effects.Decline) -> str:
         note = self._notes.get(decline.slot, "")
         if decline.policy is not None:
-            return wording.refused(self._settings.policies[decline.policy])
+            return wording.refused(self.settings.policies[decline.policy])
         return (
             wording.denied(note)
             if decline.cause == "denied"
@@ -177,7 +220,7 @@ class Record:
         self.publish(news.Corrected(text))
 
     def _detect(self) -> Finding:
-        if self._results_at is None or not self._settings.loop_detection.enabled:
+        if self._results_at is None or not self.settings.loop_detection.enabled:
             return Finding()
         calls = enumerate(self.reply.tool_calls)
         return self._detector.observe([(call, self._results[slot]) for slot, call in calls])

@@ -3,39 +3,144 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fsm_agent.errors import InputError, JournalError
+from attrs import asdict, evolve, frozen
+
+from fsm_agent.core import batch, checks, events
+from fsm_agent.core.machine import Machine
+from fsm_agent.core.policies import Policy, rejected_by
+from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.errors import ConfigError, InputError, JournalError
 from fsm_agent.result import Result
+from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.equipment import check_tools
 from fsm_agent.runtime.journal import Journal
 from fsm_agent.runtime.launch import Launch
+from fsm_agent.runtime.options import RunOptions
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.files import StrPath
-from fsm_agent.tools import BUILTIN_NAMES
+from fsm_agent.support.patterns import Timer
+from fsm_agent.tools import BUILTIN_NAMES, Tool, Toolbox
 
+Approvals = Iterable[str] | Mapping[str, bool]  # call ids, or the decision on each
 Denials = Iterable[str] | Mapping[str, str]  # call ids, or the reason for each
 
 
-def pick_up(source: StrPath | Result[Any]) -> tuple[Journal | None, RunState]:
+@frozen
+class Paused:
+    """What a paused result keeps for `resume`: the run itself, and the options that it had."""
+
+    run: RunState
+    options: RunOptions
+
+
+@frozen
+class Resumption:
+    """What a resume brings to a run: decisions by slot, and the guards of its agent."""
+
+    decisions: Mapping[int, bool | str]
+    guards: Settings
+
+    def entry(self, run: RunState, toolbox: Toolbox) -> Entry:
+        """The `recovered` entry, once every tool is known."""
+        flagged = [slot.call.tool for slot in run.control.slots if slot.call.approval]
+        guards = evolve(self.guards, need_approval=(*toolbox.need_approval, *flagged))
+        check_tools(guards, run, toolbox)
+        denied = [slot for slot, each in self.decisions.items() if each is not True]
+        event = recovered(run, guards, toolbox.tools, denied)
+        return Entry(
+            event, guards=None if run.settings.tightened(guards) == run.settings else guards
+        )
+
+
+def recovered(
+    run: RunState, guards: Settings, tools: Mapping[str, Tool], denied: Iterable[int] = ()
+) -> events.Recovered:
+    """The event for a resume under further guards, with the open calls that those apply to."""
+    settings, timer = run.settings.tightened(guards), Timer()
+    added = settings.policies[len(run.settings.policies) :]
+    held, alone, rejected, rejudged = [], [], [], set[int]()
+    for at, slot in enumerate(run.control.slots):
+        call, tool = slot.call, tools.get(slot.call.tool)
+        if slot.answered or slot.status == "sharing" or not call.valid or at in denied:
+            continue
+        if call.tool in settings.need_approval and not (call.approval or slot.approved):
+            held.append(at)
+        if tool and tool.sequential and not call.sequential:
+            alone.append(at)
+        if tool and slot.may_have_run and call.idempotent and not tool.idempotent:
+            rejudged.add(at)
+        if any(policy.tool == call.tool for policy in added):
+            rejudged.add(at)
+            found = rejected_by(settings.policies, call.tool, run.record.arguments(at), timer)
+            rejected += [] if found is None else [(at, found)]
+    rejudged.update(held, alone)
+    spec, slots = run.opening.machine.spec, run.control.slots
+    for at in rejudged if not spec.does("judge_calls", on="recovered") else ():
+        if slots[at].status != "new" and not slots[at].may_have_run:
+            raise ConfigError(
+                f"This agent has a guard on {slots[at].call.tool} that the run lacked, and "
+                f"{spec.place} does not judge calls again on `recovered`. Deny the call "
+                f"{run.record.pending_id(at)!r}, or resume with the agent as it was."
+            )
+    return events.Recovered(
+        policies=tuple(_state_of(policy, run) for policy in added),
+        rejudged=tuple(sorted(rejudged)),
+        held=tuple(held),
+        alone=tuple(alone),
+        rejected=tuple(rejected),
+    )
+
+
+def _state_of(policy: Policy, run: RunState) -> int:
+    """Where a policy would stand had the run had it from the start."""
+    state = 0
+    for slots, at, ok in run.record.ran:
+        others = batch.company(slots, at, run.settings.parallel_tool_calls)
+        state = policy.after(state, slots[at].call.tool, ok, others)
+    return state
+
+
+def guards_of(settings: Settings, machine: Machine, run: RunState) -> Settings:
+    """An agent's guards for a run. A limit that it had at the start too was the run's to raise."""
+    if machine.spec.does("hold_calls") and not run.opening.machine.spec.does("hold_calls"):
+        raise ConfigError(
+            f"{machine.spec.place} holds calls for approval, and this run's own spec does not. "
+            "A run keeps its spec, so resume it with the agent as it was."
+        )
+    then, now = asdict(run.opening.launch.limits or settings.limits), asdict(settings.limits)
+    return evolve(settings, limits=Limits(**{k: now[k] for k in now if now[k] != then[k]}))
+
+
+def pick_up(source: StrPath | Result[Any]) -> tuple[Journal | None, RunState, RunOptions]:
+    """The run, its journal if it has one, and the options that a paused result passes on."""
     if not isinstance(source, Result):
-        return Journal.reopen(source)
+        return *Journal.reopen(source), {}
+    paused = source._paused if isinstance(source._paused, Paused) else None
     journal, run = Journal.reopen(source.journal) if source.journal else (None, _run_of(source))
-    if not run.ended and run.record.path != source.path:
+    other = paused is not None and paused.run.opening.id != run.opening.id
+    if other or (not run.ended and run.record.path != source.path):
         if journal is not None:
             journal.close()
-        raise InputError("This run has moved on since. Resume its latest result, or its journal.")
-    return journal, run
-
-
-def _run_of(paused: Result[Any]) -> RunState:
-    """The run itself, not a copy: a second resume must find that its calls have run."""
-    run = paused._paused
-    if not isinstance(run, RunState):
         raise InputError(
-            f"This run ended as {paused.stop_reason}, so there is nothing to resume. "
+            f"{source.journal}: the journal holds another run than this result's."
+            if other
+            else "This run has moved on since. Resume its latest result, or its journal."
+        )
+    had: Mapping[str, Any] = paused.options if paused else {}
+    kept: Any = {key: had[key] for key in ("state", "approve", "model", "resolver") if key in had}
+    return journal, run, kept
+
+
+def _run_of(result: Result[Any]) -> RunState:
+    """The run itself, not a copy: a second resume must find that its calls have run."""
+    if not isinstance(result._paused, Paused):
+        raise InputError(
+            f"This run ended as {result.stop_reason}, so there is nothing to resume. "
             "To go on with its conversation, pass history=result.messages to run."
         )
-    if run.in_use:
+    if result._paused.run.in_use:
         raise JournalError("This run is already being resumed.")
-    return run
+    return result._paused.run
 
 
 def check_folder(run: RunState, now: Launch) -> None:
@@ -47,23 +152,33 @@ def check_folder(run: RunState, now: Launch) -> None:
         raise InputError(f"This run worked in {then.folder}. Make the agent there to resume it.")
 
 
-def decisions_on(run: RunState, approve: Iterable[str], deny: Denials) -> dict[int, bool | str]:
-    """The decisions by slot. One about a call that is already past is let be."""
-    approved = [approve] if isinstance(approve, str) else list(approve)
-    denied = [deny] if isinstance(deny, str) else deny
-    given: dict[str, bool | str] = (
-        dict(denied) if isinstance(denied, Mapping) else dict.fromkeys(denied, False)
-    )
-    for call_id in approved:
-        if call_id in given and given[call_id] is not True:
+def decisions_on(run: RunState, approve: Approvals, deny: Denials) -> dict[int, bool | str]:
+    """The decisions by slot. One about a call that is already past changes nothing."""
+    given: dict[str, bool | str] = {
+        call_id: str(reason) if reason and reason is not True else False
+        for call_id, reason in _by_id("deny", deny, False).items()
+    }
+    for call_id, decision in _by_id("approve", approve, True).items():
+        if not isinstance(decision, bool):
+            raise InputError(
+                f"approve must map {call_id!r} to True or False, not {decision!r:.60}."
+            )
+        if decision and call_id in given:
             raise InputError(f"The call {call_id!r} is both approved and denied.")
-    given = {call_id: str(reason) if reason else False for call_id, reason in given.items()}
-    given |= dict.fromkeys(approved, True)
+        given.setdefault(call_id, decision)
     pending = {call.id: slot for slot, call in run.pending().items()}
     known = {call.id for message in run.record.messages for call in message.tool_calls}
-    for call_id in given.keys() - known:
+    for call_id in given.keys() - known - run.record.call_ids.keys():
         waiting = (
             f"These await approval: {', '.join(pending)}." if pending else "None awaits approval."
         )
         raise InputError(f"The run has no call {call_id!r}. {waiting}")
     return {pending[call_id]: each for call_id, each in given.items() if call_id in pending}
+
+
+def _by_id(option: str, given: Any, default: bool) -> dict[str, object]:
+    ids = tuple(given) if isinstance(given, Mapping) else checks.several(given)
+    for each in ids:
+        if not isinstance(each, str):
+            raise InputError(f"{option} takes ids, such as result.pending[0].id, not {each!r:.60}.")
+    return dict(given) if isinstance(given, Mapping) else dict.fromkeys(ids, default)

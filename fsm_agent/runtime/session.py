@@ -3,17 +3,15 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from attrs import evolve
 
 from fsm_agent import events as news
 from fsm_agent.conversation import estimates
-from fsm_agent.core import effects, events
+from fsm_agent.core import effects
 from fsm_agent.core.control import StopReason
 from fsm_agent.result import Result
-from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.equipment import equip
 from fsm_agent.runtime.hook_chain import attempt
 from fsm_agent.runtime.host import AsyncioHost
@@ -21,6 +19,8 @@ from fsm_agent.runtime.journal import Journal
 from fsm_agent.runtime.kit import Kit
 from fsm_agent.runtime.listeners import Listeners, Reader, report_failure
 from fsm_agent.runtime.loop import drive
+from fsm_agent.runtime.options import RunOptions
+from fsm_agent.runtime.resumption import Paused, Resumption
 from fsm_agent.runtime.state import RunState
 from fsm_agent.tools.answers import InvalidAnswerError
 
@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 
 class Session:
-    """`decisions` is None for a new run. For a resumed one it holds them by slot."""
+    """`resumption` is None for a new run."""
 
     def __init__(
         self,
@@ -40,12 +40,13 @@ class Session:
         kit: Kit,
         listeners: Listeners,
         journal: Journal | None,
-        decisions: Mapping[int, bool | str] | None,
-        on_event: Callable[[news.Event], Any] | None,
+        resumption: Resumption | None,
+        options: RunOptions,
     ) -> None:
         self._run, self._kit, self._listeners, self._journal = run, kit, listeners, journal
-        self._resumed, self._ready = decisions is not None, False
-        self._host = AsyncioHost(run, kit, listeners, journal, decisions)
+        self._resumed, self._ready, self._paused = resumption, False, Paused(run, options)
+        self._host = AsyncioHost(run, kit, listeners, journal, resumption)
+        on_event = options.get("on_event")
         self.mailbox, self._hooks = self._host.mailbox, self._host.work.hooks
         self._pump: asyncio.Task[None] | None = None
         if inspect.iscoroutinefunction(on_event) or inspect.iscoroutinefunction(
@@ -111,17 +112,17 @@ class Session:
         return result
 
     def _begin(self) -> None:
-        self._ready = True
-        if not self._resumed:
+        if self._resumed is None:
+            self._ready = True
             return self._host.start(effects.Begin())
+        entry, self._ready = self._resumed.entry(self._run, self._kit.toolbox), True
         record, usage = self._run.record, None
         if record.streaming:  # the lost attempt's request was paid for
             usage = estimates.usage(
                 record.view.size + estimates.schemas_size(self._kit.toolbox.schemas), 0
             )
-        self._host.post(
-            Entry(events.Recovered(tokens=usage.total_tokens if usage else 0), usage=usage)
-        )
+        event = evolve(entry.event, tokens=usage.total_tokens if usage else 0)
+        self._host.post(evolve(entry, event=event, usage=usage))
 
     def _equipment_done(self, task: asyncio.Task[None]) -> None:
         if task.cancelled() or (error := task.exception()) is None:
@@ -149,7 +150,7 @@ class Session:
             output=output,
             undelivered=undelivered or result.undelivered,
             journal=self._journal.path if self._journal else None,
-            paused=self._run if result.stop_reason == StopReason.PAUSED else None,
+            paused=self._paused if result.stop_reason == StopReason.PAUSED else None,
         )
 
     def _closing_seconds(self) -> float:

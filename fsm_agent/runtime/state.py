@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from fsm_agent.conversation import arguments
+from attrs import evolve
+
+from fsm_agent.conversation.messages import Message
 from fsm_agent.core.control import StopReason
 from fsm_agent.core.machine import Step
+from fsm_agent.core.settings import Settings
 from fsm_agent.errors import SpecError
 from fsm_agent.result import ParsedCall, Result, Snapshot
 from fsm_agent.runtime.entries import Entry, Opening
@@ -27,20 +30,25 @@ class RunState:
 
     def step(self, entry: Entry) -> Step:
         """What the entry would lead to. Nothing changes until `commit`."""
-        return self.opening.machine.step(self.settings, self.control, entry.event)
+        return self.opening.machine.step(self._settings_at(entry), self.control, entry.event)
 
     def commit(self, entry: Entry, step: Step) -> None:
         self.control = step.control
+        self.settings = self.record.settings = self._settings_at(entry)
         self.steps += 1
         self.record.apply(entry, step)
 
     def parsed_call(self, slot: int) -> ParsedCall:
         call = self.record.calls[slot]
-        return ParsedCall(call.id, call.name, arguments.parse(call.arguments))
+        return ParsedCall(call.id, call.name, self.record.arguments(slot))
+
+    def pending_call(self, slot: int) -> ParsedCall:
+        """A call as the person who decides on it sees it."""
+        return evolve(self.parsed_call(slot), id=self.record.pending_id(slot))
 
     def pending(self) -> dict[int, ParsedCall]:
         slots = enumerate(self.control.slots)
-        return {at: self.parsed_call(at) for at, slot in slots if slot.status == "unapproved"}
+        return {at: self.pending_call(at) for at, slot in slots if slot.status == "unapproved"}
 
     def snapshot(self) -> Snapshot:
         control = self.control
@@ -67,9 +75,21 @@ class RunState:
             usage=record.usage,
             seconds=self.control.elapsed,
             path=list(record.path),
-            messages=record.messages,
+            messages=record.messages if self.ended else self._paused_messages(),
             pending=list(self.pending().values()),
             undelivered=[message for queue in record.queues.values() for message in queue],
             error=record.trouble if reason == StopReason.ERROR else None,
             stop_detail=record.trouble if reason == StopReason.STOPPED else None,
         )
+
+    def _paused_messages(self) -> list[Message]:
+        """The last reply says which calls have not started, in case this becomes a history."""
+        record = self.record
+        calls = zip(record.calls, self.control.slots, strict=False)
+        ids = [call.id for call, slot in calls if not (slot.answered or slot.may_have_run)]
+        if not record.changes:  # a journal from before `not_run` gives the messages that it gave
+            return record.messages
+        return [evolve(m, not_run=ids) if m is record.reply else m for m in record.messages]
+
+    def _settings_at(self, entry: Entry) -> Settings:
+        return self.settings if entry.guards is None else self.settings.tightened(entry.guards)

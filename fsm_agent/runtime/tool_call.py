@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 from typing import Literal
 
@@ -17,14 +18,17 @@ from fsm_agent.hooks import ToolCallContext, ToolResultContext
 from fsm_agent.runtime import facts
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.hook_chain import HookChain
-from fsm_agent.runtime.journal_format import BLANK
+from fsm_agent.runtime.journal_format import BLANK, redacted
 from fsm_agent.runtime.kit import Kit
 from fsm_agent.runtime.lineage import LINEAGE, Lineage
 from fsm_agent.runtime.port import Port
 from fsm_agent.runtime.state import RunState
+from fsm_agent.support.patterns import Timer
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.support.text import redact
-from fsm_agent.tools import ToolContext, ToolResult, result_of
+from fsm_agent.tools import ToolContext
+from fsm_agent.tools.results import ToolResult, result_of, whole_result
+from fsm_agent.tools.toolbox import Prepared, same_json
 
 _log = logging.getLogger(__name__)
 
@@ -35,22 +39,65 @@ class ToolCallRun:
     ) -> None:
         self._effect, self._run, self._kit, self._hooks, self._port = effect, run, kit, hooks, port
         self._call = run.record.calls[effect.slot]
-        self._tool = kit.toolbox.tools[self._call.name]
+        self._waiting = False
 
     async def perform(self) -> None:
         if BLANK in self._call.arguments:  # read back from a journal, and so no longer as written
             return self._post(self._denied(wording.denied("a key in its arguments was lost.")))
+        if isinstance(prepared := self._as_judged(), str):
+            return self._post(self._denied(prepared))
         result = None
         if self._hooks.has("before_tool_execution") and not self._effect.amended:
+            self._note_waiting(True)
             context = ToolCallContext(self._run.parsed_call(self._effect.slot))
             stop, error = await self._hooks.round("before_tool_execution", context)
             if entry := self._instead_of_running(context, stop, error):
                 return self._post(entry, stop)
             result = context._response
         with self._kit.tracer.tool_call(self._call) as trace:
-            result, halt = await self._vetted(self._without_keys(result or await self._execute()))
-            trace(result)
+            result = self._without_keys(result or await self._execute(prepared))
+            result, halt = await self._vetted(result)
+            trace(result := result_of(result))
         self._post(self._done(result), halt)
+
+    def _as_judged(self) -> Prepared | str:
+        """The call with exactly the arguments that were judged, or why it cannot have them."""
+        call, kit, record, slot = self._call, self._kit, self._run.record, self._effect.slot
+        if slot not in record.changes:  # an older journal, whose patterns saw only what was written
+            if isinstance(found := facts.judge(call, self._run, kit, Timer()), str):
+                return found
+            if found.rejected_by is None:
+                return found.prepared
+            return wording.refused(self._run.settings.policies[found.rejected_by])
+        prepared = kit.prepared.pop(call, None) or kit.toolbox.prepare(call)
+        if isinstance(prepared, str) or not (drifted := self._drifted(prepared)):
+            return prepared
+        # A default such as the time, or a new id, comes out otherwise in each process.
+        judged = record.arguments(slot)
+        text = json.dumps(prepared.written | {key: judged[key] for key in drifted & judged.keys()})
+        pinned = kit.toolbox.prepare(evolve(call, arguments=text))
+        if isinstance(pinned, str) or BLANK in text or self._drifted(pinned):
+            return wording.denied(f"{min(drifted)} no longer has the value that was judged.")
+        return pinned
+
+    def _drifted(self, prepared: Prepared) -> set[str]:
+        """The arguments whose values differ from those on record, in which keys may be blanked."""
+        changes, slot = prepared.changes(), self._effect.slot
+        if not (changes or self._run.record.changes[slot]):
+            return set()
+        now, judged = prepared.written | changes, self._run.record.arguments(slot)
+        return (now.keys() ^ judged.keys()) | {
+            key
+            for key in now.keys() & judged.keys()
+            if not same_json(now[key], judged[key])
+            and not same_json(redacted(now[key], tuple(self._kit.secrets)), judged[key])
+        }
+
+    def _note_waiting(self, waiting: bool) -> None:
+        if waiting != self._waiting:
+            self._waiting, effect = waiting, self._effect
+            event = events.CallWaits(operation=effect.operation, slot=effect.slot, waiting=waiting)
+            self._port.note_waiting(Entry(event))
 
     async def _vetted(self, result: ToolResult) -> tuple[ToolResult, Entry | None]:
         if not self._hooks.has("after_tool_execution"):
@@ -75,23 +122,29 @@ class ToolCallRun:
         return self._amendment(context) if context._response is None else None
 
     def _amendment(self, context: ToolCallContext) -> Entry | None:
+        """The entry for arguments that a hook changed. The others stay as the model wrote them."""
+        slot, record = self._effect.slot, self._run.record
+        judged, written = record.arguments(slot), arguments.parse(self._call.arguments)
         try:
-            text = msgspec.json.encode(context.arguments, enc_hook=str).decode()
+            given = arguments.parse(msgspec.json.encode(context.arguments, enc_hook=str).decode())
         except (TypeError, ValueError, RecursionError) as error:
             return self._denied(wording.denied(f"a hook set arguments that are no JSON ({error})."))
-        if arguments.canonical(text) == arguments.canonical(self._call.arguments):
+        kept = {key for key in given.keys() & judged.keys() if same_json(given[key], judged[key])}
+        new = {
+            k: written[k] if k in kept else given[k] for k in given if k not in kept - {*written}
+        }
+        if same_json(new, written):
             return None
-        call = evolve(self._call, arguments=text)
-        if (complaint := self._kit.toolbox.check(call)) is not None:
-            return self._denied(wording.denied(f"a hook changed its arguments. {complaint}"))
+        call = evolve(self._call, arguments=msgspec.json.encode(new).decode())
+        if isinstance(found := facts.judge(call, self._run, self._kit, Timer()), str):
+            return self._denied(wording.denied(f"a hook changed its arguments. {found}"))
+        self._kit.prepared[call] = found.prepared
         event = events.Amended(
-            operation=self._effect.operation,
-            slot=self._effect.slot,
-            rejected_by=facts.broken_pattern(call, self._tool, self._run.settings.policies),
+            operation=self._effect.operation, slot=slot, rejected_by=found.rejected_by
         )
-        return Entry(event, text=text)
+        return Entry(event, text=call.arguments, changes={slot: found.changes})
 
-    async def _execute(self) -> ToolResult:
+    async def _execute(self, prepared: Prepared) -> ToolResult:
         kit, call, loop = self._kit, self._call, asyncio.get_running_loop()
 
         def progress(text: str) -> None:
@@ -99,17 +152,23 @@ class ToolCallRun:
             with contextlib.suppress(RuntimeError):  # an abandoned tool can outlive the loop
                 loop.call_soon_threadsafe(self._port.publish, event)
 
-        if self._tool.spends:
+        if prepared.tool.spends:
             LINEAGE.set(self._lineage())
         # A sub-agent only waits for other work, which could need the place that it held.
-        place = None if self._tool.spends else kit.tool_places
+        place = None if prepared.tool.spends else kit.tool_places
+        if place is not None and place.locked():
+            self._note_waiting(True)
         async with place or contextlib.nullcontext():
-            if not self._tool.idempotent:
+            if self._waiting:
+                self._note_waiting(False)
+                await self._port.settle()  # so that the sync covers it
+            if not prepared.tool.idempotent:
                 await self._port.make_durable()
             await self._hooks.settle()
             self._port.publish(news.ToolStarted(call))
             context = ToolContext(call, CancelSignal(), kit.state, progress)
-            return await kit.toolbox.run(call, context, unless=kit.is_orphaned)
+            read = whole_result if self._hooks.has("after_tool_execution") else result_of
+            return await kit.toolbox.run(prepared, context, read=read, unless=kit.is_orphaned)
 
     def _lineage(self) -> Lineage:
         return Lineage(
@@ -117,7 +176,7 @@ class ToolCallRun:
             allowance=self._effect.allowance,
             spend=self._spend,
             has_ended=lambda: self._run.ended or self._kit.is_orphaned(),
-            secrets=self._kit.secrets,
+            secrets=tuple(self._kit.secrets),
         )
 
     def _spend(self, usage: Usage) -> None:

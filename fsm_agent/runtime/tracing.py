@@ -1,6 +1,6 @@
 """The seam for tracers. A scope is entered in the task that does the work, so spans nest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 
 from fsm_agent import events as news
@@ -17,7 +17,7 @@ class Tracer:
 
     active = False
 
-    def keeping_out(self, secrets: tuple[str, ...]) -> "Tracer":
+    def keeping_out(self, secrets: Iterable[str]) -> "Tracer":
         """The tracer for a run that has these keys."""
         return self
 

@@ -78,7 +78,7 @@ class Work:
         for slot in slots if self._kit.approve else ():
             assert self._kit.approve is not None
             decision, error = await attempt(
-                self._kit.approve, self._run.parsed_call(slot), seconds=0
+                self._kit.approve, self._run.pending_call(slot), seconds=0
             )
             if error is None and not isinstance(decision, bool | str | None):
                 error = TypeError(f"it must return True, False, text or None, not {decision!r:.60}")

@@ -1,5 +1,6 @@
 """A spec as data."""
 
+import functools
 from collections.abc import Collection, Mapping
 
 from attrs import field, frozen
@@ -38,6 +39,16 @@ class Spec:
     illegal: frozenset[tuple[str, str]]
     place: str = field(default="spec", eq=False)
     text: str = field(default="", eq=False, repr=False)
+
+    @functools.cached_property
+    def events(self) -> frozenset[str]:
+        """The events that it names. A host raises no optional event that is not among them."""
+        declared = (event for _, event in self.ignored | self.illegal)
+        return frozenset((*declared, *(row.event for row in self.rows)))
+
+    def does(self, action: str, *, on: str | None = None) -> bool:
+        """Whether a row has this action, for this event or for any."""
+        return any(action in row.actions and on in (None, row.event) for row in self.rows)
 
 
 @frozen

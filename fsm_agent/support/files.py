@@ -1,34 +1,11 @@
 """Text files as people really save them."""
 
-import codecs
 import json
 import os
 
 from fsm_agent.errors import InputError
 
 StrPath = str | os.PathLike[str]
-
-# UTF-32 stands first because its little-endian mark begins like that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-
-
-def encoding_of(head: bytes) -> str:
-    """The Unicode encoding of a file that starts with these bytes."""
-    for mark, name in _MARKS:
-        if head.startswith(mark):
-            return name
-    match [byte == 0 for byte in head[:4]]:
-        case [False, True, False, True]:
-            return "utf-16-le"
-        case [True, False, True, False]:
-            return "utf-16-be"
-    return "utf-8"
 
 
 def decode(data: bytes, place: str, error: type[InputError] = InputError) -> str:

@@ -8,9 +8,9 @@ from attrs import define, evolve, field
 from fsm_agent import events as news
 from fsm_agent.conversation import arguments, wording
 from fsm_agent.conversation.messages import Message, ToolCall
-from fsm_agent.core.policies import AtMost, NeverAfter, Policy, Requires
+from fsm_agent.core.policies import AtMost, NeverAfter, Policy, Requires, rejected_by
 from fsm_agent.providers.model import Request
-from fsm_agent.runtime.facts import broken_pattern
+from fsm_agent.runtime.record import CHANGED
 from fsm_agent.testing import observation as seen
 from fsm_agent.testing.observation import Observation
 from fsm_agent.tools import Tool
@@ -58,9 +58,9 @@ def forbidden_calls(observed: Observation) -> Iterator[str]:
         if not isinstance(sighting, seen.Executed):
             continue
         call, policies = sighting.call, evidence.settings.policies
-        if reason := _objection(call, story, evidence):
+        if reason := _objection(sighting, story, evidence):
             yield f"{_named(call)} ran, though {reason}."
-        elif (place := broken_pattern(call, evidence.tools[call.name], policies)) is not None:
+        elif (place := rejected_by(policies, call.name, sighting.arguments)) is not None:
             yield f"{_named(call)} ran, though {policies[place]}."
         elif story and story.runs == 1:  # a run that a crash interrupted is not judged again
             for policy in policies:
@@ -89,9 +89,9 @@ def _stories(evidence: seen.Evidence) -> Iterator[tuple[seen.Sighting, _Story | 
                 yield from ((sighting, story) for story in batch.values())
             case news.ApprovalRequested(calls):
                 for each in calls:
-                    batch[each.id].asked = True
+                    batch[each.id.removesuffix(CHANGED)].asked = True
             case seen.Judged(parsed):
-                batch[parsed.id].judged = sighting
+                batch[parsed.id.removesuffix(CHANGED)].judged = sighting
             case seen.Cleared(call_id):
                 batch[call_id].cleared = True
             case seen.Executed(call):
@@ -135,7 +135,8 @@ def _misreported(story: _Story, evidence: seen.Evidence) -> Iterator[str]:
         yield f"{name} had finished, and its result was lost."
 
 
-def _objection(call: ToolCall, story: _Story | None, evidence: seen.Evidence) -> str | None:
+def _objection(run: seen.Executed, story: _Story | None, evidence: seen.Evidence) -> str | None:
+    call = run.call
     tool, judged = evidence.tools[call.name], story.judged if story else None
     if story is None or story.call.name != call.name:
         return "the last reply has no such call"
@@ -151,9 +152,7 @@ def _objection(call: ToolCall, story: _Story | None, evidence: seen.Evidence) ->
         return "it had been answered"
     if "before_tool_execution" in evidence.hooks and not story.cleared:
         return "a hook had not let it through"
-    approved = (
-        judged and judged.approved and judged.call.arguments == arguments.parse(call.arguments)
-    )
+    approved = judged and judged.approved and judged.call.arguments == run.arguments
     if (tool.approval or story.asked) and not approved:
         return "it was not approved with these arguments"
     return None

@@ -26,9 +26,10 @@ class Answered:
 
 @frozen
 class Executed:
-    """A tool's own code began to run."""
+    """A tool's own code began to run. `arguments` are the values that it got, as JSON data."""
 
     call: ToolCall
+    arguments: dict[str, Any]
 
 
 @frozen

@@ -10,6 +10,8 @@ from typing import Any, Unpack
 from attrs import evolve
 
 from fsm_agent.agent import Agent
+from fsm_agent.conversation import arguments
+from fsm_agent.core.events import EVENTS
 from fsm_agent.core.machine import Step
 from fsm_agent.errors import JournalError
 from fsm_agent.events import Event, StateChanged
@@ -23,8 +25,15 @@ from fsm_agent.runtime.run import Run
 from fsm_agent.spec.table import TERMINATED
 from fsm_agent.testing import observation as seen
 from fsm_agent.tools import Tool, Toolbox, ToolContext
+from fsm_agent.tools.toolbox import Prepared
 
 AFTERMATH_SECONDS = 3_600.0  # how long a finished run is watched
+
+
+def counted_steps(journal: bytes) -> int:
+    """How many of a journal's steps are not of optional events."""
+    optional = (b'"event":"%s"' % name.encode() for name, kind in EVENTS.items() if kind.optional)
+    return journal.count(b"\n") - 1 - sum(map(journal.count, optional))
 
 
 class _Crash(Exception):
@@ -83,12 +92,13 @@ class Witness:
         """Let the run die once its journal has so many steps, just before it would write another.
 
         That is the worst moment: all that those steps set going has happened, and is not on record.
+        Optional events are not counted, so that a number means the same moment under any spec.
         """
         state = self.run._state
         take = state.step
 
         def step(entry: Entry) -> Step:
-            if state.steps < steps:
+            if entry.event.optional or counted_steps(self._journal.read_bytes()) < steps:
                 return take(entry)
             self._note(seen.Crashed())
             self._last_journal, self._dead = self._journal.read_bytes(), True
@@ -152,7 +162,9 @@ class Witness:
         async def execute(values: dict[str, Any], context: ToolContext) -> object:
             if self._dead:
                 raise asyncio.CancelledError
-            self._note(seen.Executed(context.call))
+            written = arguments.parse(context.call.arguments)
+            changes = Prepared(tool, written, values).changes()
+            self._note(seen.Executed(context.call, written | changes))
             delay = self._linger()
             value = await tool.execute(values, context)
             if delay:

@@ -2,18 +2,21 @@
 
 import asyncio
 import itertools
+import json
 import logging
 import types
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
+from attrs import frozen
 
 from fsm_agent.conversation import arguments
 from fsm_agent.conversation.messages import ToolCall, ToolSchema
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import clip, describe, preview, suggestion
 from fsm_agent.tools.context import ToolContext
+from fsm_agent.tools.json_values import as_json
 from fsm_agent.tools.results import ToolError, ToolResult, causes, result_of
 from fsm_agent.tools.tool import MAX_NAME, FunctionTool, Tool, legal_name, tool
 
@@ -22,6 +25,34 @@ CLEAN_UP_SECONDS = 5.0  # how long it may then go on alone, before it is cancell
 
 _log = logging.getLogger(__name__)
 _abandoned: set[asyncio.Task[ToolResult]] = set()  # the event loop holds its tasks only weakly
+
+
+@frozen(eq=False)
+class Prepared:
+    """A valid call: the arguments as the model wrote them, and the values that its tool gets."""
+
+    tool: Tool
+    written: dict[str, Any]
+    values: dict[str, Any]
+
+    def changes(self) -> dict[str, Any]:
+        """The arguments that validation added or changed, as JSON data."""
+        properties = self.tool.schema.parameters.get("properties") or {}
+        defaults = {  # a tool that was made from a schema may apply these itself
+            name: schema["default"]
+            for name, schema in properties.items()
+            if isinstance(schema, dict) and "default" in schema and name not in self.written
+        }
+        return {
+            name: value
+            for name, value in (defaults | as_json(self.values)).items()
+            if name not in self.written or not same_json(value, self.written[name])
+        }
+
+
+def same_json(one: object, other: object) -> bool:
+    """Unlike `==`, this tells 1 from 1.0 and true."""
+    return one is other or json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
 
 
 class Toolbox:
@@ -38,6 +69,7 @@ class Toolbox:
         self.tools: Mapping[str, Tool] = types.MappingProxyType(named)
         self.schemas: tuple[ToolSchema, ...] = tuple(each.schema for each in named.values())
         self.secrets = tuple(key for each in named.values() for key in each.secrets)
+        self.need_approval = tuple(name for name, each in named.items() if each.approval)
         notes = dict.fromkeys(each.instructions for each in named.values() if each.instructions)
         self.instructions = "\n\n".join(notes)
 
@@ -53,27 +85,37 @@ class Toolbox:
             named[each.name] = each
         return Toolbox(named.values())
 
-    def check(self, call: ToolCall, *, offered: Collection[str] | None = None) -> str | None:
-        """None if the call may run, else the error result that tells the model what to change."""
+    def prepare(self, call: ToolCall, *, offered: Collection[str] | None = None) -> Prepared | str:
+        """The call ready to run, or else the error result that tells the model what to change."""
         try:
-            self._validated(call, offered)
+            return self._validated(call, offered)
         except ToolError as error:
-            return _failure(str(error)).content
-        return None
+            return result_of(_failure(str(error))).content
+
+    def check(self, call: ToolCall, *, offered: Collection[str] | None = None) -> str | None:
+        found = self.prepare(call, offered=offered)
+        return found if isinstance(found, str) else None
 
     async def run(
-        self, call: ToolCall, context: ToolContext, *, unless: Callable[[], bool] = lambda: False
+        self,
+        call: Prepared | ToolCall,
+        context: ToolContext,
+        *,
+        read: Callable[[object], ToolResult] = result_of,
+        unless: Callable[[], bool] = lambda: False,
     ) -> ToolResult:
         """The call's result, whatever the tool does. Only a cancellation gets through.
 
-        `unless` is asked at the last moment, and can still keep the tool from starting.
+        `read` makes a result of the tool's value. `unless` is asked at the last moment, and can
+        still keep the tool from starting.
         """
-        try:
-            chosen, values = self._validated(call, None)
-        except ToolError as error:
-            return _failure(str(error))
+        if isinstance(call, ToolCall):
+            if isinstance(found := self.prepare(call), str):
+                return ToolResult(found, is_error=True)
+            call = found
+        chosen = call.tool
         # A task of its own, so that a tool that ignores cancellation can be left behind.
-        task = asyncio.create_task(_outcome(chosen, values, context, unless))
+        task = asyncio.create_task(_outcome(call, context, read, unless))
         try:
             await asyncio.sleep(0)  # a tool that never waits is done by now, and needs no timer
             if not task.done():
@@ -84,21 +126,23 @@ class Toolbox:
         if task.done():
             return _failure(f"{chosen.name} was cancelled.") if task.cancelled() else task.result()
         await _stop(task, context)
-        return _failure(
-            f"{chosen.name} timed out after {chosen.timeout:g} s, and may have done part of its"
-            f" work. Try a smaller step or another way.{_last_words(task)}"
+        return read(
+            _failure(
+                f"{chosen.name} timed out after {chosen.timeout:g} s, and may have done part of its"
+                f" work. Try a smaller step or another way.{_last_words(task)}"
+            )
         )
 
-    def _validated(
-        self, call: ToolCall, offered: Collection[str] | None
-    ) -> tuple[Tool, dict[str, Any]]:
+    def _validated(self, call: ToolCall, offered: Collection[str] | None) -> Prepared:
         chosen = self.tools.get(call.name)
         if chosen is None or (offered is not None and call.name not in offered):
             known = [name for name in self.tools if offered is None or name in offered]
             hint = suggestion(call.name, known) or " No tools are available."
             raise ToolError(f"unknown tool {preview(call.name)!r}.{hint}")
         try:
-            return chosen, chosen.validate(arguments.parse(call.arguments))
+            # Parsed twice, because a validator may change what it is given.
+            values = chosen.validate(arguments.parse(call.arguments))
+            return Prepared(chosen, arguments.parse(call.arguments), values)
         except arguments.UnparseableError as error:
             cause = f"the arguments of {chosen.name} {error}"
         except (Exception, SystemExit) as error:
@@ -125,23 +169,26 @@ def _free_name(newcomer: Tool, taken: Collection[str]) -> str:
 
 
 def _failure(message: str) -> ToolResult:
-    return result_of(ToolResult(f"Error: {message.removeprefix('Error: ')}", is_error=True))
+    return ToolResult(f"Error: {message.removeprefix('Error: ')}", is_error=True)
 
 
 async def _outcome(
-    chosen: Tool, values: dict[str, Any], context: ToolContext, unless: Callable[[], bool]
+    call: Prepared,
+    context: ToolContext,
+    read: Callable[[object], ToolResult],
+    unless: Callable[[], bool],
 ) -> ToolResult:
     if unless():
         raise asyncio.CancelledError
     try:
-        return result_of(await chosen.execute(values, context))
+        return read(await call.tool.execute(call.values, context))
     except ToolError as error:
-        return _failure(str(error))
+        return read(_failure(str(error)))
     except (asyncio.CancelledError, KeyboardInterrupt):
         raise
     except BaseException as error:
-        _log.debug("The tool %s raised %s", chosen.name, type(error).__name__)
-        return _failure("; ".join(map(describe, causes(error))))
+        _log.debug("The tool %s raised %s", call.tool.name, type(error).__name__)
+        return read(_failure("; ".join(map(describe, causes(error)))))
 
 
 def _last_words(task: asyncio.Task[ToolResult]) -> str:

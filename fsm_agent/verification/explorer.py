@@ -13,7 +13,7 @@ from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import TERMINATED, Row
 from fsm_agent.verification.graphs import before_cycles, shortest_cycle
-from fsm_agent.verification.host import Host, Menu
+from fsm_agent.verification.host import Host, Menu, is_raised
 from fsm_agent.verification.monitor import Monitor
 from fsm_agent.verification.properties import Broken, Property
 from fsm_agent.verification.world import World, judged, new_world, take
@@ -135,7 +135,7 @@ class Exploration:
         """Each event that may come next, and whether it is awaited."""
         control = world.control
         if world.host.stage == "ended":
-            return [(event, False) for event in _AFTER_THE_END]
+            return [(e, False) for e in _AFTER_THE_END if is_raised(e, self.machine.spec)]
         room = _disturbances(control) < self.search.disturbances
         key = (world.host, control.tokens, control.elapsed, room)
         if key not in self._moves:
@@ -148,6 +148,7 @@ class Exploration:
         menu, limits = self.search.menu, self.search.settings.limits
         moves = [(each, True) for each in host.awaited(menu, token_limit=limits.tokens > 0)]
         moves += [(each, False) for each in host.unprompted(menu)]
+        moves = [each for each in moves if is_raised(each[0], self.machine.spec)]
         for event, awaited in moves:
             if isinstance(event, events.Overspent):
                 yield evolve(event, tokens=max(limits.tokens - tokens, 0) + 1), awaited

@@ -11,6 +11,7 @@ from attrs import frozen
 
 from fsm_agent.core import effects, events
 from fsm_agent.core.events import Event
+from fsm_agent.spec.table import Spec
 from fsm_agent.verification.properties import Broken
 
 LATE = -1  # the explorer keeps the current operation at 0
@@ -46,6 +47,7 @@ FAILURES = (
     events.Failed(kind="fatal"),
     events.Failed(kind="context_overflow", compactable=True),
     events.Failed(kind="context_overflow"),
+    events.Failed(kind="retry", retry_after=1e9),
 )
 
 
@@ -60,6 +62,7 @@ class Menu:
     amendments: Sequence[int | None] = ()  # the policy that rejects the new arguments, if any
     inputs: Sequence[Event] = ()
     strays: bool = False  # duplicate results
+    waits: bool = False  # calls that wait before their tools start
     token_marks: Sequence[int] = ()  # any event may bring the tokens used up to one of these
     time_marks: Sequence[float] = ()
 
@@ -130,6 +133,8 @@ class Host(NamedTuple):
         if self.asked:
             yield events.Decided()
         running = {slot for slot, _ in self.running}
+        for slot, waiting in product(sorted(running), (True, False)) if menu.waits else ():
+            yield events.CallWaits(slot=slot, waiting=waiting)
         if any(self.spenders[slot] for slot in running):
             yield events.Spent()
         if menu.strays and self.started:
@@ -138,7 +143,7 @@ class Host(NamedTuple):
                 yield events.Amended(slot=slot)
 
     def _raised(self, event: Event) -> "Host":
-        if isinstance(event, events.CallReport):
+        if isinstance(event, events.CallReport) and not isinstance(event, events.CallWaits):
             running = tuple(each for each in self.running if each[0] != event.slot)
             return self._replace(running=running)
         if isinstance(event, events.Received):
@@ -170,6 +175,13 @@ class Host(NamedTuple):
                 "host_protocol",
                 f"{type(effect).__name__} is asked for while other work is still under way.",
             )
+
+
+def is_raised(event: Event, spec: Spec) -> bool:
+    """Whether a host sends this to a spec, which may be older than the event or its facts."""
+    if isinstance(event, events.Recovered) and event.rejudged:
+        return spec.does("judge_calls", on=event.name)
+    return not event.optional or event.name in spec.events
 
 
 def _decisions(asked: tuple[int, ...]) -> Iterator[events.Decided]:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from attrs import define
+from attrs import define, evolve
 
 from fsm_agent.core import effects, events
 from fsm_agent.core.control import Call
@@ -10,12 +10,15 @@ from fsm_agent.core.settings import Settings
 from fsm_agent.verification import rules
 from fsm_agent.verification.properties import Broken
 
+_AT_THE_END = ("not_started", "interrupted")
+
 
 class Entry(NamedTuple):
     call: Call
     stage: Literal["waiting", "running", "finished", "answered"] = "waiting"
     approval: Literal["", "needed", "given", "denied"] = ""
     rejected: bool = False  # its arguments break a policy
+    held_back: bool = False  # it is running, but its tool has not started
     crashed: bool = False  # it was running at a crash, so it may have run
     beside: frozenset[str] = frozenset()  # the resetting tools that ended while it was running
 
@@ -51,19 +54,35 @@ class Ledger:
         slot = event.slot
         if slot not in range(len(self.entries)) or self.entries[slot].stage != "running":
             return
-        if isinstance(event, events.Amended):
+        if isinstance(event, events.CallWaits):
+            self._update(slot, held_back=event.waiting)
+        elif isinstance(event, events.Amended):
             approval = "needed" if self.entries[slot].approval else ""
             rejected = event.rejected_by is not None
-            self._update(slot, stage="waiting", approval=approval, rejected=rejected)
+            self._update(
+                slot, stage="waiting", approval=approval, rejected=rejected, held_back=False
+            )
         elif isinstance(event, events.ToolDone):
             self._update(slot, stage="finished")
             if event.outcome != "denied" or self.entries[slot].crashed:
                 self._count_run(slot, ok=event.outcome == "ok")
 
-    def recovered(self) -> None:
+    def recovered(self, event: events.Recovered) -> None:
         for slot, entry in enumerate(self.entries):
+            interrupted = entry.stage == "running" and (entry.crashed or not entry.held_back)
             if entry.stage == "running":
-                self._update(slot, stage="waiting", crashed=True)
+                self._update(slot, stage="waiting", crashed=interrupted, held_back=False)
+            if slot in event.rejudged and interrupted:
+                self._update(slot, call=evolve(entry.call, idempotent=False))
+            elif slot in event.rejudged and entry.stage != "answered" and not self._shares(slot):
+                self._update(
+                    slot,
+                    call=evolve(
+                        entry.call, sequential=entry.call.sequential or slot in event.alone
+                    ),
+                    approval=entry.approval or ("needed" if slot in event.held else ""),
+                    rejected=entry.rejected or slot in dict(event.rejected),
+                )
 
     def start(self, slot: int) -> None:
         entry, name = self._entry(slot), self._name(slot)
@@ -99,15 +118,16 @@ class Ledger:
         if entry.stage in ("finished", "answered"):
             raise Broken("tool_results", f"{name} is declined although it has a result.")
         ruled = any(policy.tool == entry.call.tool for policy in self.settings.policies)
+        begun = entry.crashed or (entry.stage == "running" and not entry.held_back)
         true = {
             "invalid": not entry.call.valid,
             "policy": entry.rejected or ruled,
             "denied": entry.approval == "denied",
-            "not_started": ending and not entry.crashed,
-            "interrupted": ending and (entry.crashed or entry.stage == "running"),
+            "not_started": ending and not begun,
+            "interrupted": ending and begun,
             "crashed": entry.crashed,
         }
-        if not true[effect.cause] or (entry.stage == "running" and effect.cause != "interrupted"):
+        if not true[effect.cause] or (entry.stage == "running" and effect.cause not in _AT_THE_END):
             raise Broken("tool_results", f"{name} is declined as {effect.cause}, which is untrue.")
         if entry.crashed:
             self._count_run(slot, ok=False)

@@ -48,6 +48,11 @@ KINDS = (
     Call("plain", rejected_by=0),
 )
 PATTERNS = Patterns("plain", "text", deny=("no",))
+STRICTER_RESUMES = (
+    events.Recovered(rejudged=(0, 1), held=(0,), alone=(0,)),
+    events.Recovered(rejudged=(1,), held=(1,)),
+    events.Recovered(rejudged=(0,), rejected=((0, 0),)),
+)
 
 
 def shapes(calls: int) -> Menu:
@@ -70,8 +75,9 @@ def shapes(calls: int) -> Menu:
         ],
         outcomes=OUTCOMES,
         amendments=(None, 0),
-        inputs=(*INPUTS, events.Clear()),
+        inputs=(*INPUTS, events.Clear(), *STRICTER_RESUMES[1:]),
         strays=True,
+        waits=True,
     )
 
 

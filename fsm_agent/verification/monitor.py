@@ -64,7 +64,8 @@ class Monitor(Ledger):
         if step.rows or isinstance(event, events.Spent):
             self.tokens += event.tokens
             self.seconds = max(self.seconds, event.elapsed)
-        self._enter(event)
+        if step.rows or not isinstance(event, events.CallWaits):
+            self._enter(event)
         for effect in step.effects:
             self._judge(effect, event, step)
         self.expect_kept()
@@ -84,7 +85,7 @@ class Monitor(Ledger):
             case events.Decided():
                 self.decided(event)
             case events.Recovered():
-                self.recovered()
+                self.recovered(event)
             case events.Scored() if self.unscored:
                 floor = self.settings.loop_detection.max_repeats_before_nudge
                 next_rung = min(event.score, max(self.climbed, floor) + 1)

@@ -27,7 +27,7 @@ from fsm_agent.spec.table import TERMINATED
 from fsm_agent.support.text import counted, describe
 from fsm_agent.verification import menus
 from fsm_agent.verification.graphs import before_cycles, shortest_cycle
-from fsm_agent.verification.host import Host
+from fsm_agent.verification.host import Host, is_raised
 from fsm_agent.verification.properties import Broken
 from fsm_agent.verification.report import Proof
 from fsm_agent.verification.symbols import Forks, Symbol, Undecided
@@ -89,7 +89,9 @@ class _Prover:
             "tokens": variable("event.tokens"),
             "elapsed": variable("event.elapsed", real=True),
         }
-        self._menu = evolve(menus.shapes(calls), scores=(variable("event.score"),))
+        menu, wait = menus.shapes(calls), variable("event.retry_after", real=True)
+        failures = [*menu.failures, events.Failed(kind="retry", retry_after=wait)]
+        self._menu = evolve(menu, scores=(variable("event.score"),), failures=failures)
 
     def shapes_checked(self) -> int:
         for row in self._machine.spec.rows:
@@ -133,7 +135,7 @@ class _Prover:
         before, limit = shape.control, self._settings.limits.tokens
         if isinstance(event, events.Overspent) and not 0 < limit <= before.tokens + event.tokens:
             return None
-        if event.is_late(before):
+        if event.is_late(before) or not is_raised(event, self._machine.spec):
             return None
         place = f"{event.name} in {before.state}"
         step, midway = self._step(shape, event)

@@ -53,6 +53,7 @@ def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Sear
         replies(settings, bounds),
         ladder(settings, bounds),
         batches(settings, bounds),
+        waiting_calls(settings),
         turns(settings, bounds),
         long_run(settings),
         *_policies(settings, tools, bounds),
@@ -124,6 +125,22 @@ def batches(settings: Settings, bounds: Bounds) -> Search:
             amendments=(None, 0),
             inputs=(events.Recovered(), events.Cancel()),
             strays=True,
+        ),
+    )
+
+
+def waiting_calls(settings: Settings) -> Search:
+    plain, _, guarded, idempotent, *_ = menus.KINDS
+    return Search(
+        "waiting calls",
+        "batches of two calls that may wait before they start, with changed arguments, a cancel, "
+        "and crashes after which stricter guards apply",
+        evolve(settings, limits=Limits(iterations=1), policies=(menus.PATTERNS,)),
+        Menu(
+            replies=[Received(calls=(plain, guarded)), Received(calls=(idempotent, plain))],
+            amendments=(None,),
+            inputs=(events.Recovered(), *menus.STRICTER_RESUMES, events.Cancel()),
+            waits=True,
         ),
     )
 

@@ -12,8 +12,9 @@ def undeclared(exploration: Exploration) -> Iterator[Finding]:
     """Pairs that are neither handled, ignored nor illegal, each with the way to it if any."""
     spec, settings = exploration.machine.spec, exploration.search.settings
     declared = {(row.source, row.event) for row in spec.rows} | spec.ignored | spec.illegal
+    needed = [name for name, kind in EVENTS.items() if not kind.optional or name in spec.events]
     for state in spec.states:
-        if missing := [event for event in EVENTS if (state, event) not in declared]:
+        if missing := [event for event in needed if (state, event) not in declared]:
             message = f"{state} neither handles, ignores nor forbids: {', '.join(missing)}."
             rests = [
                 at for at, each in enumerate(exploration.worlds) if each.control.state == state

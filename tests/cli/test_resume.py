@@ -75,12 +75,12 @@ def test_replay_does_not_take_a_crash_for_a_pause():
 
 
 def test_a_guard_that_a_resume_cannot_apply_is_refused():
-    Path("strict.yaml").write_text("loop_detection: {match: arguments}")
+    Path("strict.yaml").write_text("policies: [{tool: write_fil, at_most: 0}]")
     with Server(calls(("list_dir", {}, "ran")), write("a")) as server:
         shell("run", "Go", "--journal", "j", *on(server))
     for flags, complaint in [
         (["--deny", "ran"], "'ran' cannot be denied"),
-        (["--config", "strict.yaml", "--yes"], "loop_detection is not the run's"),
+        (["--config", "strict.yaml", "--yes"], "unknown tool 'write_fil'"),
     ]:
         refused = shell("resume", "j", *flags)
         assert (refused.returncode, complaint in refused.stderr) == (2, True)

@@ -81,9 +81,7 @@ def test_guards_may_be_defined_elsewhere_and_used_through_an_alias(read):
     assert read(text).settings.limits == Limits(iterations=3, tokens=9)
 
 
-@pytest.mark.parametrize(
-    "key", ["max_duration", "tool_timeout", "hook_timeout", "idle_timeout", "retry_delay"]
-)
+@pytest.mark.parametrize("key", ["max_duration", "maxDuration"])
 def test_a_small_duration_with_no_unit_is_warned_of(read, key):
     (warning,) = read(f"{key}: 300").warnings
     assert warning.endswith("For seconds, write 300s.")

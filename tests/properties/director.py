@@ -65,7 +65,7 @@ class Director:
             output=list[str] if self.typed else None,
             limits=evolve(settings.limits, tokens=settings.limits.tokens and TOKENS),
             loop_detection=settings.loop_detection,
-            retry=evolve(settings.retry, idle_seconds=0),
+            retry=evolve(settings.retry, idle_seconds=0, base_seconds=2 * settings.limits.seconds),
             policies=settings.policies,
             hooks=[GatedHooks(stage)],
             hook_timeout=0,
@@ -201,13 +201,15 @@ class Director:
         return Reply(Message("assistant", text, tool_calls=calls), event.finish, self.usage(event))
 
     async def failure(self, event):
-        wait = self.payload.retry_after
+        wait = event.retry_after or self.payload.retry_after or 0.5
         during = list(takewhile(lambda each: not isinstance(each, events.Report), self.coming))
         if any(each.elapsed for each in during):
-            wait = 2 * self.time_left()
+            wait = None  # the countdown, unlike a provider's wait, may outlast the budget
         elif (due := self.next_of(events.Report)) and due.name == "retry_due" and due.elapsed:
             await self.use_up_time()
             wait = 0
+        elif event.elapsed and not event.retry_after:
+            wait = None
         return ModelError(self.payload.text, event.kind, retry_after=wait, usage=self.usage(event))
 
     async def decide(self, event):

@@ -20,7 +20,7 @@ _TURN = events.Received(calls=(Call("tool"),))
 
 # The searches of `verify` take the ladder and the budgets apart, and miss pairs that join them.
 PLAN = [
-    *searches.plan(Settings(), (), Bounds()),
+    *(each for each in searches.plan(Settings(), (), Bounds()) if not each.menu.waits),
     *(
         Search(
             "ladder under budgets",

@@ -9,6 +9,7 @@ from attrs import evolve
 
 from fsm_agent import Patterns, Usage, events
 from fsm_agent.testing import Attempt, Move, Plan, call, play
+from fsm_agent.testing.witness import counted_steps
 from tests.properties.agents import AGENTS, agent
 from tests.properties.journals import checked_rows
 
@@ -35,7 +36,7 @@ def test_a_journal_cut_at_any_record_resumes_and_keeps_the_promises(name):
     whole = play(AGENTS[name], EVENTFUL)
     assert whole.result.stop_reason == "tool_loop_terminated"
     states = set()
-    for steps in range(whole.journal.count(b"\n") - 1):
+    for steps in range(counted_steps(whole.journal)):
         rows = checked_rows(play(AGENTS[name], evolve(EVENTFUL, crashes=(steps,))))
         states |= {row.source for row in rows if row.event == "recovered"}
     assert len(states) == 6  # all that a run can rest in
@@ -43,7 +44,7 @@ def test_a_journal_cut_at_any_record_resumes_and_keeps_the_promises(name):
 
 @pytest.mark.slow
 def test_a_resumed_run_can_crash_again():
-    steps = play(AGENTS[HOOKED], EVENTFUL).journal.count(b"\n") - 1
+    steps = counted_steps(play(AGENTS[HOOKED], EVENTFUL).journal)
     for first, more in product(range(steps), range(2)):
         rows = checked_rows(play(AGENTS[HOOKED], evolve(EVENTFUL, crashes=(first, first + more))))
         assert any(row.event == "recovered" for row in rows)

@@ -14,6 +14,8 @@ from tests.properties.stage import OffPath
 from tests.properties.unreachable import LISTED, named, taken_by
 from tests.verification.paths import complete_paths, covering_paths, small_search
 
+(WAITS,) = (row for row in MACHINE.spec.rows if row.event == "call_waits")
+
 
 @pytest.fixture
 def rows_along(tmp_path):
@@ -22,10 +24,13 @@ def rows_along(tmp_path):
     def drive(path):
         payload = next(turns)
         try:
-            return checked_rows(follow(path, payload, tmp_path / "run.jsonl"))
+            rows = checked_rows(follow(path, payload, tmp_path / "run.jsonl"))
         except Exception as error:
             error.add_note(f"{'; '.join(write(e.name, e) for e in path.events)}\n{payload}")
             raise
+        # Every call here waits for a hook, so that row comes by itself and is no part of a path.
+        assert WAITS in rows or not any(row.event == "tool_done" for row in rows)
+        return tuple(row for row in rows if row != WAITS)
 
     return drive
 
@@ -47,7 +52,9 @@ def test_every_row_and_every_reachable_pair_is_taken_but_for_those_listed(rows_a
     explored = covering_paths(MACHINE, PLAN)
     reachable = set(map(named, explored))
     assert len(reachable) == len(explored)
-    assert {target for target in explored if len(target) == 1} == set(zip(MACHINE.spec.rows))
+    assert {target for target in explored if len(target) == 1} == set(
+        zip({*MACHINE.spec.rows} - {WAITS})
+    )
 
     taken = set()
     for path in dict.fromkeys(r for t, r in live_routes().items() if named(t) not in LISTED):

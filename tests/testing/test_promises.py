@@ -10,12 +10,14 @@ from fsm_agent import AtMost, Limits, NeverAfter, Requires, ToolCall, Usage, eve
 from fsm_agent.conversation import arguments
 from fsm_agent.conversation.view import View
 from fsm_agent.core import effects
+from fsm_agent.core.events import Recovered
 from fsm_agent.runtime import facts, host, journal, record, state, stopwatch, tool_call
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.listeners import Listeners
 from fsm_agent.runtime.model_call import ModelCall
 from fsm_agent.testing import Attempt, BrokenPromiseError, Move, Plan, call, check_promises, play
 from fsm_agent.tools import Toolbox
+from fsm_agent.tools.toolbox import Prepared
 from tests.properties.agents import POLICIES, Meddler, agent
 
 READ, EDIT, SHIP = (call(name, place="docs") for name in ("read", "edit", "ship"))
@@ -131,9 +133,10 @@ def an_ending_leaves_a_call_open(real, self, effect, entry):
         real(self, effect, entry)
 
 
-@bug(facts, "_facts", "tool_results: .* ran 2 times", turns(EDIT, crashes=(4,)))
-def every_tool_runs_again_after_a_crash(real, *args):
-    return evolve(real(*args), idempotent=True)
+@bug(Recovered, "note", "tool_results: .* ran 2 times", turns(EDIT, crashes=(4,)))
+def every_tool_runs_again_after_a_crash(real, event, run):
+    real(event, run)
+    run.slots = tuple(evolve(each, call=evolve(each.call, idempotent=True)) for each in run.slots)
 
 
 @bug(
@@ -142,8 +145,8 @@ def every_tool_runs_again_after_a_crash(real, *args):
     "tool_results: .* result was lost",
     turns(READ, moves=(Move("cancel", delay=1),), tool_delays=(0.5,)),
 )
-async def a_result_is_held_back(real, self):
-    result = await real(self)
+async def a_result_is_held_back(real, self, prepared):
+    result = await real(self, prepared)
     await asyncio.sleep(9)
     return result
 
@@ -155,7 +158,7 @@ async def a_result_is_held_back(real, self):
     turns(call("read", place="nowhere")),
 )
 def arguments_are_not_validated(real, self, made, offered):
-    return self.tools[made.name], arguments.parse(made.arguments)
+    return Prepared(self.tools[made.name], *[arguments.parse(made.arguments)] * 2)
 
 
 @bug(
@@ -178,7 +181,7 @@ def a_refusal_is_overlooked(real, reply, *rest):
     return real(evolve(reply, finish="stop"), *rest)
 
 
-@bug(Toolbox, "check", "not offered", turns(READ, READ, EDIT), hooks=[Meddler()])
+@bug(Toolbox, "prepare", "not offered", turns(READ, READ, EDIT), hooks=[Meddler()])
 def a_hidden_tool_can_be_called(real, self, made, offered=None):
     return real(self, made)
 
@@ -198,6 +201,8 @@ def a_denial_approves(real, operation, decisions):
 def changed_arguments_keep_their_approval(real, self, context):
     if entry := real(self, context):
         self._call = evolve(self._call, arguments=entry.text)
+        prepared, execute = self._kit.prepared[self._call], self._execute
+        self._execute = lambda _: execute(prepared)
 
 
 @bug(
@@ -213,7 +218,7 @@ def a_hook_cannot_deny(real, *args):
 
 @bug(
     facts,
-    "broken_pattern",
+    "rejected_by",
     "must match none",
     turns(call("edit", place="secret")),
     policies=POLICIES,

@@ -38,12 +38,12 @@ def obstacle(machine):
 
 
 @pytest.mark.parametrize(
-    ("calls", "shapes"), [(1, 309), pytest.param(2, 817, marks=pytest.mark.slow)]
+    ("calls", "shapes"), [(1, 476), pytest.param(2, 2_050, marks=pytest.mark.slow)]
 )
 def test_the_bundled_spec_is_proved(calls, shapes):
     proof = prove_machine(load_machine(), Settings(), calls)
     assert proof.proved
-    assert f" {shapes} shapes" in proof.detail
+    assert f" {shapes:,} shapes" in proof.detail
 
 
 def test_a_bug_that_shows_only_at_turn_1000_escapes_the_explorer_but_not_the_prover():

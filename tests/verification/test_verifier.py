@@ -49,6 +49,7 @@ def test_the_default_bounds_reach_every_row_and_find_nothing():
         "replies": 678,
         "ladder": 131,
         "batches": 804,
+        "waiting calls": 471,
         "turns": 870,
         "long run": 756,
     }
@@ -142,7 +143,9 @@ def test_policies_of_one_shape_share_a_search():
 
 def test_a_gate_that_judges_calls_one_by_one_is_caught():
     (search,) = policy_searches(POLICIES[:1])
-    with mutants.seeded(mutants.batch, "company", "tools(wave(run, index))", "[]") as machine:
+    with mutants.seeded(
+        mutants.batch, "company", "tools(wave(slots, index, parallel))", "[]"
+    ) as machine:
         (finding,) = findings(search, machine)
     assert finding.property == "policy"
     assert [call.tool for call in finding.events[-2].calls] == ["deploy", "edit_file"]

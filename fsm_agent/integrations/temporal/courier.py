@@ -43,6 +43,9 @@ class Courier:
         with contextlib.suppress(RuntimeError):  # the loop has closed meanwhile
             self._loop.call_soon_threadsafe(self.post, entry)
 
+    def note_waiting(self, entry: Entry) -> None:
+        """Left out: the end of the wait might not reach the history before the tool starts."""
+
     def offer(self, queue: Queue, message: Message) -> bool:
         self.post(Entry(events.Steer() if queue == "steering" else events.FollowUp(), message))
         return True

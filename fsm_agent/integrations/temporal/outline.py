@@ -1,9 +1,9 @@
 """A run as the workflow holds it: all that the machine needs, and no conversation."""
 
-from attrs import evolve
+import json
 
 from fsm_agent.conversation.messages import ToolCall
-from fsm_agent.core import effects, events
+from fsm_agent.core import effects
 from fsm_agent.core.machine import Machine, Step, parse_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.integrations.temporal.wire import Checkpoint
@@ -34,11 +34,7 @@ class Outline(RunState):
         self.control, record = step.control, self.record
         if entry.usage is not None:
             record.usage += entry.usage
-        if isinstance(entry.event, events.Received) and entry.message is not None:
-            record.calls = list(entry.message.tool_calls)
-        elif isinstance(entry.event, events.Amended):
-            slot = entry.event.slot
-            record.calls[slot] = evolve(record.calls[slot], arguments=entry.text)
+        record.note_calls(entry, step)
         for effect in step.effects:
             match effect:
                 case effects.Enqueue(queue):
@@ -51,6 +47,11 @@ class Outline(RunState):
     def save(self, saved: Checkpoint) -> None:
         saved.control, saved.usage, saved.queued = self.control, self.record.usage, self.queued
         saved.calls = [
-            ("", "") if slot.answered else (call.id, call.arguments)
-            for call, slot in zip(self.record.calls, self.control.slots, strict=False)
+            ("", "") if slot.answered else (self.record.pending_id(at), self._arguments(at))
+            for at, slot in enumerate(self.control.slots)
         ]
+
+    def _arguments(self, slot: int) -> str:
+        if not self.record.changes.get(slot):
+            return self.record.calls[slot].arguments
+        return json.dumps(self.record.arguments(slot), ensure_ascii=False)

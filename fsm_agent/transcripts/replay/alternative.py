@@ -11,6 +11,7 @@ from fsm_agent.core.settings import Settings
 from fsm_agent.errors import IllegalEventError
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.journal_format import Line
+from fsm_agent.runtime.resumption import recovered
 from fsm_agent.transcripts.replay.comparison import with_verdicts
 from fsm_agent.transcripts.replay.player import Player
 from fsm_agent.transcripts.replay.reel import Moment, Reel
@@ -53,7 +54,8 @@ class Alternative(Player):
                 if self.run.control.scoring == "under way":
                     yield self._timed(self.score(event.elapsed))
             if isinstance(event, events.CallReport):
-                self._held[event.slot].append(entry)
+                known = not event.optional or event.name in self.reel.spec.events
+                self._held[event.slot] += [entry] if known else []
             elif self._still_happens(event, was_asking):
                 self._asking = self._asking and not isinstance(event, events.Decided)
                 yield self._timed(self._adapted(entry))
@@ -86,6 +88,11 @@ class Alternative(Player):
     def _adapted(self, entry: Entry) -> Entry:
         if isinstance(event := entry.event, events.Report):
             entry = evolve(entry, event=evolve(event, operation=self.run.control.operation))
+        if isinstance(event, events.Recovered):
+            guards = entry.guards or Settings()
+            self._recorded = self._recorded.tightened(guards)
+            anew = recovered(self.run, guards, {})
+            return evolve(entry, event=evolve(anew, tokens=event.tokens, elapsed=event.elapsed))
         return with_verdicts(entry, self.run, self._recorded.policies)
 
     def _timed(self, entry: Entry) -> Entry:

@@ -11,8 +11,6 @@ from attrs import evolve, frozen
 from fsm_agent.conversation.messages import ToolCall
 from fsm_agent.core import batch
 from fsm_agent.core.control import Call, Slot
-from fsm_agent.core.cursor import Cursor
-from fsm_agent.core.events import Next
 from fsm_agent.core.policies import Company, Patterns, Policy
 from fsm_agent.core.settings import Settings
 from fsm_agent.transcripts.replay.player import fields_of
@@ -57,8 +55,8 @@ def _with_company(
             Slot(evolve(facts, rejected_by=None), "done" if slot in each.ok else "refused")
             for slot, facts in enumerate(each.facts)
         )
-        cursor = Cursor("", slots=slots, settings=settings, event=Next())
-        yield from ((slot, batch.company(cursor, slots, slot)) for slot in wanted)
+        for slot in wanted:
+            yield slot, batch.company(slots, slot, settings.parallel_tool_calls)
 
 
 def _breaks(call: ToolCall, policy: Policy, state: int, company: Company) -> bool:

@@ -1,5 +1,6 @@
 """A journal's steps, taken again under its own spec and settings and held against the record."""
 
+import json
 from collections.abc import Iterator, Sequence
 
 from attrs import evolve
@@ -90,14 +91,17 @@ class Comparison(Player):
         match entry.event:
             case events.Received(calls=facts) if entry.message:
                 turn = self.reel.frames[-1].turn
-                self.batches.append(Batch(turn, list(entry.message.tool_calls), facts, {}))
+                calls = [_judged(c, entry, at) for at, c in enumerate(entry.message.tool_calls)]
+                self.batches.append(Batch(turn, calls, facts, {}))
             case events.Amended(slot=slot):
                 calls = self.batches[-1].calls
-                calls[slot] = evolve(calls[slot], arguments=entry.text)
+                calls[slot] = _judged(evolve(calls[slot], arguments=entry.text), entry, slot)
                 self.batches[-1].ok.pop(slot, None)
-            case events.ToolDone(slot=slot, outcome="denied"):
+            case events.CallWaits(slot=slot, waiting=False):
+                self.batches[-1].ok[slot] = False
+            case events.ToolDone(slot=slot, outcome="denied") | events.CallWaits(slot=slot):
                 self.batches[-1].ok.pop(slot, None)
-            case events.ToolDone(slot=slot, outcome=outcome) if slot in self.batches[-1].ok:
+            case events.ToolDone(slot=slot, outcome=outcome):
                 self.batches[-1].ok[slot] = outcome == "ok"
 
     def _not_taken(self) -> str:
@@ -119,29 +123,38 @@ def with_verdicts(entry: Entry, run: RunState, recorded: Sequence[Policy]) -> En
     if not (policies or recorded):
         return entry
     if isinstance(event, events.Received) and entry.message:
+        judged = [_judged(call, entry, at) for at, call in enumerate(entry.message.tool_calls)]
         calls = tuple(
             evolve(facts, rejected_by=_verdict(call, policies, recorded, facts.rejected_by))
             if facts.valid
             else facts
-            for call, facts in zip(entry.message.tool_calls, event.calls, strict=True)
+            for call, facts in zip(judged, event.calls, strict=True)
         )
         return evolve(entry, event=evolve(event, calls=calls))
     if isinstance(event, events.Amended):
-        call = evolve(run.record.calls[event.slot], arguments=entry.text)
+        call = _judged(
+            evolve(run.record.calls[event.slot], arguments=entry.text), entry, event.slot
+        )
         verdict = _verdict(call, policies, recorded, event.rejected_by)
         return evolve(entry, event=evolve(event, rejected_by=verdict))
     return entry
 
 
+def _judged(call: ToolCall, entry: Entry, slot: int) -> ToolCall:
+    """The call with its arguments as validation left them."""
+    changes = (entry.changes or {}).get(slot)
+    return evolve(call, arguments=json.dumps(fields_of(call) | changes)) if changes else call
+
+
 def _verdict(
     call: ToolCall, policies: Sequence[Policy], recorded: Sequence[Policy], rejected_by: int | None
 ) -> int | None:
-    """A journal holds neither a tool's defaults nor keys. Where those matter, its word is taken."""
+    """The journal's word is taken where it may lack a key, a default or a number's spelling."""
     for place, policy in enumerate(policies):
         if not isinstance(policy, Patterns) or policy.tool != call.name:
             continue
         fields = fields_of(call)
-        hidden = policy.argument not in fields or BLANK in call.arguments
+        hidden = isinstance(fields.get(policy.argument, 0.0), float) or BLANK in call.arguments
         if hidden and policy in recorded:
             if recorded.index(policy) == rejected_by:
                 return place
