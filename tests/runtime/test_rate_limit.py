@@ -159,6 +159,12 @@ def test_a_crowd_is_soon_at_full_speed_after_an_outage():
     assert {each.text for each in results} == {"Done"} and took < 4.5
 
 
+def test_refusals_at_random_do_not_slow_a_crowd_more_and_more():
+    model = Limited(lambda model: model.random.random() > 0.05, seconds=1, turns=5)
+    results, took = crowd(model, 60)
+    assert {each.text for each in results} == {"Done"} and took < 15
+
+
 def test_runs_that_come_after_the_crowd_are_not_paced():
     async def twice():
         agent = Agent(model)

@@ -50,6 +50,8 @@ class Pacing:
         count = max(sum(each.start > since for each in served), 1)
         steps = sorted(step for each in served for step in ((each.start, 1), (each.end, -1)))
         peak = max(itertools.accumulate(change for _, change in steps))
+        # A limit on concurrency refuses only at the peak, which is then about the same each time.
+        at_peak = sum(each.start <= start < each.end for each in served) >= peak
         rate = min(count / seconds, refused_at)
         return cls(
             end,
@@ -58,7 +60,7 @@ class Pacing:
             # The limit lies between the two rates. The further apart, the faster it is sought.
             slope=0.6 * (1 - rate / refused_at) if last else 2,
             peak=peak,
-            capped=last is not None and 0 < peak <= last.peak * 1.1,  # no more than last time
+            capped=at_peak and last is not None and 0 < peak <= last.peak * 1.1,
         )
 
     def delay(self, now: float, in_flight: int) -> float:
