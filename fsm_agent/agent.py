@@ -19,10 +19,10 @@ from fsm_agent.providers import Model, ModelOptions
 from fsm_agent.providers.options import ApiKey
 from fsm_agent.result import Output, Result
 from fsm_agent.runtime import models
-from fsm_agent.runtime.blocking import block_on
-from fsm_agent.runtime.crowd import STARTS, Cap, Pace
 from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.options import ResumeOptions, RunOptions
+from fsm_agent.runtime.timing import STARTS, Cap, Pace
+from fsm_agent.support.blocking import block_on
 from fsm_agent.support.files import StrPath
 from fsm_agent.tools import Tool, Toolbox, ToolSource
 from fsm_agent.tools.answers import AnswerType
@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     import httpx
 
     from fsm_agent.conversation.history import Prompt
-    from fsm_agent.runtime.kit import Approver
-    from fsm_agent.runtime.resumption import Approvals, Denials
+    from fsm_agent.runtime.journal.resume import Approvals, Denials
+    from fsm_agent.runtime.resources import Approver
     from fsm_agent.runtime.run import Run
 
 
@@ -67,13 +67,13 @@ class Agent(Generic[Output]):
         checks.arguments(checks.text, api_key=None if callable(api_key) else api_key)
         checks.arguments(checks.function, approve=approve)
         from fsm_agent.core.machine import load_machine
-        from fsm_agent.runtime.blueprint import Blueprint
-        from fsm_agent.runtime.hook_chain import collect
+        from fsm_agent.runtime.builder import RunBuilder
+        from fsm_agent.runtime.hooks import collect
 
         given, methods = list(tools), collect(hooks)
         answer = None if output in (None, str) else AnswerType[Any](output)
         coded = {"tools": given, "hooks": methods, "output": answer}
-        self._blueprint = Blueprint(
+        self._builder = RunBuilder(
             models=models.Models(
                 own=model or models.default_name(),
                 base_url=base_url,
@@ -111,19 +111,19 @@ class Agent(Generic[Output]):
             warnings.warn(warning, stacklevel=2)
         agent = cls(**config.agent_arguments(overrides))
         in_code = tuple(key for key in ("tools", "hooks", "output") if key in overrides)
-        agent._blueprint.launch = evolve(config.launch(overrides.get("base_url")), in_code=in_code)
+        agent._builder.launch = evolve(config.launch(overrides.get("base_url")), in_code=in_code)
         return agent
 
     def start(self, prompt: Prompt | None = None, **options: Unpack[RunOptions]) -> Run[Output]:
         """Start a run at once, in the running event loop."""
-        return self._blueprint.start(prompt, options, backlog=True)
+        return self._builder.start(prompt, options, backlog=True)
 
     async def run(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
     ) -> Result[Output]:
         """Run to the end or to a pause. A spent budget or a failed model is a result too."""
         await Pace(STARTS).take_turn()
-        return await self._blueprint.start(prompt, options, backlog=False).result()
+        return await self._builder.start(prompt, options, backlog=False).result()
 
     def run_sync(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
@@ -140,7 +140,7 @@ class Agent(Generic[Output]):
         **options: Unpack[ResumeOptions],
     ) -> Run[Output]:
         """Continue a journal or a paused result at once, under its guards and this agent's."""
-        return self._blueprint.resume(source, approve, deny, options)
+        return self._builder.resume(source, approve, deny, options)
 
     async def resume(
         self,
@@ -174,4 +174,4 @@ class Agent(Generic[Output]):
         """This agent as a tool of another, whose token budget, deadline and cancel it shares."""
         from fsm_agent.runtime import subagents
 
-        return subagents.as_tool(self._blueprint, name, description, approval)
+        return subagents.as_tool(self._builder, name, description, approval)

@@ -15,10 +15,10 @@ def verify(agent: Agent[Any], *, prove: bool = False, bounds: "Bounds | None" = 
     """Walk every state that the agent can reach within `bounds`. No model or tool runs."""
     from fsm_agent.verification import Bounds, verify_machine
 
-    tools = agent._blueprint.toolbox.tools.values()
+    tools = agent._builder.toolbox.tools.values()
     return verify_machine(
-        agent._blueprint.machine,
-        agent._blueprint.settings,
+        agent._builder.machine,
+        agent._builder.settings,
         facts_of(tools),
         bounds=bounds or Bounds(),
         prove=prove,

@@ -15,7 +15,7 @@ from fsm_agent.cli.keyboard import QUIET_SECONDS, Keyboard, at_terminal
 from fsm_agent.config import Config
 from fsm_agent.conversation.messages import Message
 from fsm_agent.result import ParsedCall, Result
-from fsm_agent.runtime.kit import Approver, Decision
+from fsm_agent.runtime.resources import Approver, Decision
 from fsm_agent.runtime.run import Run
 from fsm_agent.support.text import preview, suggestion
 

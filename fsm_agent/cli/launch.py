@@ -42,7 +42,7 @@ def build_agent(config: Config, *, builtin: bool, **flags: Any) -> Agent[Any]:
     builtin = builtin and config.tools is None
     config = config.with_builtin_tools() if builtin else config
     agent = Agent[Any](**config.agent_arguments(given, mcp_approval=True))
-    agent._blueprint.launch = evolve(config.launch(given.get("base_url")), builtin=builtin)
+    agent._builder.launch = evolve(config.launch(given.get("base_url")), builtin=builtin)
     return agent
 
 

@@ -15,10 +15,10 @@ from fsm_agent.cli.timeline import timeline
 from fsm_agent.errors import InputError
 from fsm_agent.support.text import counted, preview, printable
 from fsm_agent.transcripts.replay import Replay
-from fsm_agent.transcripts.replay.conditions import Conditions
+from fsm_agent.transcripts.replay.frames import Playback
 from fsm_agent.transcripts.replay.library import play, unseen
+from fsm_agent.transcripts.replay.overrides import Overrides
 from fsm_agent.transcripts.replay.page import Page
-from fsm_agent.transcripts.replay.reel import Playback
 
 
 @click.command()
@@ -46,17 +46,17 @@ def replay(
     tells what would have happened instead.
     """
     configured = None if config is None else common.load_config(config)
-    conditions = Conditions.of(configured, spec, **limits)
+    overrides = Overrides.of(configured, spec, **limits)
     if html is not None:
         _check_html_path(html)
     report, page = _Report(as_json), Page()
-    for outcome in _outcomes(files, conditions):
+    for outcome in _outcomes(files, overrides):
         report.add(outcome)
         if html is not None and isinstance(outcome, Playback):
             page.offer(outcome)
     report.finish()
     if report.replayed:
-        for complaint in unseen(conditions, report.tools):
+        for complaint in unseen(overrides, report.tools):
             common.warn(complaint)
         if html is not None:
             common.write_file(html, page.html())
@@ -113,7 +113,7 @@ def _list_findings(found: Replay) -> None:
         print(printable(f"{preview(name, 400)}: {preview(line, 1_000)}"))
 
 
-def _outcomes(files: Sequence[str], conditions: Conditions) -> Iterator[Playback | InputError]:
+def _outcomes(files: Sequence[str], overrides: Overrides) -> Iterator[Playback | InputError]:
     with Progress(
         TextColumn("{task.description}"),
         BarColumn(),
@@ -130,7 +130,7 @@ def _outcomes(files: Sequence[str], conditions: Conditions) -> Iterator[Playback
             bar.update(task, completed=files_done + (read / total if total else 0))
 
         for done, file in enumerate(files):
-            yield from play(file, conditions, partial(advance, done))
+            yield from play(file, overrides, partial(advance, done))
 
 
 def _check_html_path(path: Path) -> None:

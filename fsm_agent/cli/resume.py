@@ -13,12 +13,12 @@ from fsm_agent.cli.dialogue import Dialogue
 from fsm_agent.cli.display import Display
 from fsm_agent.config import Config
 from fsm_agent.errors import InputError, JournalError
-from fsm_agent.runtime.blocking import block_on
-from fsm_agent.runtime.journal import Journal
+from fsm_agent.runtime.journal.file import Journal
 from fsm_agent.runtime.launch import WITHHELD, Launch
 from fsm_agent.runtime.models import same_provider
 from fsm_agent.runtime.record import CHANGED
 from fsm_agent.runtime.state import RunState
+from fsm_agent.support.blocking import block_on
 
 
 @click.command()

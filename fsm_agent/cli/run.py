@@ -19,7 +19,7 @@ from fsm_agent.cli.keyboard import at_terminal
 from fsm_agent.conversation.messages import Message
 from fsm_agent.errors import InputError
 from fsm_agent.result import Result
-from fsm_agent.runtime.blocking import block_on
+from fsm_agent.support.blocking import block_on
 from fsm_agent.support.files import decode
 
 MAX_PIPED_BYTES = 16 << 20

@@ -9,7 +9,7 @@ from fsm_agent.cli.common import plain
 from fsm_agent.conversation.messages import Message
 from fsm_agent.support.text import counted, preview
 from fsm_agent.transcripts.replay import findings
-from fsm_agent.transcripts.replay.reel import Frame, Item, Moment, Playback
+from fsm_agent.transcripts.replay.frames import Frame, Item, Moment, Playback
 from fsm_agent.transcripts.replay.report import Violation
 
 STYLES = {"good": "green", "warn": "yellow", "bad": "red", "muted": "dim"}

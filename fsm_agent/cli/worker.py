@@ -10,7 +10,7 @@ import click
 from fsm_agent.agent import Agent
 from fsm_agent.cli import common, launch
 from fsm_agent.errors import ConfigError, FsmAgentError
-from fsm_agent.runtime.blocking import block_on
+from fsm_agent.support.blocking import block_on
 from fsm_agent.support.extras import require
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.support.text import preview, redact

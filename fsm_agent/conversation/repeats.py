@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 from attrs import define, frozen
 
-from fsm_agent.conversation import arguments, signs
+from fsm_agent.conversation import arguments, heuristics
 from fsm_agent.conversation.masking import masked
 from fsm_agent.conversation.messages import Message, ToolCall
 
@@ -153,7 +153,7 @@ class Detector:
         if result.is_error:
             return not _is_empty(result)
         if sighting.answer not in self._verdicts:
-            self._verdicts[sighting.answer] = signs.is_fruitless(result.content)
+            self._verdicts[sighting.answer] = heuristics.is_fruitless(result.content)
         return self._verdicts[sighting.answer]
 
     def _sight(self, slot: int, call: ToolCall, result: Message) -> _Sighting:
@@ -164,13 +164,13 @@ class Detector:
         except arguments.UnparseableError:
             fields, spelling = {}, call.arguments
         answer = _digest(masked(result.content), *(image.url for image in result.images))
-        waits = traits.waits or signs.is_wait(call.name, fields)
+        waits = traits.waits or heuristics.is_wait(call.name, fields)
         return _Sighting(slot, _digest(call.name, spelling) + answer, answer, waits, result)
 
 
 def _essential(name: str, fields: dict[str, Any], traits: Traits) -> str:
     cosmetic = {"timeout", *traits.cosmetic}
-    if "description" in fields and not signs.keeps_description(name, fields):
+    if "description" in fields and not heuristics.keeps_description(name, fields):
         cosmetic.add("description")
     kept = {field: value for field, value in fields.items() if field not in cosmetic}
     return msgspec.json.encode(kept, order="sorted").decode()

@@ -20,7 +20,7 @@ from fsm_agent.core.events import (
     SwitchRetry,
     ToolDone,
 )
-from fsm_agent.core.words import Registry
+from fsm_agent.core.registry import Registry
 from fsm_agent.spec.table import Word
 
 action = Registry[None]()
@@ -311,8 +311,8 @@ def _share_results(run: Cursor) -> None:
 def _count_run(run: Cursor, index: int, *, ok: bool) -> None:
     if run.policies:
         tool = run.slots[index].call.tool
-        company = batch.company(run.slots, index, run.settings.parallel_tool_calls)
+        others = batch.other_calls(run.slots, index, run.settings.parallel_tool_calls)
         run.policies = tuple(
-            policy.after(state, tool, ok, company)
+            policy.after(state, tool, ok, others)
             for policy, state in zip(run.settings.policies, run.policies, strict=True)
         )

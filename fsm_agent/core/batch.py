@@ -11,7 +11,7 @@ from attrs import evolve
 from fsm_agent.core.control import Slot
 from fsm_agent.core.cursor import Cursor
 from fsm_agent.core.effects import Decline
-from fsm_agent.core.policies import Company
+from fsm_agent.core.policies import OtherCalls
 
 
 def wave(slots: Sequence[Slot], index: int, parallel: bool) -> range:
@@ -32,13 +32,13 @@ def current_wave(run: Cursor) -> range:
     return range(0)
 
 
-def company(slots: Sequence[Slot], index: int, parallel: bool) -> Company:
+def other_calls(slots: Sequence[Slot], index: int, parallel: bool) -> OtherCalls:
     """The other calls that have run, or still may."""
 
     def tools(places: range) -> list[str]:
         return [slots[at].call.tool for at in places if at != index and _may_run(slots[at])]
 
-    return Company(tools(range(index)), tools(wave(slots, index, parallel)))
+    return OtherCalls(tools(range(index)), tools(wave(slots, index, parallel)))
 
 
 def judge(run: Cursor) -> tuple[tuple[Slot, ...], list[Decline]]:
@@ -91,7 +91,7 @@ def _broken_policy(run: Cursor, slots: Sequence[Slot], index: int) -> int | None
         if policy.tool != call.tool:
             continue
         # The policy's state has already counted a call that is done.
-        others = [Slot(each.call, "refused") if each.answered else each for each in slots]
-        if policy.forbids(run.policies[place], company(others, index, parallel)):
+        unfinished = [Slot(each.call, "refused") if each.answered else each for each in slots]
+        if policy.forbids(run.policies[place], other_calls(unfinished, index, parallel)):
             return place
     return None

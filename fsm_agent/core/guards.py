@@ -3,7 +3,7 @@
 from fsm_agent.core import batch
 from fsm_agent.core.cursor import Cursor
 from fsm_agent.core.events import CallReport, Failed
-from fsm_agent.core.words import Registry
+from fsm_agent.core.registry import Registry
 
 guard = Registry[bool]()
 

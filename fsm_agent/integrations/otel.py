@@ -15,8 +15,8 @@ from fsm_agent.conversation.messages import Message, ToolCall, Usage
 from fsm_agent.providers import ModelError, ModelOptions, Reply, Request
 from fsm_agent.result import Result
 from fsm_agent.runtime.entries import Opening
+from fsm_agent.runtime.listeners import Tracer
 from fsm_agent.runtime.models import same_provider
-from fsm_agent.runtime.tracing import Tracer
 from fsm_agent.support.extras import require
 from fsm_agent.support.text import preview, redact
 from fsm_agent.tools import ToolResult
@@ -53,8 +53,8 @@ def instrument(
     Messages, arguments, results and the text of errors are left out unless `capture_content`.
     """
     meter = metrics.get_meter("fsm_agent", meter_provider=meter_provider)
-    models = agent._blueprint.models
-    agent._blueprint.tracer = _Recorder(
+    models = agent._builder.models
+    agent._builder.tracer = _Recorder(
         tracer=trace.get_tracer("fsm_agent", tracer_provider=tracer_provider),
         durations=meter.create_histogram(
             "gen_ai.client.operation.duration",

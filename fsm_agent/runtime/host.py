@@ -10,14 +10,14 @@ from fsm_agent.conversation.messages import Message
 from fsm_agent.core import effects, events
 from fsm_agent.core.machine import Step
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.journal import Journal
-from fsm_agent.runtime.kit import Kit
+from fsm_agent.runtime.handlers import Job, Work, countdown, decided
+from fsm_agent.runtime.journal.file import Journal
+from fsm_agent.runtime.journal.resume import Resumption
 from fsm_agent.runtime.listeners import Listeners
 from fsm_agent.runtime.mailbox import Mailbox
-from fsm_agent.runtime.resumption import Resumption
+from fsm_agent.runtime.resources import Resources
 from fsm_agent.runtime.state import RunState
-from fsm_agent.runtime.stopwatch import Stopwatch
-from fsm_agent.runtime.work import Job, Work, countdown, decided
+from fsm_agent.runtime.timing import Stopwatch
 
 GRACE_SECONDS = 0.08  # how long cancelled work is waited for
 
@@ -28,7 +28,7 @@ class AsyncioHost:
     def __init__(
         self,
         run: RunState,
-        kit: Kit,
+        resources: Resources,
         listeners: Listeners,
         journal: Journal | None,
         resumption: Resumption | None,
@@ -42,11 +42,11 @@ class AsyncioHost:
             lambda: mailbox.post(Entry(events.Deadline())),
         )
         self.publish, self.is_watched = listeners.publish, listeners.hear_more_than_text
-        self.work = Work(run, kit, self)
+        self.work = Work(run, resources, self)
         self._tasks: set[asyncio.Task[None]] = set()
         self._decisions = resumption and resumption.decisions  # for the first pause only
         self._asked: set[tuple[int, int, bool]] = set()  # the approver is asked once about a call
-        self._consults = kit.approve is not None
+        self._consults = resources.approve is not None
         for queue, messages in run.record.queues.items():
             mailbox.hold(queue, messages)
 

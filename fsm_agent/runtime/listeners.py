@@ -4,11 +4,15 @@ import asyncio
 import logging
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, Self, TypeVar
 
+from fsm_agent.conversation.messages import ToolCall
 from fsm_agent.events import Event
-from fsm_agent.providers.model import TextDelta
+from fsm_agent.providers.model import ModelError, Reply, Request, TextDelta
+from fsm_agent.runtime.entries import Opening
+from fsm_agent.tools import ToolResult
 
 T = TypeVar("T")
 
@@ -110,3 +114,27 @@ class Listeners:
 def report_failure(error: BaseException) -> None:
     # Only the type: the message could quote anything that the event held.
     _log.warning("An on_event callback raised %s; the run goes on.", type(error).__name__)
+
+
+_NO_SCOPE = nullcontext(lambda _: None)
+
+
+class Tracer:
+    """This one traces nothing. Each scope gives a function that is told what came of the work."""
+
+    active = False
+
+    def keeping_out(self, secrets: Iterable[str]) -> "Tracer":
+        """The tracer for a run that has these keys."""
+        return self
+
+    def run(self, opening: Opening) -> AbstractContextManager[Callable[[Event], None]]:
+        return _NO_SCOPE
+
+    def model_call(
+        self, model: str, request: Request
+    ) -> AbstractContextManager[Callable[[Reply | ModelError], None]]:
+        return _NO_SCOPE
+
+    def tool_call(self, call: ToolCall) -> AbstractContextManager[Callable[[ToolResult], None]]:
+        return _NO_SCOPE

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from fsm_agent.core.settings import Limits
     from fsm_agent.events import Event
     from fsm_agent.providers import Model
-    from fsm_agent.runtime.kit import Approver, Source
     from fsm_agent.runtime.models import Resolver
+    from fsm_agent.runtime.resources import Approver, Source
     from fsm_agent.support.files import StrPath
     from fsm_agent.support.signal import CancelSignal
 

@@ -10,10 +10,10 @@ from fsm_agent.core.control import StopReason
 from fsm_agent.events import Event
 from fsm_agent.result import Output, Result, Snapshot
 from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.handlers import person_message
 from fsm_agent.runtime.listeners import Listeners
 from fsm_agent.runtime.session import Session
 from fsm_agent.runtime.state import RunState
-from fsm_agent.runtime.work import person_message
 from fsm_agent.support.signal import CancelSignal
 
 _running: set[asyncio.Task[Any]] = set()  # the event loop holds its tasks only weakly

@@ -12,15 +12,14 @@ from fsm_agent.conversation import estimates
 from fsm_agent.core import effects
 from fsm_agent.core.control import StopReason
 from fsm_agent.result import Result
-from fsm_agent.runtime.equipment import equip
-from fsm_agent.runtime.hook_chain import attempt
+from fsm_agent.runtime.hooks import attempt
 from fsm_agent.runtime.host import AsyncioHost
-from fsm_agent.runtime.journal import Journal
-from fsm_agent.runtime.kit import Kit
+from fsm_agent.runtime.journal.file import Journal
+from fsm_agent.runtime.journal.resume import Paused, Resumption
 from fsm_agent.runtime.listeners import Listeners, Reader, report_failure
 from fsm_agent.runtime.loop import drive
 from fsm_agent.runtime.options import RunOptions
-from fsm_agent.runtime.resumption import Paused, Resumption
+from fsm_agent.runtime.resources import Resources, connect
 from fsm_agent.runtime.state import RunState
 from fsm_agent.tools.answers import InvalidAnswerError
 
@@ -37,15 +36,20 @@ class Session:
     def __init__(
         self,
         run: RunState,
-        kit: Kit,
+        resources: Resources,
         listeners: Listeners,
         journal: Journal | None,
         resumption: Resumption | None,
         options: RunOptions,
     ) -> None:
-        self._run, self._kit, self._listeners, self._journal = run, kit, listeners, journal
+        self._run, self._resources, self._listeners, self._journal = (
+            run,
+            resources,
+            listeners,
+            journal,
+        )
         self._resumed, self._ready, self._paused = resumption, False, Paused(run, options)
-        self._host = AsyncioHost(run, kit, listeners, journal, resumption)
+        self._host = AsyncioHost(run, resources, listeners, journal, resumption)
         on_event = options.get("on_event")
         self.mailbox, self._hooks = self._host.mailbox, self._host.work.hooks
         self._pump: asyncio.Task[None] | None = None
@@ -62,8 +66,8 @@ class Session:
         run, listeners = self._run, self._listeners
         run.in_use, run.record.publish = True, self._publish
         try:
-            with self._kit.tracer.run(run.opening) as trace:
-                if self._kit.tracer.active:
+            with self._resources.tracer.run(run.opening) as trace:
+                if self._resources.tracer.active:
                     listeners.callbacks.append(trace)
                 result = self._result([]) if run.ended else await self._to_rest()
                 listeners.publish(news.RunFinished(result))
@@ -77,22 +81,22 @@ class Session:
             self._host.close()
             if self._journal is not None:
                 self._journal.close()
-            patience = self._kit.hook_timeout or None
+            patience = self._resources.hook_timeout or None
             if self._pump is not None and not await _join(self._pump, patience):
                 _log.warning("An on_event callback outlasted hook_timeout, and missed events.")
 
     async def _to_rest(self) -> Result[Any]:
         host, release = self._host, asyncio.Event()
-        equipment = asyncio.create_task(
-            equip(
+        connection = asyncio.create_task(
+            connect(
                 self._run,
-                self._kit,
+                self._resources,
                 loaded=host.stopwatch.start,
                 ready=self._begin,
                 release=release,
             )
         )
-        equipment.add_done_callback(self._equipment_done)
+        connection.add_done_callback(self._connection_done)
         try:
             await drive(self._run, host)
         except BaseException:
@@ -103,9 +107,9 @@ class Session:
             undelivered = self.mailbox.close()
             release.set()
             if not self._ready or self._run.control.stop_reason in _HURRIED:
-                equipment.cancel()
+                connection.cancel()
             await host.shut_down()
-            await _join(equipment, DISCONNECT_SECONDS)
+            await _join(connection, DISCONNECT_SECONDS)
         result = self._result(undelivered)
         if self._run.ended:
             await self._hooks.close(result, self._closing_seconds())
@@ -115,16 +119,16 @@ class Session:
         if self._resumed is None:
             self._ready = True
             return self._host.start(effects.Begin())
-        entry, self._ready = self._resumed.entry(self._run, self._kit.toolbox), True
+        entry, self._ready = self._resumed.entry(self._run, self._resources.toolbox), True
         record, usage = self._run.record, None
         if record.streaming:  # the lost attempt's request was paid for
             usage = estimates.usage(
-                record.view.size + estimates.schemas_size(self._kit.toolbox.schemas), 0
+                record.view.size + estimates.schemas_size(self._resources.toolbox.schemas), 0
             )
         event = evolve(entry.event, tokens=usage.total_tokens if usage else 0)
         self._host.post(evolve(entry, event=event, usage=usage))
 
-    def _equipment_done(self, task: asyncio.Task[None]) -> None:
+    def _connection_done(self, task: asyncio.Task[None]) -> None:
         if task.cancelled() or (error := task.exception()) is None:
             return
         if self._ready:
@@ -138,7 +142,7 @@ class Session:
         self._listeners.publish(event)
 
     def _result(self, undelivered: list[Any]) -> Result[Any]:
-        result, answer = self._run.result(), self._kit.answer
+        result, answer = self._run.result(), self._resources.answer
         output = result.output
         if answer is not None and output is not None:
             try:
@@ -154,7 +158,7 @@ class Session:
         )
 
     def _closing_seconds(self) -> float:
-        limit, timeout = self._run.settings.limits.seconds, self._kit.hook_timeout
+        limit, timeout = self._run.settings.limits.seconds, self._resources.hook_timeout
         if not limit:
             return timeout
         left = max(limit - self._run.control.elapsed, CLOSING_SECONDS)

@@ -7,13 +7,13 @@ from attrs import evolve
 from fsm_agent import events as news
 from fsm_agent.core.control import StopReason
 from fsm_agent.result import Result
-from fsm_agent.runtime.blueprint import Blueprint
-from fsm_agent.runtime.lineage import LINEAGE, MAX_DEPTH
+from fsm_agent.runtime.builder import RunBuilder
 from fsm_agent.runtime.options import RunOptions
+from fsm_agent.runtime.resources import MAX_DEPTH, PARENT_RUN
 from fsm_agent.tools import Tool, ToolContext, ToolError, tool
 
 
-def as_tool(agent: Blueprint, name: str, description: str | None, approval: bool) -> Tool:
+def as_tool(agent: RunBuilder, name: str, description: str | None, approval: bool) -> Tool:
     """The parent's deadline and cancel reach the child by cancelling the task that awaits it."""
     limits = agent.settings.limits
 
@@ -23,21 +23,21 @@ def as_tool(agent: Blueprint, name: str, description: str | None, approval: bool
         Args:
             task: The whole task. The other agent sees nothing else.
         """
-        lineage = LINEAGE.get()
-        if lineage.depth > MAX_DEPTH:
+        parent = PARENT_RUN.get()
+        if parent.depth > MAX_DEPTH:
             raise ToolError(f"agents may nest at most {MAX_DEPTH} deep. Do the task yourself.")
-        if lineage.allowance == 0:
+        if parent.allowance == 0:
             raise ToolError("the token budget has nothing left for another agent.")
 
         def listen(event: news.Event) -> None:
             if isinstance(event, news.TokensSpent):
-                lineage.spend(event.usage)
+                parent.spend(event.usage)
             elif isinstance(event, news.ToolStarted):
                 context.progress(f"calls {event.call.name}")
 
-        tokens = min(filter(None, (limits.tokens, lineage.allowance)), default=0)
+        tokens = min(filter(None, (limits.tokens, parent.allowance)), default=0)
         own = RunOptions(limits=evolve(limits, tokens=tokens), state=context.state, on_event=listen)
-        child = agent.start(task, own, backlog=False, is_orphaned=lineage.has_ended)
+        child = agent.start(task, own, backlog=False, is_orphaned=parent.has_ended)
         return _answer(name, await child.result())
 
     made = tool(delegate, name=name, approval=approval, timeout=0)

@@ -17,12 +17,12 @@ from fsm_agent.events import Event
 from fsm_agent.providers.model import Chunk, ModelError, Reply, Request
 from fsm_agent.providers.scripted import ScriptedModel, Turn
 from fsm_agent.result import ParsedCall
-from fsm_agent.runtime.kit import Decision
+from fsm_agent.runtime.resources import Decision
 from fsm_agent.testing.clock import DeadlockError, run_virtual
 from fsm_agent.testing.observation import Observation
 from fsm_agent.testing.plan import Attempt, Move, Plan
 from fsm_agent.testing.promises import BrokenPromiseError
-from fsm_agent.testing.witness import Witness
+from fsm_agent.testing.recorder import Recorder
 
 THINKING_SECONDS = 1_000.0  # a person takes longer over a decision than the default budget
 ABSENCE_SECONDS = 3_600.0  # between a pause or a crash and the resume
@@ -33,7 +33,7 @@ def play(agent: Agent[Any], plan: Plan, *, state: Any = None) -> Observation:
 
     Its tools and hooks really run, and get `state`. The agent itself is not changed.
     """
-    if agent._blueprint.tool_sources:
+    if agent._builder.tool_sources:
         raise ConfigError(
             "A tool source, such as an MCP server, works in real time, so a plan cannot be played "
             "against it. Give this agent functions in its place."
@@ -79,7 +79,7 @@ class _Player:
         self._plan, self._heard = plan, 0
         self._decisions, self._crashes = iter(plan.decisions), deque(sorted(plan.crashes))
         delays = iter(plan.tool_delays)
-        self._witness = Witness(
+        self._witness = Recorder(
             agent,
             journal,
             model=_Model(plan),
@@ -89,22 +89,22 @@ class _Player:
         )
 
     async def play(self, state: Any) -> Observation:
-        witness = self._witness
-        witness.start(self._plan.prompt, limits=self._plan.limits, state=state)
+        recorder = self._witness
+        recorder.start(self._plan.prompt, limits=self._plan.limits, state=state)
         self._schedule_moves()
         while True:
             if self._crashes:
-                witness.doom(self._crashes[0])
-            result = await witness.rest()
+                recorder.doom(self._crashes[0])
+            result = await recorder.rest()
             if result is None:
                 self._crashes.popleft()
             elif result.stop_reason != StopReason.PAUSED:
-                return await witness.conclude(result)
+                return await recorder.conclude(result)
             await asyncio.sleep(ABSENCE_SECONDS)
             given = (
                 {call.id: next(self._decisions, True) for call in result.pending} if result else {}
             )
-            witness.resume({call: each for call, each in given.items() if each is not None})
+            recorder.resume({call: each for call, each in given.items() if each is not None})
 
     async def _approve(self, call: ParsedCall) -> Decision:
         await asyncio.sleep(THINKING_SECONDS)

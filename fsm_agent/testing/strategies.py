@@ -24,8 +24,8 @@ WORDS = TEXT.map(lambda text: f"Note {text}")
 
 
 def plans(agent: Agent[Any], calls: SearchStrategy[ToolCall] | None) -> SearchStrategy[Plan]:
-    settings, answer = agent._blueprint.settings, agent._blueprint.answer
-    fitting = _fitting_calls(agent._blueprint.toolbox.schemas) if calls is None else calls
+    settings, answer = agent._builder.settings, agent._builder.answer
+    fitting = _fitting_calls(agent._builder.toolbox.schemas) if calls is None else calls
     any_call = _mostly(fitting, fitting.flatmap(_spoiled))
     answers = WORDS if answer is None else values(answer._shape.schema).map(json.dumps)
     delays = _delays(settings)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from attrs import Factory, define
 
-from fsm_agent.runtime.journal_format import MARK
+from fsm_agent.runtime.journal.format import MARK
 from fsm_agent.support.text import preview
 from fsm_agent.transcripts import formats, limits
 from fsm_agent.transcripts.draft import Draft

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Iterator
 
 from fsm_agent.errors import TranscriptError
-from fsm_agent.runtime.journal_format import MARK
+from fsm_agent.runtime.journal.format import MARK
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.text import encodable
 from fsm_agent.transcripts import chunks, limits

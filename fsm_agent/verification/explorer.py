@@ -16,7 +16,7 @@ from fsm_agent.verification.graphs import before_cycles, shortest_cycle
 from fsm_agent.verification.host import Host, Menu, is_raised
 from fsm_agent.verification.monitor import Monitor
 from fsm_agent.verification.properties import Broken, Property
-from fsm_agent.verification.world import World, judged, new_world, take
+from fsm_agent.verification.system import System, judged, new_system, take
 
 _AFTER_THE_END = [kind() for kind in EVENTS.values() if kind is not events.Next]
 _STATES_BETWEEN_TICKS = 250
@@ -54,10 +54,10 @@ class Exploration:
 
     def __init__(self, machine: Machine, search: Search) -> None:
         self.machine, self.search = machine, search
-        self.worlds = [new_world(machine, search.settings)]
+        self.systems = [new_system(machine, search.settings)]
         self.edges: list[list[Edge]] = []
         self._parents: list[tuple[int, Event] | None] = [None]
-        self._numbers: dict[object, int] = {self.worlds[0]: 0}
+        self._numbers: dict[object, int] = {self.systems[0]: 0}
         self._taken: dict[int, Row] = {}  # by id, because a row is slow to hash
         self._moves: dict[object, list[tuple[Event, bool]]] = {}
         # With no row out of Terminated, one ended state for each stop reason stands for them all.
@@ -83,19 +83,19 @@ class Exploration:
         return set(self._taken.values())
 
     def _all_findings(self, tick: Callable[[int], None]) -> Iterator[Finding]:
-        for number, world in enumerate(self.worlds):  # the list grows as it is walked
-            yield from self._expand(number, world)
+        for number, system in enumerate(self.systems):  # the list grows as it is walked
+            yield from self._expand(number, system)
             if number % _STATES_BETWEEN_TICKS == 0:
                 tick(number)
         yield from self._cycles()
 
-    def _expand(self, number: int, world: World) -> Iterator[Finding]:
+    def _expand(self, number: int, system: System) -> Iterator[Finding]:
         settings, edges = self.search.settings, list[Edge]()
         self.edges.append(edges)
-        for event, awaited in self._possible(world):
+        for event, awaited in self._possible(system):
             try:
-                step = take(self.machine, settings, world.control, event)
-                after = judged(settings, world, event, step)
+                step = take(self.machine, settings, system.control, event)
+                after = judged(settings, system, event, step)
             except Broken as broken:
                 yield Finding(
                     broken.property, broken.message, settings, (*self.path(number), event)
@@ -109,35 +109,37 @@ class Exploration:
             elif (target := self._number(after, number, event)) is not None:
                 edges.append(Edge(event, step.rows, target, awaited))
 
-    def _number(self, world: World, parent: int, event: Event) -> int | None:
+    def _number(self, system: System, parent: int, event: Event) -> int | None:
         """The state's number, given now if it is new. None if it lies outside the bounds."""
-        reason = world.control.stop_reason
-        if not reason and _disturbances(world.control) > self.search.disturbances:
+        reason = system.control.stop_reason
+        if not reason and _disturbances(system.control) > self.search.disturbances:
             return None
-        world = self._normalised(world)
-        key = reason if reason and self._merge_ends else world
-        number = self._numbers.setdefault(key, len(self.worlds))
-        if number == len(self.worlds):
-            self.worlds.append(world)
+        system = self._normalised(system)
+        key = reason if reason and self._merge_ends else system
+        number = self._numbers.setdefault(key, len(self.systems))
+        if number == len(self.systems):
+            self.systems.append(system)
             self._parents.append((parent, event))
         return number
 
-    def _normalised(self, world: World) -> World:
+    def _normalised(self, system: System) -> System:
         """Set back to 0 what only counts up: the operation, and replies that nothing limits."""
-        control, settings = world.control, self.search.settings
+        control, settings = system.control, self.search.settings
         if control.iterations and not settings.limits.iterations:
-            monitor = Monitor(settings, *world.books)
+            monitor = Monitor(settings, *system.books)
             monitor.replies = 0
-            return World(evolve(control, operation=0, iterations=0), world.host, monitor.books)
-        return world._replace(control=evolve(control, operation=0)) if control.operation else world
+            return System(evolve(control, operation=0, iterations=0), system.host, monitor.books)
+        return (
+            system._replace(control=evolve(control, operation=0)) if control.operation else system
+        )
 
-    def _possible(self, world: World) -> list[tuple[Event, bool]]:
+    def _possible(self, system: System) -> list[tuple[Event, bool]]:
         """Each event that may come next, and whether it is awaited."""
-        control = world.control
-        if world.host.stage == "ended":
+        control = system.control
+        if system.host.stage == "ended":
             return [(e, False) for e in _AFTER_THE_END if is_raised(e, self.machine.spec)]
         room = _disturbances(control) < self.search.disturbances
-        key = (world.host, control.tokens, control.elapsed, room)
+        key = (system.host, control.tokens, control.elapsed, room)
         if key not in self._moves:
             self._moves[key] = list(self._list_moves(*key))
         return self._moves[key]

@@ -13,8 +13,8 @@ from fsm_agent.core.control import Control, StopReason
 from fsm_agent.core.machine import Step
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import TERMINATED
+from fsm_agent.verification.call_monitor import CallMonitor
 from fsm_agent.verification.host import Host
-from fsm_agent.verification.ledger import Ledger
 from fsm_agent.verification.properties import Broken
 
 Books = tuple[Any, ...]  # the fields of a monitor but its settings, in a form that can be hashed
@@ -33,7 +33,7 @@ _SPEAKS = (
 
 
 @define
-class Monitor(Ledger):
+class Monitor(CallMonitor):
     replies: int = 0
     tokens: int = 0
     seconds: float = 0

@@ -25,7 +25,7 @@ from fsm_agent.core.machine import MAX_ROWS_IN_A_STEP, Machine, Step
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import TERMINATED
 from fsm_agent.support.text import counted, describe
-from fsm_agent.verification import menus
+from fsm_agent.verification import samples
 from fsm_agent.verification.graphs import before_cycles, shortest_cycle
 from fsm_agent.verification.host import Host, is_raised
 from fsm_agent.verification.properties import Broken
@@ -89,7 +89,7 @@ class _Prover:
             "tokens": variable("event.tokens"),
             "elapsed": variable("event.elapsed", real=True),
         }
-        menu, wait = menus.shapes(calls), variable("event.retry_after", real=True)
+        menu, wait = samples.shapes(calls), variable("event.retry_after", real=True)
         failures = [*menu.failures, events.Failed(kind="retry", retry_after=wait)]
         self._menu = evolve(menu, scores=(variable("event.score"),), failures=failures)
 

@@ -23,7 +23,7 @@ from fsm_agent.support.text import printable
 from fsm_agent.verification import notation
 from fsm_agent.verification.host import LATE
 from fsm_agent.verification.properties import Broken
-from fsm_agent.verification.world import judged, new_world, take
+from fsm_agent.verification.system import judged, new_system, take
 
 MAX_LINE = 20_000
 
@@ -91,23 +91,23 @@ def _read_event(text: str) -> Event:
 class _Player:
     def __init__(self, machine: Machine, settings: Settings) -> None:
         self._machine, self._settings = machine, settings
-        self._world = new_world(machine, settings)
+        self._system = new_system(machine, settings)
         self._watching = True  # after a violation the monitor's books mean nothing
 
     def output(self, event: Event) -> Iterator[str]:
-        world = self._world
-        event = numbered(event, world.control)
+        system = self._system
+        event = numbered(event, system.control)
         try:
-            step = take(self._machine, self._settings, world.control, event)
+            step = take(self._machine, self._settings, system.control, event)
         except Broken as broken:
             yield _complaint(broken)
             return
         yield from (f"  {row}" for row in step.rows) if step.rows else ["  ignored"]
         yield from (f"    {notation.write(type(each).__name__, each)}" for each in step.effects)
-        self._world = world._replace(control=step.control)
+        self._system = system._replace(control=step.control)
         if self._watching:
             try:
-                self._world = judged(self._settings, world, event, step)
+                self._system = judged(self._settings, system, event, step)
             except Broken as broken:
                 self._watching = False
                 yield _complaint(broken)

@@ -15,7 +15,7 @@ from fsm_agent.core.policies import AtMost, Patterns, Policy, Requires
 from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
 from fsm_agent.spec.table import Row
 from fsm_agent.support.text import counted
-from fsm_agent.verification import menus
+from fsm_agent.verification import samples
 from fsm_agent.verification.explorer import Search
 from fsm_agent.verification.host import FAILURES, Menu
 
@@ -61,7 +61,7 @@ def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Sear
 
 
 def last_turn(settings: Settings, bounds: Bounds) -> Search:
-    menu = menus.every_reply()
+    menu = samples.every_reply()
     return Search(
         "last turn",
         f"the last turn that the budget allows: {len(menu.replies)} kinds of reply, every failure "
@@ -72,7 +72,7 @@ def last_turn(settings: Settings, bounds: Bounds) -> Search:
 
 
 def replies(settings: Settings, bounds: Bounds) -> Search:
-    menu, others = menus.every_reply(), bounds.disturbances - 1 or 1
+    menu, others = samples.every_reply(), bounds.disturbances - 1 or 1
     return Search(
         "replies",
         f"any number of turns with every feature on: {len(menu.replies)} kinds of reply, every "
@@ -87,10 +87,10 @@ def turns(settings: Settings, bounds: Bounds) -> Search:
     return Search(
         "turns",
         f"{counted(bounds.turns, 'turn')} and {counted(bounds.retries, 'retry')} with every "
-        f"feature on: {len(menus.REPLIES)} kinds of reply, every failure, every outside input, and "
-        f"{counted(bounds.disturbances, 'disturbance')} at a time",
+        f"feature on: {len(samples.REPLIES)} kinds of reply, every failure, every outside input, "
+        f"and {counted(bounds.disturbances, 'disturbance')} at a time",
         _every_feature(settings, bounds.turns, bounds.retries),
-        menus.usual_replies(),
+        samples.usual_replies(),
         bounds.disturbances,
     )
 
@@ -107,7 +107,7 @@ def ladder(settings: Settings, bounds: Bounds) -> Search:
         f"to {stop + 2}, steering, follow-ups, a wind-down, crashes, and "
         f"{counted(others, 'disturbance')} at a time",
         Settings(limits=Limits(iterations=0), loop_detection=evolve(scaled, enabled=True)),
-        Menu(replies=(Received(), menus.TURN), scores=range(stop + 3), inputs=inputs),
+        Menu(replies=(Received(), samples.TURN), scores=range(stop + 3), inputs=inputs),
         others,
     )
 
@@ -115,12 +115,12 @@ def ladder(settings: Settings, bounds: Bounds) -> Search:
 def batches(settings: Settings, bounds: Bounds) -> Search:
     return Search(
         "batches",
-        f"every batch of up to {counted(bounds.calls, 'call')} of {len(menus.KINDS)} kinds, "
+        f"every batch of up to {counted(bounds.calls, 'call')} of {len(samples.KINDS)} kinds, "
         "repeats included, in every order of results, with approvals, denials, changed arguments, "
         "duplicate results, crashes and a cancel",
-        evolve(settings, limits=Limits(iterations=0), policies=(menus.PATTERNS,)),
+        evolve(settings, limits=Limits(iterations=0), policies=(samples.PATTERNS,)),
         Menu(
-            replies=list(menus.batches(menus.KINDS, bounds.calls)),
+            replies=list(samples.batches(samples.KINDS, bounds.calls)),
             outcomes=("ok", "denied"),
             amendments=(None, 0),
             inputs=(events.Recovered(), events.Cancel()),
@@ -130,16 +130,16 @@ def batches(settings: Settings, bounds: Bounds) -> Search:
 
 
 def waiting_calls(settings: Settings) -> Search:
-    plain, _, guarded, idempotent, *_ = menus.KINDS
+    plain, _, guarded, idempotent, *_ = samples.KINDS
     return Search(
         "waiting calls",
         "batches of two calls that may wait before they start, with changed arguments, a cancel, "
         "and crashes after which stricter guards apply",
-        evolve(settings, limits=Limits(iterations=1), policies=(menus.PATTERNS,)),
+        evolve(settings, limits=Limits(iterations=1), policies=(samples.PATTERNS,)),
         Menu(
             replies=[Received(calls=(plain, guarded)), Received(calls=(idempotent, plain))],
             amendments=(None,),
-            inputs=(events.Recovered(), *menus.STRICTER_RESUMES, events.Cancel()),
+            inputs=(events.Recovered(), *samples.STRICTER_RESUMES, events.Cancel()),
             waits=True,
         ),
     )
@@ -160,7 +160,7 @@ def long_run(settings: Settings) -> Search:
             policies=(),
         ),
         Menu(
-            replies=(Received(), menus.TURN),
+            replies=(Received(), samples.TURN),
             failures=FAILURES[:1],
             scores=(0,) if settings.loop_detection.enabled else (0, 2**63),
             inputs=(events.Deadline(),),
@@ -183,7 +183,7 @@ def combinations(rows: Sequence[Row], taken: Collection[Row]) -> Search:
         f"for rows that were not yet taken, {length} turns with every feature on, and "
         f"{counted(most, 'disturbance')} at a time",
         evolve(_every_feature(Settings(), length, 1), loop_detection=lowest),
-        evolve(menus.usual_replies(), scores=(0, 4) if climbs else (0,)),
+        evolve(samples.usual_replies(), scores=(0, 4) if climbs else (0,)),
         most,
     )
 
@@ -208,8 +208,8 @@ def _policies(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> Iter
             "and crashes",
             evolve(settings, limits=Limits(iterations=0), policies=(scaled,)),
             Menu(
-                replies=list(menus.batches(kinds, bounds.calls)),
-                outcomes=menus.OUTCOMES,
+                replies=list(samples.batches(kinds, bounds.calls)),
+                outcomes=samples.OUTCOMES,
                 amendments=(None, 0) if patterned else (),
                 inputs=(events.Recovered(),),
             ),
@@ -230,7 +230,7 @@ def _scaled_policy(policy: Policy, facts: Mapping[str, Call]) -> Policy:
         kinds: dict[Call, str] = {}
         for name in policy.reset_by:
             role = name if name in (policy.tool, policy.requires) else ""
-            kinds.setdefault(evolve(facts.get(name, menus.PLAIN), tool=role), name)
+            kinds.setdefault(evolve(facts.get(name, samples.PLAIN), tool=role), name)
         return evolve(policy, reset_by=tuple(kinds.values()))
     return policy
 

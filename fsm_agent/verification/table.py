@@ -17,7 +17,7 @@ def undeclared(exploration: Exploration) -> Iterator[Finding]:
         if missing := [event for event in needed if (state, event) not in declared]:
             message = f"{state} neither handles, ignores nor forbids: {', '.join(missing)}."
             rests = [
-                at for at, each in enumerate(exploration.worlds) if each.control.state == state
+                at for at, each in enumerate(exploration.systems) if each.control.state == state
             ]
             events = (*exploration.path(rests[0]), EVENTS[missing[0]]()) if rests else ()
             yield Finding("undeclared_event", message, settings, events, subject=state)

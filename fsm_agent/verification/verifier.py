@@ -11,9 +11,9 @@ from fsm_agent.spec.table import Row
 from fsm_agent.verification import scenario, searches, table
 from fsm_agent.verification.explorer import Exploration, Finding, Search
 from fsm_agent.verification.properties import Property
+from fsm_agent.verification.reachability import MAX_STATES, Reachability
 from fsm_agent.verification.report import Report, Violation
 from fsm_agent.verification.searches import Bounds
-from fsm_agent.verification.usability import MAX_STATES, Usability
 
 Progress = Callable[[int, int, int], None]  # searches done, searches in all, states so far
 
@@ -41,10 +41,10 @@ def verify_machine(
         from fsm_agent.verification.prover import prove_machine
 
         proof = prove_machine(machine, settings, bounds.calls)
-    usability = Usability(settings, required or {})
+    reachability = Reachability(settings, required or {})
     survey = Survey(machine, searches.plan(settings, tools, bounds), progress)
     shortest: dict[tuple[str, str], Finding] = {}
-    for finding in (*survey.findings(), *usability.findings()):
+    for finding in (*survey.findings(), *reachability.findings()):
         rival = shortest.setdefault(key := (finding.property, finding.subject), finding)
         if len(finding.events) < len(rival.events):
             shortest[key] = finding
@@ -54,7 +54,7 @@ def verify_machine(
         violations=tuple(_violation(machine, each) for each in found),
         properties=get_args(Property),
         bounds=tuple(f"{each.name}: {each.covers}" for each in survey.searches),
-        notes=tuple(_notes(settings, usability.undecided)),
+        notes=tuple(_notes(settings, reachability.undecided)),
         proof=proof,
     )
 
@@ -90,7 +90,7 @@ class Survey:
         if not done:
             yield from table.undeclared(exploration)
         self._taken |= exploration.rows_taken()
-        self.states += len(exploration.worlds)
+        self.states += len(exploration.systems)
 
     def _tick(self, done: int, states: int) -> None:
         if self._progress:

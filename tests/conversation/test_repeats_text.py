@@ -1,7 +1,7 @@
 import pytest
 
+from fsm_agent.conversation.heuristics import is_fruitless, is_wait
 from fsm_agent.conversation.masking import masked
-from fsm_agent.conversation.signs import is_fruitless, is_wait
 
 
 @pytest.mark.parametrize(

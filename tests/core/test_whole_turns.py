@@ -22,7 +22,7 @@ from fsm_agent.verification import Bounds, searches
 from fsm_agent.verification.host import ENDINGS, FAILURES, INPUTS, Menu
 from fsm_agent.verification.properties import Broken
 from fsm_agent.verification.scenario import numbered
-from fsm_agent.verification.world import judged, new_world, take
+from fsm_agent.verification.system import judged, new_system, take
 from tests.verification import mutants
 from tests.verification.paths import covering_paths
 
@@ -96,7 +96,7 @@ class Runs(RuleBasedStateMachine):
         path = data.draw(st.none() | st.sampled_from(starting_paths()))
         if path:  # more iterations change nothing on a path that has not ended
             settings = evolve(path.settings, limits=Limits(iterations=12))
-        self.settings, self.world = settings, new_world(MACHINE, settings)
+        self.settings, self.system = settings, new_system(MACHINE, settings)
         for event in path.events if path else ():
             self.send(event)
 
@@ -120,27 +120,27 @@ class Runs(RuleBasedStateMachine):
     def play_turn(self, menu, random):
         menu = evolve(menu, outcomes=["ok", "ok", "error", "denied"], amendments=[None, 0])
         menu = evolve(menu, inputs=HARMLESS, strays=True)
-        turn = self.world.control.iterations
-        while (host := self.world.host).stage != "ended":
-            if host.stage == "call" and self.world.control.iterations > turn:
+        turn = self.system.control.iterations
+        while (host := self.system.host).stage != "ended":
+            if host.stage == "call" and self.system.control.iterations > turn:
                 break
             awaited = list(host.awaited(menu, token_limit=False))
             event = random.choice(awaited if random.random() < 0.8 else [*host.unprompted(menu)])
-            elapsed = self.world.control.elapsed + (0 if host.paused else random.random())
+            elapsed = self.system.control.elapsed + (0 if host.paused else random.random())
             event = evolve(event, tokens=random.randrange(4), elapsed=elapsed)
-            self.send(numbered(event, self.world.control))
+            self.send(numbered(event, self.system.control))
 
     def send(self, event):
-        step = take(MACHINE, self.settings, self.world.control, event)
-        assert step == take(MACHINE, self.settings, self.world.control, event), "it is not pure"
-        self.world = judged(self.settings, self.world, event, step)
-        assert not self.world.host.is_idle
+        step = take(MACHINE, self.settings, self.system.control, event)
+        assert step == take(MACHINE, self.settings, self.system.control, event), "it is not pure"
+        self.system = judged(self.settings, self.system, event, step)
+        assert not self.system.host.is_idle
         Runs.longest = max(Runs.longest, step.control.iterations)
 
     def teardown(self):
         if hasattr(self, "world"):
             self.send(events.Cancel())
-            assert self.world.control.stop_reason
+            assert self.system.control.stop_reason
 
 
 @pytest.mark.parametrize("examples", [30, pytest.param(300, marks=pytest.mark.slow)])

@@ -10,8 +10,8 @@ import time
 import pytest
 
 from fsm_agent import Agent
-from fsm_agent.runtime.journal import restore
-from fsm_agent.runtime.journal_format import Decoder
+from fsm_agent.runtime.journal.file import restore
+from fsm_agent.runtime.journal.format import Decoder
 from tests import needs
 
 needs.module("temporalio")

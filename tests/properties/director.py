@@ -15,7 +15,7 @@ from fsm_agent.core.control import Call
 from fsm_agent.events import RetryScheduled
 from fsm_agent.providers.model import ModelError, Progress, Reply, TextDelta
 from fsm_agent.testing import run_virtual
-from fsm_agent.testing.witness import Witness
+from fsm_agent.testing.recorder import Recorder
 from tests.properties.stage import GatedHooks, OffPath, Stage, name_of, tool_for
 
 TICK = 2e-9  # a sleep ends only once all else is waiting
@@ -47,7 +47,7 @@ class Director:
         replies = [each for each in path.events if isinstance(each, events.Received)]
         self.typed = any(each.invalid_answer for each in replies)
         self.repeats = any(getattr(each, "score", 0) for each in path.events)
-        self.witness = Witness(
+        self.recorder = Recorder(
             self.agent([call for each in replies for call in each.calls]),
             journal,
             model=self.stage,
@@ -79,10 +79,10 @@ class Director:
             self.countdown = event.seconds
 
     async def direct(self):
-        witness, path = self.witness, self.path.events
+        recorder, path = self.recorder, self.path.events
         # A stream that a crash cuts off is charged by the size of its request.
         heavy = any(isinstance(each, events.Recovered) and each.tokens for each in path)
-        witness.start(
+        recorder.start(
             self.payload.text + "." * (heavy * 4 * TOKENS),
             history=HISTORY if any(getattr(each, "compactable", 0) for each in path) else (),
             state=self.stage,
@@ -95,12 +95,12 @@ class Director:
                 await self.use_up_time()
             await self.cause(event)
         await asyncio.sleep(TICK)
-        witness.run.cancel()
-        if (result := await witness.rest()).stop_reason == "paused":
-            witness.resume()
-            witness.run.cancel()
-            result = await witness.rest()
-        return await witness.conclude(result)
+        recorder.run.cancel()
+        if (result := await recorder.rest()).stop_reason == "paused":
+            recorder.resume()
+            recorder.run.cancel()
+            result = await recorder.rest()
+        return await recorder.conclude(result)
 
     async def pass_hooks(self):
         """Let each call through, unless the path wants something of the hook before it."""
@@ -130,7 +130,7 @@ class Director:
         await asyncio.sleep(max(self.time_left() - LAST_MOMENT, 0))
 
     async def cause(self, event):
-        stage, run, payload = self.stage, self.witness.run, self.payload
+        stage, run, payload = self.stage, self.recorder.run, self.payload
         match event:
             case events.Next() | events.Replied() | events.Scored():
                 stage.open("interlude")
@@ -213,7 +213,7 @@ class Director:
         return ModelError(self.payload.text, event.kind, retry_after=wait, usage=self.usage(event))
 
     async def decide(self, event):
-        for slot in self.witness.run._state.pending():
+        for slot in self.recorder.run._state.pending():
             denial = (self.payload.reason or False) if slot in event.denied else None
             self.stage.open("approver", value=True if slot in event.approved else denial)
             await asyncio.sleep(TICK)
@@ -232,22 +232,22 @@ class Director:
     async def fail(self):
         """Make every callback raise, and let all that waits go on."""
         self.stage.failing = True
-        if self.witness.run.snapshot().state == "BackingOff":
+        if self.recorder.run.snapshot().state == "BackingOff":
             await asyncio.sleep(self.countdown + TICK)  # the sources are drained at its end
-        if not (self.stage.gates or self.witness.run.done):
+        if not (self.stage.gates or self.recorder.run.done):
             raise OffPath("no callback is running")
         for name in list(self.stage.gates):
             self.stage.open(*name, value=TextDelta(".") if name == ("model",) else None)
 
     async def crash(self, event):
-        witness, stage = self.witness, self.stage
-        witness.doom(0)
-        witness.run.cancel()
-        await witness.rest()
-        self.banked = witness.run.snapshot().seconds
+        recorder, stage = self.recorder, self.stage
+        recorder.doom(0)
+        recorder.run.cancel()
+        await recorder.rest()
+        self.banked = recorder.run.snapshot().seconds
         await asyncio.sleep(1_000)
         self.born = asyncio.get_running_loop().time()
         stage.contexts.clear()
         stage.connect_seconds = self.time_left() - LAST_MOMENT if event.elapsed else 0
-        witness.resume()
+        recorder.resume()
         await asyncio.sleep(stage.connect_seconds)

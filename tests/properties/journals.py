@@ -1,7 +1,7 @@
 from attrs import evolve
 
-from fsm_agent.runtime.journal import restore
-from fsm_agent.runtime.journal_format import Decoder
+from fsm_agent.runtime.journal.file import restore
+from fsm_agent.runtime.journal.format import Decoder
 from fsm_agent.testing import check_promises
 
 

@@ -56,22 +56,22 @@ def _shortest(search):
     found, reached, queue = set(), set(), deque([(0, (), ())])
     while queue:
         number, last, path = queue.popleft()
-        world = graph.worlds[number]
+        system = graph.systems[number]
         for edge in graph.edges[number]:
-            if not edge.rows or not _is_live(world, path, edge):
+            if not edge.rows or not _is_live(system, path, edge):
                 continue
             names = tuple(map(id, (*last, *edge.rows)))  # a row is slow to hash
             if names not in found:
                 found.add(names)
                 for target in (*zip(edge.rows), *pairwise((*last, *edge.rows))):
                     yield target, (*path, edge.event)
-            if (edge.target, names[-1]) not in reached and _can_go_on(world, edge):
+            if (edge.target, names[-1]) not in reached and _can_go_on(system, edge):
                 reached.add((edge.target, names[-1]))
                 queue.append((edge.target, edge.rows[-1:], (*path, edge.event)))
 
 
-def _is_live(world, path, edge):
-    event, host, before = edge.event, world.host, path[-1] if path else None
+def _is_live(system, path, edge):
+    event, host, before = edge.event, system.host, path[-1] if path else None
     costs = isinstance(event, events.Received | events.Failed | events.Overspent)
     if event.tokens and not costs and (event.name, host.stage) != ("recovered", "stream"):
         return False
@@ -83,18 +83,18 @@ def _is_live(world, path, edge):
         case events.RetryDue() if event.elapsed:
             return isinstance(before, events.Failed)
         case events.Amended(rejected_by=0):
-            return world.control.slots[event.slot].call.tool == "plain"
+            return system.control.slots[event.slot].call.tool == "plain"
         case events.Scored(score=score) if score:  # the detector counts up, turn by turn
             scores = [each.score for each in path if isinstance(each, events.Scored)]
             return scores == list(range(3, score))
     return True
 
 
-def _can_go_on(world, edge):
+def _can_go_on(system, edge):
     """Not past the deadline, nor past a decision that leaves a call waiting: that run is left."""
     event = edge.event
     if isinstance(event, events.Decided):
-        return len(event.approved + event.denied) == len(world.host.asked)
+        return len(event.approved + event.denied) == len(system.host.asked)
     return not event.elapsed
 
 

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from fsm_agent import Patterns, Usage, events
 from fsm_agent.testing import Attempt, Move, Plan, call, play
-from fsm_agent.testing.witness import counted_steps
+from fsm_agent.testing.recorder import counted_steps
 from tests.properties.agents import AGENTS, agent
 from tests.properties.journals import checked_rows
 

@@ -22,9 +22,9 @@ FIRST_PART = 11 << 20  # the client writes 10 MiB at a time
 FIND = """
 import asyncio, sys
 from fsm_agent.errors import ConfigError
-from fsm_agent.providers.local import LocalModel, work
+from fsm_agent.providers.local import LocalModel, background
 
-work.natively = lambda *_: sys.exit(0)
+background.natively = lambda *_: sys.exit(0)
 try:
     asyncio.run(LocalModel(sys.argv[1]).prepare())
 except ConfigError as error:

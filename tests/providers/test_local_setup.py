@@ -7,7 +7,7 @@ import pytest
 
 from fsm_agent.conversation.messages import ToolSchema
 from fsm_agent.errors import ConfigError, MissingExtraError
-from fsm_agent.providers.local import DEFAULT_MODEL, LocalModel, folder, memory, wording, work
+from fsm_agent.providers.local import DEFAULT_MODEL, LocalModel, background, folder, memory, wording
 from fsm_agent.support.signal import CancelSignal
 
 
@@ -93,13 +93,13 @@ def test_what_abandoned_work_held_is_freed_before_the_exit_may_go_on():
 
     class Tensor:
         def __del__(self):
-            guarded.append(bool(work._running))
+            guarded.append(bool(background._running))
 
     def compute():
         tensor = Tensor()
         stop.cancel()
-        return (lambda: work.check(stop) or tensor)()
+        return (lambda: background.check(stop) or tensor)()
 
-    with pytest.raises(work.Abandoned):
-        work.natively(stop, compute)
+    with pytest.raises(background.Abandoned):
+        background.natively(stop, compute)
     assert guarded == [True]

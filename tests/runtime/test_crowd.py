@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from fsm_agent import Agent, Limits, Message
 from fsm_agent.providers import Reply
-from fsm_agent.runtime.crowd import AT_A_TIME
+from fsm_agent.runtime.timing import AT_A_TIME
 from fsm_agent.testing import ScriptedModel, call, run_virtual
 
 CROWD = 20 * AT_A_TIME

@@ -21,7 +21,7 @@ def hook(**methods):
     return SimpleNamespace(**methods)
 
 
-def witness(log, label="", sync=True):
+def recorder(log, label="", sync=True):
     def method(name):
         async def later(context):
             log.append(label + name)
@@ -37,7 +37,7 @@ def fail(context):
 
 async def test_sync_and_async_hooks_fire_in_the_order_given(bench):
     log = []
-    await bench.agent(*TURNS, hooks=[witness(log, "1"), witness(log, "2", sync=False)]).run("Go")
+    await bench.agent(*TURNS, hooks=[recorder(log, "1"), recorder(log, "2", sync=False)]).run("Go")
     names = [*DURING, *DURING[1:4], "after_loop_iteration", "after_loop_complete"]
     assert log == [label + name for name in names for label in "12"]
 
@@ -45,7 +45,7 @@ async def test_sync_and_async_hooks_fire_in_the_order_given(bench):
 @pytest.mark.parametrize("name", DURING)
 async def test_any_hook_can_stop(bench, name):
     log, stopper = [], hook(**{name: lambda context: context.stop("enough")})
-    result = await bench.agent(*TURNS, hooks=[stopper, witness(log)]).run("Go")
+    result = await bench.agent(*TURNS, hooks=[stopper, recorder(log)]).run("Go")
     assert (result.stop_reason, result.stop_detail, result.error) == ("stopped", "enough", None)
     assert len(bench.model.requests) == (name not in DURING[:2])
     assert result.iterations == len(results(result)) == (name in DURING[3:])
@@ -60,7 +60,7 @@ async def test_a_hooks_exception_ends_the_run_as_an_error(bench, name):
     log, errors = [], []
     hooks = [
         hook(**{name: fail}, on_error=lambda context: errors.append(context.error)),
-        witness(log),
+        recorder(log),
     ]
     result = await bench.agent(*TURNS, hooks=hooks).run("Go")
     assert (result.stop_reason, result.error) == (
@@ -101,7 +101,7 @@ async def test_closing_hooks_are_all_called_and_change_nothing(bench):
     hooks = [
         hook(after_loop_complete=fail, on_error=fail),
         hook(after_loop_complete=hang),
-        witness(log),
+        recorder(log),
     ]
     result = await bench.agent("Done", hooks=hooks, hook_timeout=0.3).run("Go")
     assert result.stop_reason == "completed"

@@ -5,7 +5,7 @@ import pytest
 from fsm_agent import Agent, Limits, Message, Retry, Usage, events
 from fsm_agent.core.effects import BackOff
 from fsm_agent.providers import ModelError, Progress, Reply
-from fsm_agent.runtime.work import countdown
+from fsm_agent.runtime.handlers import countdown
 from fsm_agent.testing import ScriptedModel, call
 from tests.providers.server import HANG_UP, SILENCE, Response, Server, answer, delta, failure
 from tests.runtime.props import AT_ONCE, Silent, echo, of_kind, results, said, until

@@ -75,7 +75,7 @@ def test_arguments_drawn_from_a_schema_fit_it(arguments):
 
 @pytest.mark.parametrize("complaint", ["unknown tool", "not valid JSON", "invalid arguments"])
 def test_a_call_is_spoilt_in_each_way(complaint):
-    toolbox = agent()._blueprint.toolbox
+    toolbox = agent()._builder.toolbox
     spoilt = find(
         _spoiled(call("read", place="docs")),
         lambda each: complaint in (toolbox.check(each) or ""),

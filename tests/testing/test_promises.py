@@ -11,10 +11,12 @@ from fsm_agent.conversation import arguments
 from fsm_agent.conversation.view import View
 from fsm_agent.core import effects
 from fsm_agent.core.events import Recovered
-from fsm_agent.runtime import facts, host, journal, record, state, stopwatch, tool_call
+from fsm_agent.runtime import host, record, state, timing
 from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.handlers import reply, tool
+from fsm_agent.runtime.handlers.model import ModelCall
+from fsm_agent.runtime.journal import file as journal
 from fsm_agent.runtime.listeners import Listeners
-from fsm_agent.runtime.model_call import ModelCall
 from fsm_agent.testing import Attempt, BrokenPromiseError, Move, Plan, call, check_promises, play
 from fsm_agent.tools import Toolbox
 from fsm_agent.tools.toolbox import Prepared
@@ -82,7 +84,7 @@ def an_attempt_is_free(real, self, reported=None):
 
 
 @bug(
-    stopwatch.Stopwatch,
+    timing.Stopwatch,
     "__init__",
     "budgets: .* after 200 s",
     turns(READ, EDIT, tool_delays=(100,) * 2, crashes=(8,), limits=Limits(seconds=150)),
@@ -92,7 +94,7 @@ def a_resume_resets_the_time(real, self, elapsed, limit, on_deadline):
 
 
 @bug(
-    stopwatch.Stopwatch,
+    timing.Stopwatch,
     "__init__",
     "budgets: the run went on for 9 s",
     turns(READ, tool_delays=(9,), limits=Limits(seconds=5)),
@@ -140,7 +142,7 @@ def every_tool_runs_again_after_a_crash(real, event, run):
 
 
 @bug(
-    tool_call.ToolCallRun,
+    tool.ToolCallRun,
     "_execute",
     "tool_results: .* result was lost",
     turns(READ, moves=(Move("cancel", delay=1),), tool_delays=(0.5,)),
@@ -162,7 +164,7 @@ def arguments_are_not_validated(real, self, made, offered):
 
 
 @bug(
-    facts,
+    reply,
     "_is_cut",
     "forbidden_calls: .* cut off",
     Plan((Attempt(calls=(ToolCall("", "check", ""),), finish="length"),)),
@@ -172,13 +174,13 @@ def a_cut_call_is_taken_for_whole(real, made):
 
 
 @bug(
-    facts,
+    reply,
     "received",
     "forbidden_calls: .* the model refused",
     Plan((Attempt(calls=(READ,), finish="refused"),)),
 )
-def a_refusal_is_overlooked(real, reply, *rest):
-    return real(evolve(reply, finish="stop"), *rest)
+def a_refusal_is_overlooked(real, given, *rest):
+    return real(evolve(given, finish="stop"), *rest)
 
 
 @bug(Toolbox, "prepare", "not offered", turns(READ, READ, EDIT), hooks=[Meddler()])
@@ -192,7 +194,7 @@ def a_denial_approves(real, operation, decisions):
 
 
 @bug(
-    tool_call.ToolCallRun,
+    tool.ToolCallRun,
     "_amendment",
     "not approved with these arguments",
     turns(call("ship", place="src")),
@@ -201,12 +203,12 @@ def a_denial_approves(real, operation, decisions):
 def changed_arguments_keep_their_approval(real, self, context):
     if entry := real(self, context):
         self._call = evolve(self._call, arguments=entry.text)
-        prepared, execute = self._kit.prepared[self._call], self._execute
+        prepared, execute = self._resources.prepared[self._call], self._execute
         self._execute = lambda _: execute(prepared)
 
 
 @bug(
-    tool_call.ToolCallRun,
+    tool.ToolCallRun,
     "_instead_of_running",
     "a hook had not let it through",
     turns(call("read", place="secret")),
@@ -217,7 +219,7 @@ def a_hook_cannot_deny(real, *args):
 
 
 @bug(
-    facts,
+    reply,
     "rejected_by",
     "must match none",
     turns(call("edit", place="secret")),

@@ -15,8 +15,8 @@ from fsm_agent import Agent, Limits, LoopDetection, Patterns, Requires, Retry, U
 from fsm_agent.errors import ConfigError, DivergenceError, InputError, JournalError, TranscriptError
 from fsm_agent.providers.model import ModelError
 from fsm_agent.providers.scripted import ScriptedModel, call
-from fsm_agent.transcripts.replay.conditions import Conditions
 from fsm_agent.transcripts.replay.library import play
+from fsm_agent.transcripts.replay.overrides import Overrides
 from tests.needs import ROOT
 from tests.transcripts.recordings import (
     ANSWER,
@@ -179,7 +179,7 @@ def test_damage_is_an_error_that_names_the_line(tmp_path):
 def test_a_journal_out_of_place_is_one_error_and_no_transcript(tmp_path, spoil, complaint):
     path = journal(tmp_path).journal
     path.write_text(spoil(path.read_text()))
-    *junk, last = outcomes = list(play(path, Conditions()))
+    *junk, last = outcomes = list(play(path, Overrides()))
     assert all(isinstance(each, TranscriptError) for each in outcomes)
     assert len(junk) == ("junk" in path.read_text())
     assert re.search(complaint, str(last))

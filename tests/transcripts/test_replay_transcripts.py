@@ -10,8 +10,8 @@ import pytest
 from fsm_agent import replay
 from fsm_agent.errors import InputError, SpecError, TranscriptError
 from fsm_agent.spec.reader import bundled_path
-from fsm_agent.transcripts.replay.conditions import Conditions
 from fsm_agent.transcripts.replay.library import play
+from fsm_agent.transcripts.replay.overrides import Overrides
 from tests import needs
 from tests.transcripts.examples import assistant, user
 from tests.transcripts.recordings import ANSWER, SAME, chat, configuration, log, turn
@@ -244,7 +244,7 @@ def test_memory_follows_the_largest_run_and_not_the_file(tmp_path):
         path = log(tmp_path, *[chat("go", turn(("read", "x" * 50_000)), ANSWER)] * runs)
         tracemalloc.start()
         try:
-            for _ in play(path, Conditions()):
+            for _ in play(path, Overrides()):
                 pass
             return tracemalloc.get_traced_memory()[1]
         finally:

@@ -50,7 +50,7 @@ def complete_paths(machine: Machine, search: Search, inputs: int = 1) -> Iterato
     exploration = _explored(machine, search)
 
     def onward(number: int, path: tuple[Event, ...], left: int) -> Iterator[tuple[Event, ...]]:
-        if exploration.worlds[number].control.stop_reason:
+        if exploration.systems[number].control.stop_reason:
             yield path
         for edge in exploration.edges[number]:
             if edge.rows and (edge.awaited or left):
@@ -99,7 +99,7 @@ def _explored(machine: Machine, search: Search) -> Exploration:
 
 def _shortest(exploration: Exploration) -> dict[Target, tuple[Event, ...]]:
     # For each state, the shortest way to it that ends in each row.
-    arrivals: list[dict[Target, tuple[Event, ...]]] = [{} for _ in exploration.worlds]
+    arrivals: list[dict[Target, tuple[Event, ...]]] = [{} for _ in exploration.systems]
     arrivals[0][()] = ()
     for number, edges in enumerate(exploration.edges):
         path = exploration.path(number)

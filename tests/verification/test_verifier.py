@@ -118,7 +118,7 @@ def test_each_bound_widens_its_search(search, raised):
     def states(bounds):
         exploration = Exploration(MACHINE, search(Settings(), bounds))
         assert not list(exploration.findings())
-        return len(exploration.worlds)
+        return len(exploration.systems)
 
     assert states(evolve(SMALL, **raised)) > states(SMALL)
 
@@ -144,7 +144,7 @@ def test_policies_of_one_shape_share_a_search():
 def test_a_gate_that_judges_calls_one_by_one_is_caught():
     (search,) = policy_searches(POLICIES[:1])
     with mutants.seeded(
-        mutants.batch, "company", "tools(wave(slots, index, parallel))", "[]"
+        mutants.batch, "other_calls", "tools(wave(slots, index, parallel))", "[]"
     ) as machine:
         (finding,) = findings(search, machine)
     assert finding.property == "policy"

@@ -14,13 +14,13 @@ from temporalio.service import RPCError, RPCStatusCode
 from fsm_agent.core import effects
 from fsm_agent.errors import FsmAgentError, InputError
 from fsm_agent.integrations.temporal import payloads, wire
-from fsm_agent.integrations.temporal.courier import Courier
-from fsm_agent.integrations.temporal.replicas import Replica, Replicas
-from fsm_agent.runtime.blueprint import Blueprint
+from fsm_agent.integrations.temporal.reporter import ActivityReporter
+from fsm_agent.integrations.temporal.run_cache import CachedRun, RunCache
+from fsm_agent.runtime.builder import RunBuilder
+from fsm_agent.runtime.handlers import Work, decided
 from fsm_agent.runtime.host import GRACE_SECONDS
-from fsm_agent.runtime.journal_format import Encoder
+from fsm_agent.runtime.journal.format import Encoder
 from fsm_agent.runtime.state import RunState
-from fsm_agent.runtime.work import Work, decided
 from fsm_agent.support.text import clip, describe, redact
 
 HEARTBEAT_SECONDS = 0.5  # the answer to a heartbeat is also how an activity learns of a cancel
@@ -37,29 +37,33 @@ _PASSING = (
 
 class Activities:
     def __init__(
-        self, client: Client, agent: Blueprint, state: Any, heartbeat_timeout: float
+        self, client: Client, agent: RunBuilder, state: Any, heartbeat_timeout: float
     ) -> None:
         self._client, self._agent, self._heartbeat_timeout = client, agent, heartbeat_timeout
-        self._secrets = agent.kit({}, None).secrets  # so a missing key stops the worker's start
-        self.replicas = Replicas(client, lambda: agent.kit({"state": state}, agent.approve))
+        self._secrets = agent.resources(
+            {}, None
+        ).secrets  # so a missing key stops the worker's start
+        self.cache = RunCache(client, lambda: agent.resources({"state": state}, agent.approve))
 
     @activity.defn(name=wire.OPEN)
     async def open(self, given: Any) -> Any:
-        async with self._attending() as replica:
-            request, kit = _request(given), replica.kit
+        async with self._attending() as cached:
+            request, resources = _request(given), cached.resources
             opening = self._agent.opening(
                 request.prompt, {"history": request.history, "limits": request.limits}
             )
-            await replica.equip(RunState(opening))
+            await cached.connect(RunState(opening))
             plan = wire.Plan(
                 opening.machine.spec.text,
                 opening.settings.to_dict(),
                 self._heartbeat_timeout,
-                reviews=not _REVIEWS.isdisjoint(kit.hooks),
-                closes=not _CLOSINGS.isdisjoint(kit.hooks),
-                consults=kit.approve is not None,
+                reviews=not _REVIEWS.isdisjoint(resources.hooks),
+                closes=not _CLOSINGS.isdisjoint(resources.hooks),
+                consults=resources.approve is not None,
             )
-            opened = wire.plain(wire.Opened(Encoder(opening, kit.secrets).opening().decode(), plan))
+            opened = wire.plain(
+                wire.Opened(Encoder(opening, resources.secrets).opening().decode(), plan)
+            )
             if not await payloads.of_current_activity(self._client).fits(opened):
                 raise InputError(payloads.too_large("The prompt, with its history and the spec,"))
             return opened
@@ -69,29 +73,31 @@ class Activities:
         job = msgspec.convert(given, wire.Job)
         assert job.order is not None
         effect = wire.effect_of(job.order)
-        async with self._attending() as replica:
-            run = await replica.catch_up(job.number)
-            await replica.equip(run)
-            courier = Courier(self._client, job.number, run, replica.kit)
-            await _until_halted(courier, replica, effect)
-            return await courier.report(payloads.of_current_activity(self._client))
+        async with self._attending() as cached:
+            run = await cached.catch_up(job.number)
+            await cached.connect(run)
+            reporter = ActivityReporter(self._client, job.number, run, cached.resources)
+            await _until_halted(reporter, cached, effect)
+            return await reporter.report(payloads.of_current_activity(self._client))
 
     @activity.defn(name=wire.CLOSE)
     async def close(self, given: Any) -> None:
         job = msgspec.convert(given, wire.Job)
-        async with self._attending() as replica:
-            run, kit = await replica.catch_up(job.number), replica.kit
-            hooks = Work(run, kit, Courier(self._client, job.number, run, kit)).hooks
-            await hooks.close(replica.reader.result(kit.answer), kit.hook_timeout)
+        async with self._attending() as cached:
+            run, resources = await cached.catch_up(job.number), cached.resources
+            hooks = Work(
+                run, resources, ActivityReporter(self._client, job.number, run, resources)
+            ).hooks
+            await hooks.close(cached.reader.result(resources.answer), resources.hook_timeout)
 
     @contextlib.asynccontextmanager
-    async def _attending(self) -> AsyncIterator[Replica]:
+    async def _attending(self) -> AsyncIterator[CachedRun]:
         """Heartbeat throughout, and let no failure reach the history but as a line without keys."""
         info, beating = activity.info(), asyncio.create_task(_beat())
         try:
             workflow_id, run_id = info.workflow_id or "", info.workflow_run_id or ""
-            async with self.replicas.use(workflow_id, run_id) as replica:
-                yield replica
+            async with self.cache.use(workflow_id, run_id) as cached:
+                yield cached
         except asyncio.CancelledError:
             details = activity.cancellation_details()
             if details is not None and details.cancel_requested:
@@ -110,8 +116,10 @@ async def _beat() -> None:
         activity.heartbeat()
 
 
-async def _until_halted(courier: Courier, replica: Replica, effect: effects.Effect) -> None:
-    jobs = (_work(courier, replica, effect), courier.halted.wait(), courier.dispatch())
+async def _until_halted(
+    reporter: ActivityReporter, cached: CachedRun, effect: effects.Effect
+) -> None:
+    jobs = (_work(reporter, cached, effect), reporter.halted.wait(), reporter.dispatch())
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -123,17 +131,17 @@ async def _until_halted(courier: Courier, replica: Replica, effect: effects.Effe
         task.result()
 
 
-async def _work(courier: Courier, replica: Replica, effect: effects.Effect) -> None:
+async def _work(reporter: ActivityReporter, cached: CachedRun, effect: effects.Effect) -> None:
     # Another activity may have brought the shared record past a job that was given up.
-    run = replica.reader.run
+    run = cached.reader.run
     current = run.control.operation
     if run.ended or getattr(effect, "operation", current) != current:
         return
-    work = Work(courier.run, replica.kit, courier, replica.cache)
+    work = Work(reporter.run, cached.resources, reporter, cached.cache)
     if isinstance(effect, effects.Ask):
         decisions = await work.consult_approver(effect.slots)
         if decisions or not effect.slots:
-            courier.post(decided(effect.operation, decisions))
+            reporter.post(decided(effect.operation, decisions))
     elif job := work.start(effect):
         await job
 

@@ -6,8 +6,8 @@ from fsm_agent.core import effects
 from fsm_agent.integrations.temporal.signals import Ruling
 from fsm_agent.integrations.temporal.wire import Question
 from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.handlers import decided
 from fsm_agent.runtime.state import RunState
-from fsm_agent.runtime.work import decided
 
 
 class Approvals:

@@ -22,8 +22,8 @@ from fsm_agent.integrations.temporal import payloads, wire
 from fsm_agent.integrations.temporal.history import Reader, lineage
 from fsm_agent.result import Output, ParsedCall, Result
 from fsm_agent.runtime import models
-from fsm_agent.runtime.journal import Journal
-from fsm_agent.runtime.work import person_message
+from fsm_agent.runtime.handlers import person_message
+from fsm_agent.runtime.journal.file import Journal
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.text import redact
 from fsm_agent.tools.answers import AnswerType

@@ -17,7 +17,7 @@ from fsm_agent.errors import JournalError
 from fsm_agent.integrations.temporal import payloads, signals, wire
 from fsm_agent.result import Result
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.journal_format import Decoder, Encoder, read_entry
+from fsm_agent.runtime.journal.format import Decoder, Encoder, read_entry
 from fsm_agent.runtime.state import RunState
 from fsm_agent.tools.answers import AnswerType, InvalidAnswerError
 

@@ -11,13 +11,13 @@ from fsm_agent.core.machine import Step
 from fsm_agent.integrations.temporal import wire
 from fsm_agent.integrations.temporal.approvals import Approvals
 from fsm_agent.integrations.temporal.jobs import NO_LIMIT, Jobs
-from fsm_agent.integrations.temporal.outline import Outline
 from fsm_agent.integrations.temporal.signals import Keyed, Ruling
+from fsm_agent.integrations.temporal.workflow_state import WorkflowState
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.journal_format import Encoder
+from fsm_agent.runtime.handlers import countdown
+from fsm_agent.runtime.journal.format import Encoder
 from fsm_agent.runtime.mailbox import CAPACITY
-from fsm_agent.runtime.stopwatch import Stopwatch
-from fsm_agent.runtime.work import countdown
+from fsm_agent.runtime.timing import Stopwatch
 
 # A workflow this long hands over to a new one. Temporal warns at 10,240 events or 10 MB.
 FULL_EVENTS = 8_000
@@ -32,7 +32,7 @@ class TemporalHost:
     """`next_entry` gives None when the run is to be handed on to a new workflow."""
 
     def __init__(self, saved: wire.Checkpoint) -> None:
-        self.run = run = Outline(saved)
+        self.run = run = WorkflowState(saved)
         self._saved, self._encoder = saved, Encoder(run.opening)
         self._inbox: deque[Keyed | Ruling] = deque()
         self._urgent: list[Keyed] = []

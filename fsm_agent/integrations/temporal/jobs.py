@@ -15,7 +15,7 @@ from fsm_agent.core import effects, events
 from fsm_agent.integrations.temporal import wire
 from fsm_agent.integrations.temporal.signals import Keyed
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.journal_format import read_entry
+from fsm_agent.runtime.journal.format import read_entry
 
 # So many payloads of the largest size still fit the history that is left when a workflow is full.
 MAX_AT_ONCE = 24

@@ -10,8 +10,8 @@ from fsm_agent.core import events
 from fsm_agent.errors import InputError
 from fsm_agent.integrations.temporal import wire
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.journal_format import read_entry
-from fsm_agent.runtime.work import person_message
+from fsm_agent.runtime.handlers import person_message
+from fsm_agent.runtime.journal.format import read_entry
 from fsm_agent.support.text import clip, encodable
 
 MAX_REASON_CHARACTERS = 2_000

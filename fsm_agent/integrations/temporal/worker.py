@@ -14,8 +14,8 @@ from fsm_agent.agent import Agent
 from fsm_agent.core import checks
 from fsm_agent.integrations.temporal import wire
 from fsm_agent.integrations.temporal.activities import HEARTBEAT_SECONDS, Activities
-from fsm_agent.integrations.temporal.outline import machine_of
 from fsm_agent.integrations.temporal.workflow import AgentWorkflow
+from fsm_agent.integrations.temporal.workflow_state import machine_of
 
 SHORTEST_HEARTBEAT_TIMEOUT, LONGEST_HEARTBEAT_TIMEOUT = 2, 86_400
 SHUTDOWN_SECONDS = 10
@@ -39,9 +39,9 @@ async def serve(
     checks.arguments(checks.seconds, heartbeat_timeout=heartbeat_timeout)
     if not SHORTEST_HEARTBEAT_TIMEOUT <= heartbeat_timeout <= LONGEST_HEARTBEAT_TIMEOUT:
         raise checks.refuse("heartbeat_timeout", "from 2 seconds to a day", heartbeat_timeout)
-    activities = Activities(client, agent._blueprint, state, heartbeat_timeout)
+    activities = Activities(client, agent._builder, state, heartbeat_timeout)
     # Compiled now, outside the time limit of a workflow task.
-    machine_of(agent._blueprint.machine.spec.text)
+    machine_of(agent._builder.machine.spec.text)
     defaults: dict[str, Any] = {
         "workflow_runner": _runner(),
         "max_heartbeat_throttle_interval": timedelta(seconds=HEARTBEAT_SECONDS),
@@ -55,13 +55,13 @@ async def serve(
         activities=[activities.open, activities.perform, activities.close],
         **defaults | options,
     )
-    sweeping = asyncio.create_task(activities.replicas.sweep())
+    sweeping = asyncio.create_task(activities.cache.sweep())
     try:
         async with worker:
             yield worker
     finally:
         sweeping.cancel()
-        await activities.replicas.close()
+        await activities.cache.close()
 
 
 def replayer(**options: Any) -> Replayer:

@@ -16,7 +16,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm  # type: ignore[import-untyped]
 
 from fsm_agent.errors import ConfigError
-from fsm_agent.providers.local import folder, memory, work
+from fsm_agent.providers.local import background, folder, memory
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.support.text import describe, preview
 
@@ -98,7 +98,7 @@ def fetch(repository: str, stop: CancelSignal, announce: Callable[[int, str], No
             raise ConfigError(f"{label} {folder.NO_WEIGHTS}")
         announce(sum(blob.size for blob in blobs), _plan(blobs))
         for name in sorted(_DESCRIPTION.intersection(names)):
-            work.check(stop)
+            background.check(stop)
             hub.hf_hub_download(repository, name)
         snapshot = Path(hub.hf_hub_download(repository, "config.json")).parent
         folder.check_description(snapshot, label)
@@ -142,7 +142,7 @@ def _fetch_weights(repository: str, blobs: list[_Blob], snapshot: Path, stop: Ca
         stop.listen(bar.close)  # at once, so that what is printed next starts its own line
 
         def report() -> None:
-            work.check(stop)
+            background.check(stop)
             bar.update(sum(blob.fetched for blob in blobs) - bar.n)
 
         for blob in blobs:
@@ -160,7 +160,7 @@ def _lock(blob: _Blob, report: Callable[[], None]) -> AbstractContextManager[Any
     path.parent.mkdir(parents=True, exist_ok=True)
     while True:
         try:
-            return filelock.FileLock(path).acquire(timeout=work.POLL_SECONDS)
+            return filelock.FileLock(path).acquire(timeout=background.POLL_SECONDS)
         except filelock.Timeout:
             report()
 

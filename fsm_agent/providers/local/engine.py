@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch.nn import functional
 
-from fsm_agent.providers.local import memory, work
+from fsm_agent.providers.local import background, memory
 from fsm_agent.providers.local.prompt import Prompter
 from fsm_agent.providers.local.tokens import Vocabulary
 from fsm_agent.support.signal import CancelSignal
@@ -48,7 +48,7 @@ class Engine:
 
         def interrupt(*_: object) -> None:
             for stop in stops:
-                work.check(stop)
+                background.check(stop)
 
         for module in network.modules():
             if isinstance(module, torch.nn.Linear):
@@ -87,7 +87,7 @@ class Engine:
         return True
 
     def _read(self, tokens: Sequence[int], stop: CancelSignal) -> torch.Tensor:
-        work.check(stop)
+        background.check(stop)
         # One token is soon done, and finishing it keeps the cache for the next request.
         self._stops[:] = [stop] if len(tokens) > 1 else []
         cache, seen = self._cache, self._seen
@@ -128,7 +128,7 @@ def load(path: Path, weight_bytes: int, stop: CancelSignal) -> Engine:
     safely = {"local_files_only": True, "trust_remote_code": False}
     config = library.AutoConfig.from_pretrained(path, **safely)
     tokenizer = library.AutoTokenizer.from_pretrained(path, **safely)
-    work.check(stop)
+    background.check(stop)
     device = _device(weight_bytes)
     network, report = library.AutoModelForCausalLM.from_pretrained(
         path,
@@ -139,7 +139,7 @@ def load(path: Path, weight_bytes: int, stop: CancelSignal) -> Engine:
     )
     if missing := sorted(report["missing_keys"]):  # transformers fills these with noise
         raise ValueError(f"its weights lack {len(missing)} tensors, such as {missing[0]}")
-    work.check(stop)
+    background.check(stop)
     network.to(device)
     if device == "cpu" and network.dtype == torch.bfloat16:
         for module in network.modules():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fsm_agent.errors import ConfigError
-from fsm_agent.providers.local import folder, memory, work
+from fsm_agent.providers.local import background, folder, memory
 from fsm_agent.support import extras
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.support.text import describe, preview, printable
@@ -33,12 +33,12 @@ def load(name: str, stop: CancelSignal) -> "Engine":
     _require("huggingface_hub.file_download", label)  # sets the log level, so it comes first
     with _quiet_hub():
         path, weight_bytes = _find(name, label, stop)
-    return work.natively(stop, lambda: _start_engine(path, weight_bytes, label, stop))
+    return background.natively(stop, lambda: _start_engine(path, weight_bytes, label, stop))
 
 
 def _start_engine(path: Path, weight_bytes: int, label: str, stop: CancelSignal) -> "Engine":
     for module in ("torch", "transformers", "transformers.modeling_utils"):
-        work.check(stop)  # each takes seconds, and an exit waits for it
+        background.check(stop)  # each takes seconds, and an exit waits for it
         _require(module, label)
     from fsm_agent.providers.local import engine
 

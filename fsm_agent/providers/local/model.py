@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.errors import ConfigError
-from fsm_agent.providers.local import loading, work
+from fsm_agent.providers.local import background, loading
 from fsm_agent.providers.local.tokens import Decoder
 from fsm_agent.providers.model import Chunk, ModelError, Progress, Reply, Request
 from fsm_agent.providers.options import ModelOptions
@@ -92,7 +92,7 @@ class LocalModel:
             worker.cancel()
 
     def _load(self, stop: CancelSignal) -> "Engine":
-        with work.holding(self._slot.lock, stop):
+        with background.holding(self._slot.lock, stop):
             if self._slot.engine is None:
                 self._slot.engine = loading.load(self._source, stop)
             return self._slot.engine
@@ -100,11 +100,13 @@ class LocalModel:
     def _answer(
         self, request: Request, send: Callable[[Chunk | Exception], None], stop: CancelSignal
     ) -> None:
-        with contextlib.suppress(work.Abandoned):
+        with contextlib.suppress(background.Abandoned):
             try:
                 engine = self._load(stop)
-                with work.holding(self._slot.lock, stop):
-                    reply = work.natively(stop, lambda: self._generate(engine, request, send, stop))
+                with background.holding(self._slot.lock, stop):
+                    reply = background.natively(
+                        stop, lambda: self._generate(engine, request, send, stop)
+                    )
                 send(reply)
             except (ModelError, ConfigError) as error:
                 send(error)

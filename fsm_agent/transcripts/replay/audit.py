@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 from fsm_agent.conversation.messages import ToolCall
 from fsm_agent.core import batch
 from fsm_agent.core.control import Call, Slot
-from fsm_agent.core.policies import Company, Patterns, Policy
+from fsm_agent.core.policies import OtherCalls, Patterns, Policy
 from fsm_agent.core.settings import Settings
 from fsm_agent.transcripts.replay.player import fields_of
 from fsm_agent.transcripts.replay.report import Violation
@@ -34,21 +34,21 @@ def audit(batches: Iterable[Batch], settings: Settings) -> Iterator[Violation]:
     states = [0] * len(policies)
     for each in batches:
         ran = list(_with_company(each, named, settings))
-        for slot, company in ran:
+        for slot, others in ran:
             call = each.calls[slot]
             for policy, state in zip(policies, states, strict=True):
-                if _breaks(call, policy, state, company):
+                if _breaks(call, policy, state, others):
                     yield Violation(each.turn, call.name, str(policy))
-        for slot, company in ran:
+        for slot, others in ran:
             states = [
-                policy.after(state, each.calls[slot].name, each.ok[slot], company)
+                policy.after(state, each.calls[slot].name, each.ok[slot], others)
                 for policy, state in zip(policies, states, strict=True)
             ]
 
 
 def _with_company(
     each: Batch, named: set[str], settings: Settings
-) -> Iterator[tuple[int, Company]]:
+) -> Iterator[tuple[int, OtherCalls]]:
     wanted = [slot for slot in sorted(each.ok) if each.calls[slot].name in named]
     if wanted:
         slots = tuple(
@@ -56,12 +56,12 @@ def _with_company(
             for slot, facts in enumerate(each.facts)
         )
         for slot in wanted:
-            yield slot, batch.company(slots, slot, settings.parallel_tool_calls)
+            yield slot, batch.other_calls(slots, slot, settings.parallel_tool_calls)
 
 
-def _breaks(call: ToolCall, policy: Policy, state: int, company: Company) -> bool:
+def _breaks(call: ToolCall, policy: Policy, state: int, others: OtherCalls) -> bool:
     if policy.tool != call.name:
         return False
     if isinstance(policy, Patterns):
         return policy.rejects(fields_of(call))
-    return policy.forbids(state, company)
+    return policy.forbids(state, others)

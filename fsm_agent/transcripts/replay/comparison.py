@@ -11,11 +11,11 @@ from fsm_agent.core.machine import Step
 from fsm_agent.core.policies import Patterns, Policy
 from fsm_agent.errors import IllegalEventError
 from fsm_agent.runtime.entries import Entry, Opening
-from fsm_agent.runtime.journal_format import BLANK, Encoder, Line, Outcome
+from fsm_agent.runtime.journal.format import BLANK, Encoder, Line, Outcome
 from fsm_agent.runtime.state import RunState
 from fsm_agent.transcripts.replay.audit import Batch
+from fsm_agent.transcripts.replay.frames import Reel
 from fsm_agent.transcripts.replay.player import Player, fields_of
-from fsm_agent.transcripts.replay.reel import Reel
 from fsm_agent.transcripts.replay.report import Divergence
 
 CHANGED = "was changed after it was written: it fails its checksum"

@@ -8,14 +8,14 @@ from attrs import evolve
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.errors import ConfigError, JournalError
-from fsm_agent.runtime.journal import MAX_BYTES
-from fsm_agent.runtime.journal_format import MARK, Decoder, Line
-from fsm_agent.transcripts.replay.alternative import Alternative, first_change
+from fsm_agent.runtime.journal.file import MAX_BYTES
+from fsm_agent.runtime.journal.format import MARK, Decoder, Line
 from fsm_agent.transcripts.replay.audit import audit
 from fsm_agent.transcripts.replay.comparison import CHANGED, Comparison
-from fsm_agent.transcripts.replay.conditions import Conditions
-from fsm_agent.transcripts.replay.reel import Playback
+from fsm_agent.transcripts.replay.frames import Playback
+from fsm_agent.transcripts.replay.overrides import Overrides
 from fsm_agent.transcripts.replay.report import JOURNAL, Divergence, Replay
+from fsm_agent.transcripts.replay.what_if import WhatIfPlayer, first_change
 from fsm_agent.transcripts.transcript import JournalFile
 
 _OPENING = f'{{"{MARK}"'.encode()
@@ -35,7 +35,7 @@ def journals_in(source: JournalFile) -> Iterator[JournalFile]:
         yield JournalFile(source.file if ordinal == 1 else f"{source.file}#{ordinal}", lines)
 
 
-def play_journal(source: JournalFile, conditions: Conditions) -> Playback:
+def play_journal(source: JournalFile, overrides: Overrides) -> Playback:
     decoder = Decoder(_within_limit(source), source.file)
     lines = list(decoder)
     comparison = Comparison(decoder.opening, lines)
@@ -64,21 +64,23 @@ def play_journal(source: JournalFile, conditions: Conditions) -> Playback:
         notes=tuple(_notes(decoder, comparison, divergence)),
         result=result,
     )
-    if divergence or not conditions.given:
+    if divergence or not overrides.given:
         return Playback(replay, reel)
-    return _under(conditions, replay, comparison, lines)
+    return _under(overrides, replay, comparison, lines)
 
 
 def _under(
-    conditions: Conditions, replay: Replay, recorded: Comparison, lines: Sequence[Line]
+    overrides: Overrides, replay: Replay, recorded: Comparison, lines: Sequence[Line]
 ) -> Playback:
     opening = recorded.run.opening
     try:
-        settings = conditions.laid_over(opening.settings)
+        settings = overrides.laid_over(opening.settings)
     except ConfigError as error:
         raise JournalError(f"{replay.file}: laid over this journal's settings, {error}") from None
-    machine = conditions.machine or opening.machine
-    alternative = Alternative(evolve(opening, machine=machine, settings=settings), opening.settings)
+    machine = overrides.machine or opening.machine
+    alternative = WhatIfPlayer(
+        evolve(opening, machine=machine, settings=settings), opening.settings
+    )
     alternative.follow(lines)
     run, reel = alternative.run, alternative.reel
     what_if = first_change(recorded.reel.moments, reel.moments)

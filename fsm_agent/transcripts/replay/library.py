@@ -12,9 +12,9 @@ from fsm_agent.core.control import StopReason
 from fsm_agent.errors import DivergenceError, InputError, JournalError, TranscriptError
 from fsm_agent.result import Result
 from fsm_agent.support.files import StrPath
-from fsm_agent.transcripts.replay.conditions import Conditions
+from fsm_agent.transcripts.replay.frames import Playback
 from fsm_agent.transcripts.replay.journal import journals_in, play_journal
-from fsm_agent.transcripts.replay.reel import Playback
+from fsm_agent.transcripts.replay.overrides import Overrides
 from fsm_agent.transcripts.replay.report import Replay
 from fsm_agent.transcripts.replay.transcript import play_transcript
 from fsm_agent.transcripts.sources import read_transcripts
@@ -74,9 +74,9 @@ def replay(
     warning, or an error if nothing else could be read.
     """
     read = None if config is None else read_config(config)
-    conditions = Conditions.of(read, spec, iterations=iterations, tokens=tokens, seconds=seconds)
+    overrides = Overrides.of(read, spec, iterations=iterations, tokens=tokens, seconds=seconds)
     replays, unreadable = list[Replay](), list[InputError]()
-    for outcome in play(path, conditions):
+    for outcome in play(path, overrides):
         if isinstance(outcome, InputError):
             unreadable.append(outcome)
         elif outcome.replay.divergence:
@@ -86,14 +86,14 @@ def replay(
     if unreadable and not replays:
         raise unreadable[0]
     tools = (name for each in replays for name in each.tool_calls)
-    for complaint in (*(read.warnings if read else ()), *unreadable, *unseen(conditions, tools)):
+    for complaint in (*(read.warnings if read else ()), *unreadable, *unseen(overrides, tools)):
         warnings.warn(str(complaint), stacklevel=2)
     return Replays(tuple(replays), tuple(unreadable))
 
 
 def play(
     path: StrPath,
-    conditions: Conditions,
+    overrides: Overrides,
     progress: Callable[[int, int | None], object] | None = None,
 ) -> Iterator[Playback | InputError]:
     """Replay lazily. What cannot be read is given as an error, and the rest goes on."""
@@ -101,14 +101,14 @@ def play(
         if isinstance(source, Unreadable):
             yield TranscriptError(str(source))
         elif isinstance(source, JournalFile):
-            yield from _play_journals(source, conditions)
+            yield from _play_journals(source, overrides)
         else:
-            yield play_transcript(source, conditions)
+            yield play_transcript(source, overrides)
 
 
-def unseen(conditions: Conditions, tools: Iterable[str]) -> list[str]:
+def unseen(overrides: Overrides, tools: Iterable[str]) -> list[str]:
     """A warning for each tool that a policy names and no recording calls: it may be misspelt."""
-    policies = conditions.config.settings.policies if conditions.config else ()
+    policies = overrides.config.settings.policies if overrides.config else ()
     seen = set(tools)
     named = dict.fromkeys(name for policy in policies for name in policy.tools if name not in seen)
     return [
@@ -118,11 +118,11 @@ def unseen(conditions: Conditions, tools: Iterable[str]) -> list[str]:
     ]
 
 
-def _play_journals(source: JournalFile, conditions: Conditions) -> Iterator[Playback | InputError]:
+def _play_journals(source: JournalFile, overrides: Overrides) -> Iterator[Playback | InputError]:
     try:
         for journal in journals_in(source):
             try:
-                yield play_journal(journal, conditions)
+                yield play_journal(journal, overrides)
             except JournalError as error:
                 yield error
     except TranscriptError as error:

@@ -15,7 +15,7 @@ from fsm_agent.diagrams.values import Values
 from fsm_agent.spec.table import Row, Spec
 from fsm_agent.support.text import clip, counted, preview, printable
 from fsm_agent.transcripts.replay.findings import ending, findings, severity, size
-from fsm_agent.transcripts.replay.reel import Frame, Item, Moment, Playback
+from fsm_agent.transcripts.replay.frames import Frame, Item, Moment, Playback
 from fsm_agent.transcripts.replay.report import Violation
 
 MAX_RECORDINGS = 50

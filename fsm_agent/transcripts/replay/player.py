@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 
 from fsm_agent import events as news
-from fsm_agent.conversation import arguments, estimates, signs
+from fsm_agent.conversation import arguments, estimates, heuristics
 from fsm_agent.conversation.messages import HARNESS, Message, ToolCall, Usage
 from fsm_agent.conversation.view import View
 from fsm_agent.core import effects, events
@@ -13,7 +13,7 @@ from fsm_agent.core.machine import Step
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.loop import drive
 from fsm_agent.runtime.state import RunState
-from fsm_agent.transcripts.replay.reel import Frame, Item, Kind, Moment, Reel
+from fsm_agent.transcripts.replay.frames import Frame, Item, Kind, Moment, Reel
 from fsm_agent.transcripts.replay.report import Intervention
 
 
@@ -110,7 +110,7 @@ class Player:
         record = self.run.record
         call = record.reply.tool_calls[record.finding.slot if record.finding else 0]
         traits = self.run.opening.traits.get(call.name)
-        return bool(traits and traits.waits) or signs.is_wait(call.name, fields_of(call))
+        return bool(traits and traits.waits) or heuristics.is_wait(call.name, fields_of(call))
 
     def _stopped_by_ladder(self, reason: StopReason) -> bool:
         noted = [each.kind for each in self.reel.frames[-1].items if isinstance(each, Moment)]

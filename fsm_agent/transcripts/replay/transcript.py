@@ -7,7 +7,7 @@ from typing import Final
 
 from attrs import evolve
 
-from fsm_agent.conversation import signs
+from fsm_agent.conversation import heuristics
 from fsm_agent.conversation.messages import Message, Usage
 from fsm_agent.core import effects, events
 from fsm_agent.core.control import Call, StopReason
@@ -16,11 +16,11 @@ from fsm_agent.core.policies import Requires
 from fsm_agent.core.settings import Limits, Settings
 from fsm_agent.errors import SpecError
 from fsm_agent.runtime.entries import Entry, Opening
-from fsm_agent.runtime.facts import MAX_CALLS
+from fsm_agent.runtime.handlers.reply import MAX_CALLS
 from fsm_agent.transcripts.replay.audit import Batch, audit
-from fsm_agent.transcripts.replay.conditions import Conditions
+from fsm_agent.transcripts.replay.frames import Frame, Playback, Reel
+from fsm_agent.transcripts.replay.overrides import Overrides
 from fsm_agent.transcripts.replay.player import Player
-from fsm_agent.transcripts.replay.reel import Frame, Playback, Reel
 from fsm_agent.transcripts.replay.report import Replay, Violation
 from fsm_agent.transcripts.replay.turns import Turn, runs_of, unanswered
 from fsm_agent.transcripts.transcript import Transcript, is_unrecorded
@@ -31,8 +31,8 @@ MAX_EFFECTS_IN_A_TURN = 20 * MAX_CALLS
 _COUNTED_FAILURES = re.compile(r"\b[1-9]\d{0,8} (?:tests? )?(?:failed|failing|failures?)\b", re.I)
 
 
-def play_transcript(transcript: Transcript, conditions: Conditions) -> Playback:
-    machine, settings = conditions.machine or load_machine(), conditions.laid_over(UNLIMITED)
+def play_transcript(transcript: Transcript, overrides: Overrides) -> Playback:
+    machine, settings = overrides.machine or load_machine(), overrides.laid_over(UNLIMITED)
     reel, notes = Reel(machine.spec, settings), Counter[str]()
     violations: list[Violation] = []
     stop, usage, saved = None, Usage(), 0
@@ -182,7 +182,7 @@ def _batches(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -> 
 def _reads_as_failure(result: Message) -> bool:
     """Most formats flag no errors. Finding nothing is no failure."""
     text = result.content
-    return signs.is_failure(text) or bool(_COUNTED_FAILURES.search(signs.edges(text)))
+    return heuristics.is_failure(text) or bool(_COUNTED_FAILURES.search(heuristics.edges(text)))
 
 
 def _note_limits(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -> None:

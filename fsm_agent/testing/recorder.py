@@ -19,8 +19,8 @@ from fsm_agent.hooks import ToolCallContext
 from fsm_agent.providers.model import Chunk, Model, ModelError, Reply, Request
 from fsm_agent.result import ParsedCall, Result
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.kit import Decision
 from fsm_agent.runtime.options import RunOptions
+from fsm_agent.runtime.resources import Decision
 from fsm_agent.runtime.run import Run
 from fsm_agent.spec.table import TERMINATED
 from fsm_agent.testing import observation as seen
@@ -40,7 +40,7 @@ class _Crash(Exception):
     pass
 
 
-class Witness:
+class Recorder:
     """Runs a copy of the agent. `listen` hears each event, and `linger` holds back each result."""
 
     name = "planned"
@@ -61,7 +61,7 @@ class Witness:
         self._last_journal = b""
         self._dead = False
         self._agent = copy.copy(agent)
-        self._agent._blueprint = watched = copy.copy(agent._blueprint)
+        self._agent._builder = watched = copy.copy(agent._builder)
         watched.toolbox = Toolbox(map(self._watched, watched.toolbox.tools.values()))
         watched.approve = self._decide
         if checks := watched.hooks.get("before_tool_execution"):
@@ -129,8 +129,8 @@ class Witness:
             resumed = error
         evidence = seen.Evidence(
             settings=self.run._state.settings,
-            tools=self._agent._blueprint.toolbox.tools,
-            hooks=tuple(self._agent._blueprint.hooks),
+            tools=self._agent._builder.toolbox.tools,
+            hooks=tuple(self._agent._builder.hooks),
             timeline=tuple(self._timeline),
             journal_at_end=self._last_journal,
             resumed=resumed,

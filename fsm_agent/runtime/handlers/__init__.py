@@ -13,12 +13,12 @@ from fsm_agent.core.settings import Retry
 from fsm_agent.errors import InputError
 from fsm_agent.hooks import Context, ResponseContext
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.hook_chain import HookChain, attempt
-from fsm_agent.runtime.kit import Kit, Source
-from fsm_agent.runtime.model_call import ModelCall
-from fsm_agent.runtime.port import Port
+from fsm_agent.runtime.handlers.model import ModelCall
+from fsm_agent.runtime.handlers.tool import ToolCallRun
+from fsm_agent.runtime.hooks import HookChain, attempt
+from fsm_agent.runtime.loop import Reporter
+from fsm_agent.runtime.resources import Resources, Source
 from fsm_agent.runtime.state import RunState
-from fsm_agent.runtime.tool_call import ToolCallRun
 from fsm_agent.support.text import encodable
 
 LONGEST_BACK_OFF = 60.0
@@ -29,11 +29,24 @@ Job = Coroutine[Any, Any, None]
 
 class Work:
     def __init__(
-        self, run: RunState, kit: Kit, port: Port, cache: dict[Any, Any] | None = None
+        self,
+        run: RunState,
+        resources: Resources,
+        reporter: Reporter,
+        cache: dict[Any, Any] | None = None,
     ) -> None:
-        self._run, self._kit, self._port = run, kit, port
-        self.hooks = HookChain(kit.hooks, run, port, kit.state, kit.hook_timeout, kit.secrets)
-        self._sourced = kit.steering_source is not None or kit.follow_up_source is not None
+        self._run, self._resources, self._reporter = run, resources, reporter
+        self.hooks = HookChain(
+            resources.hooks,
+            run,
+            reporter,
+            resources.state,
+            resources.hook_timeout,
+            resources.secrets,
+        )
+        self._sourced = (
+            resources.steering_source is not None or resources.follow_up_source is not None
+        )
         self._cache = {} if cache is None else cache
         self._attempt: ModelCall | None = None
 
@@ -43,11 +56,13 @@ class Work:
         match effect:
             case effects.CallModel():
                 self._attempt = ModelCall(
-                    effect, self._run, self._kit, self.hooks, self._port, self._cache
+                    effect, self._run, self._resources, self.hooks, self._reporter, self._cache
                 )
                 return self._attempt.perform()
             case effects.StartTool():
-                return ToolCallRun(effect, self._run, self._kit, self.hooks, self._port).perform()
+                return ToolCallRun(
+                    effect, self._run, self._resources, self.hooks, self._reporter
+                ).perform()
             case effects.Begin():
                 return self._interlude(Entry(events.Next()), "before_loop_begin", drain=True)
             case effects.ReviewReply(operation):
@@ -75,10 +90,10 @@ class Work:
     async def consult_approver(self, slots: tuple[int, ...]) -> dict[int, bool | str]:
         """The callback's decision on each call that it decides. A person may take any time."""
         decisions: dict[int, bool | str] = {}
-        for slot in slots if self._kit.approve else ():
-            assert self._kit.approve is not None
+        for slot in slots if self._resources.approve else ():
+            assert self._resources.approve is not None
             decision, error = await attempt(
-                self._kit.approve, self._run.pending_call(slot), seconds=0
+                self._resources.approve, self._run.pending_call(slot), seconds=0
             )
             if error is None and not isinstance(decision, bool | str | None):
                 error = TypeError(f"it must return True, False, text or None, not {decision!r:.60}")
@@ -93,7 +108,7 @@ class Work:
         drain = drain and self._sourced
         if drain or any(map(self.hooks.has, names)):
             return self._hooks_then(last, names, drain)
-        self._port.post(last)
+        self._reporter.post(last)
         return None
 
     async def _hooks_then(self, last: Entry, names: tuple[str, ...], drain: bool) -> None:
@@ -103,25 +118,25 @@ class Work:
             if halt := await self.hooks.call(name, context):
                 await self._halt(halt)
         if drain:
-            await self._drain("steering", self._kit.steering_source)
-            await self._drain("follow_up", self._kit.follow_up_source)
-        self._port.post(last)
+            await self._drain("steering", self._resources.steering_source)
+            await self._drain("follow_up", self._resources.follow_up_source)
+        self._reporter.post(last)
 
     async def _drain(self, queue: effects.Queue, source: Source | None) -> None:
         if source is None:
             return
-        given, error = await attempt(source, seconds=self._kit.hook_timeout)
+        given, error = await attempt(source, seconds=self._resources.hook_timeout)
         try:
             for each in [given] if isinstance(given, str | Message | Mapping) else given or ():
-                self._port.offer(queue, person_message(each))
+                self._reporter.offer(queue, person_message(each))
         except Exception as raised:
             error = raised
         if error is not None:
             await self._halt(self.hooks.failure(f"The {queue} source", error))
 
     async def _halt(self, entry: Entry) -> None:
-        self._port.post(entry)
-        await self._port.settle()
+        self._reporter.post(entry)
+        await self._reporter.settle()
 
 
 def person_message(given: Any) -> Message:

@@ -11,7 +11,7 @@ from fsm_agent.support.files import StrPath
 
 
 @frozen
-class Conditions:
+class Overrides:
     """None, like a key that the configuration does not set, leaves things as they were."""
 
     config: Config | None = None
@@ -27,7 +27,7 @@ class Conditions:
 
     @property
     def given(self) -> bool:
-        return self != Conditions()
+        return self != Overrides()
 
     def laid_over(self, base: Settings) -> Settings:
         settings = self.config.laid_over(base) if self.config else base

@@ -12,10 +12,10 @@ from fsm_agent.core.settings import Limits, Settings
 from fsm_agent.errors import ConfigError, InputError, JournalError
 from fsm_agent.result import Result
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.equipment import check_tools
-from fsm_agent.runtime.journal import Journal
+from fsm_agent.runtime.journal.file import Journal
 from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.options import RunOptions
+from fsm_agent.runtime.resources import check_tools
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.patterns import Timer
@@ -95,7 +95,7 @@ def _state_of(policy: Policy, run: RunState) -> int:
     """Where a policy would stand had the run had it from the start."""
     state = 0
     for slots, at, ok in run.record.ran:
-        others = batch.company(slots, at, run.settings.parallel_tool_calls)
+        others = batch.other_calls(slots, at, run.settings.parallel_tool_calls)
         state = policy.after(state, slots[at].call.tool, ok, others)
     return state
 

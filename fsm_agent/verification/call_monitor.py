@@ -24,7 +24,7 @@ class Entry(NamedTuple):
 
 
 @define
-class Ledger:
+class CallMonitor:
     settings: Settings
     marks: tuple[int, ...]  # one for each policy
     entries: tuple[Entry, ...] = ()

@@ -13,14 +13,14 @@ from fsm_agent.verification.monitor import Books, Monitor, new_monitor
 from fsm_agent.verification.properties import Broken
 
 
-class World(NamedTuple):
+class System(NamedTuple):
     control: Control
     host: Host
     books: Books
 
 
-def new_world(machine: Machine, settings: Settings) -> World:
-    return World(machine.start(settings), Host(), new_monitor(settings).books)
+def new_system(machine: Machine, settings: Settings) -> System:
+    return System(machine.start(settings), Host(), new_monitor(settings).books)
 
 
 def take(machine: Machine, settings: Settings, control: Control, event: Event) -> Step:
@@ -43,12 +43,12 @@ def take(machine: Machine, settings: Settings, control: Control, event: Event) -
         raise Broken("host_protocol", f"a guard or action raises {describe(error)}.") from None
 
 
-def judged(settings: Settings, world: World, event: Event, step: Step) -> World:
+def judged(settings: Settings, system: System, event: Event, step: Step) -> System:
     """The world after a step, or `Broken`."""
-    if event.is_late(world.control):
-        if step.effects or step.control != world.control:
+    if event.is_late(system.control):
+        if step.effects or step.control != system.control:
             raise Broken("host_protocol", f"a late {event.name} changes the run.")
-        return world
-    monitor = Monitor(settings, *world.books)
-    monitor.watch(world.control, event, step, world.host)
-    return World(step.control, world.host.after(event, step.effects), monitor.books)
+        return system
+    monitor = Monitor(settings, *system.books)
+    monitor.watch(system.control, event, step, system.host)
+    return System(step.control, system.host.after(event, step.effects), monitor.books)

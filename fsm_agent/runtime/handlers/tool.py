@@ -15,13 +15,12 @@ from fsm_agent.conversation.messages import Message, Usage
 from fsm_agent.core import events
 from fsm_agent.core.effects import StartTool
 from fsm_agent.hooks import ToolCallContext, ToolResultContext
-from fsm_agent.runtime import facts
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.hook_chain import HookChain
-from fsm_agent.runtime.journal_format import BLANK, redacted
-from fsm_agent.runtime.kit import Kit
-from fsm_agent.runtime.lineage import LINEAGE, Lineage
-from fsm_agent.runtime.port import Port
+from fsm_agent.runtime.handlers.reply import judge
+from fsm_agent.runtime.hooks import HookChain
+from fsm_agent.runtime.journal.format import BLANK, redacted
+from fsm_agent.runtime.loop import Reporter
+from fsm_agent.runtime.resources import PARENT_RUN, ParentRun, Resources
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.patterns import Timer
 from fsm_agent.support.signal import CancelSignal
@@ -35,9 +34,20 @@ _log = logging.getLogger(__name__)
 
 class ToolCallRun:
     def __init__(
-        self, effect: StartTool, run: RunState, kit: Kit, hooks: HookChain, port: Port
+        self,
+        effect: StartTool,
+        run: RunState,
+        resources: Resources,
+        hooks: HookChain,
+        reporter: Reporter,
     ) -> None:
-        self._effect, self._run, self._kit, self._hooks, self._port = effect, run, kit, hooks, port
+        self._effect, self._run, self._resources, self._hooks, self._reporter = (
+            effect,
+            run,
+            resources,
+            hooks,
+            reporter,
+        )
         self._call = run.record.calls[effect.slot]
         self._waiting = False
 
@@ -54,7 +64,7 @@ class ToolCallRun:
             if entry := self._instead_of_running(context, stop, error):
                 return self._post(entry, stop)
             result = context._response
-        with self._kit.tracer.tool_call(self._call) as trace:
+        with self._resources.tracer.tool_call(self._call) as trace:
             result = self._without_keys(result or await self._execute(prepared))
             result, halt = await self._vetted(result)
             trace(result := result_of(result))
@@ -62,20 +72,25 @@ class ToolCallRun:
 
     def _as_judged(self) -> Prepared | str:
         """The call with exactly the arguments that were judged, or why it cannot have them."""
-        call, kit, record, slot = self._call, self._kit, self._run.record, self._effect.slot
+        call, resources, record, slot = (
+            self._call,
+            self._resources,
+            self._run.record,
+            self._effect.slot,
+        )
         if slot not in record.changes:  # an older journal, whose patterns saw only what was written
-            if isinstance(found := facts.judge(call, self._run, kit, Timer()), str):
+            if isinstance(found := judge(call, self._run, resources, Timer()), str):
                 return found
             if found.rejected_by is None:
                 return found.prepared
             return wording.refused(self._run.settings.policies[found.rejected_by])
-        prepared = kit.prepared.pop(call, None) or kit.toolbox.prepare(call)
+        prepared = resources.prepared.pop(call, None) or resources.toolbox.prepare(call)
         if isinstance(prepared, str) or not (drifted := self._drifted(prepared)):
             return prepared
         # A default such as the time, or a new id, comes out otherwise in each process.
         judged = record.arguments(slot)
         text = json.dumps(prepared.written | {key: judged[key] for key in drifted & judged.keys()})
-        pinned = kit.toolbox.prepare(evolve(call, arguments=text))
+        pinned = resources.toolbox.prepare(evolve(call, arguments=text))
         if isinstance(pinned, str) or BLANK in text or self._drifted(pinned):
             return wording.denied(f"{min(drifted)} no longer has the value that was judged.")
         return pinned
@@ -90,14 +105,14 @@ class ToolCallRun:
             key
             for key in now.keys() & judged.keys()
             if not same_json(now[key], judged[key])
-            and not same_json(redacted(now[key], tuple(self._kit.secrets)), judged[key])
+            and not same_json(redacted(now[key], tuple(self._resources.secrets)), judged[key])
         }
 
     def _note_waiting(self, waiting: bool) -> None:
         if waiting != self._waiting:
             self._waiting, effect = waiting, self._effect
             event = events.CallWaits(operation=effect.operation, slot=effect.slot, waiting=waiting)
-            self._port.note_waiting(Entry(event))
+            self._reporter.note_waiting(Entry(event))
 
     async def _vetted(self, result: ToolResult) -> tuple[ToolResult, Entry | None]:
         if not self._hooks.has("after_tool_execution"):
@@ -136,55 +151,57 @@ class ToolCallRun:
         if same_json(new, written):
             return None
         call = evolve(self._call, arguments=msgspec.json.encode(new).decode())
-        if isinstance(found := facts.judge(call, self._run, self._kit, Timer()), str):
+        if isinstance(found := judge(call, self._run, self._resources, Timer()), str):
             return self._denied(wording.denied(f"a hook changed its arguments. {found}"))
-        self._kit.prepared[call] = found.prepared
+        self._resources.prepared[call] = found.prepared
         event = events.Amended(
             operation=self._effect.operation, slot=slot, rejected_by=found.rejected_by
         )
         return Entry(event, text=call.arguments, changes={slot: found.changes})
 
     async def _execute(self, prepared: Prepared) -> ToolResult:
-        kit, call, loop = self._kit, self._call, asyncio.get_running_loop()
+        resources, call, loop = self._resources, self._call, asyncio.get_running_loop()
 
         def progress(text: str) -> None:
-            event = news.ToolProgress(call, redact(str(text), kit.secrets))
+            event = news.ToolProgress(call, redact(str(text), resources.secrets))
             with contextlib.suppress(RuntimeError):  # an abandoned tool can outlive the loop
-                loop.call_soon_threadsafe(self._port.publish, event)
+                loop.call_soon_threadsafe(self._reporter.publish, event)
 
         if prepared.tool.spends:
-            LINEAGE.set(self._lineage())
+            PARENT_RUN.set(self._parent_run())
         # A sub-agent only waits for other work, which could need the place that it held.
-        place = None if prepared.tool.spends else kit.tool_places
+        place = None if prepared.tool.spends else resources.tool_places
         if place is not None and place.locked():
             self._note_waiting(True)
         async with place or contextlib.nullcontext():
             if self._waiting:
                 self._note_waiting(False)
-                await self._port.settle()  # so that the sync covers it
+                await self._reporter.settle()  # so that the sync covers it
             if not prepared.tool.idempotent:
-                await self._port.make_durable()
+                await self._reporter.make_durable()
             await self._hooks.settle()
-            self._port.publish(news.ToolStarted(call))
-            context = ToolContext(call, CancelSignal(), kit.state, progress)
+            self._reporter.publish(news.ToolStarted(call))
+            context = ToolContext(call, CancelSignal(), resources.state, progress)
             read = whole_result if self._hooks.has("after_tool_execution") else result_of
-            return await kit.toolbox.run(prepared, context, read=read, unless=kit.is_orphaned)
+            return await resources.toolbox.run(
+                prepared, context, read=read, unless=resources.is_orphaned
+            )
 
-    def _lineage(self) -> Lineage:
-        return Lineage(
-            depth=LINEAGE.get().depth + 1,
+    def _parent_run(self) -> ParentRun:
+        return ParentRun(
+            depth=PARENT_RUN.get().depth + 1,
             allowance=self._effect.allowance,
             spend=self._spend,
-            has_ended=lambda: self._run.ended or self._kit.is_orphaned(),
-            secrets=tuple(self._kit.secrets),
+            has_ended=lambda: self._run.ended or self._resources.is_orphaned(),
+            secrets=tuple(self._resources.secrets),
         )
 
     def _spend(self, usage: Usage) -> None:
         spent = events.Spent(operation=self._effect.operation, tokens=usage.total_tokens)
-        self._port.post(Entry(spent, usage=usage))
+        self._reporter.post(Entry(spent, usage=usage))
 
     def _without_keys(self, result: ToolResult) -> ToolResult:
-        content = redact(result.content, self._kit.secrets)
+        content = redact(result.content, self._resources.secrets)
         return result if content == result.content else evolve(result, content=content)
 
     def _denied(self, text: str) -> Entry:
@@ -207,6 +224,6 @@ class ToolCallRun:
         return Entry(event, message)
 
     def _post(self, entry: Entry, halt: Entry | None = None) -> None:
-        self._port.post(entry)
+        self._reporter.post(entry)
         if halt is not None:
-            self._port.post(halt)
+            self._reporter.post(halt)

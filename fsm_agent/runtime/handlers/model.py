@@ -13,13 +13,13 @@ from fsm_agent.core.effects import CallModel
 from fsm_agent.hooks import ChunkContext, ModelCallContext
 from fsm_agent.providers.http import rate_limit
 from fsm_agent.providers.model import Chunk, ModelError, ReasoningDelta, Reply, Request, TextDelta
-from fsm_agent.runtime import facts
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.hook_chain import FAILURES, HookChain, is_cancelled
-from fsm_agent.runtime.kit import Kit
-from fsm_agent.runtime.port import Port
-from fsm_agent.runtime.silence import Silence
+from fsm_agent.runtime.handlers.reply import received
+from fsm_agent.runtime.hooks import FAILURES, HookChain, is_cancelled
+from fsm_agent.runtime.loop import Reporter
+from fsm_agent.runtime.resources import Resources
 from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.timing import IdleTimeout
 from fsm_agent.support.text import clip, encodable, redact
 
 CHUNKS_BETWEEN_YIELDS = 256  # a stream that never waits must not starve a cancel or other runs
@@ -38,22 +38,28 @@ class ModelCall:
         self,
         effect: CallModel,
         run: RunState,
-        kit: Kit,
+        resources: Resources,
         hooks: HookChain,
-        port: Port,
+        reporter: Reporter,
         cache: dict[Any, Any],
     ) -> None:
-        self._effect, self._run, self._kit, self._hooks, self._port = effect, run, kit, hooks, port
-        messages = instructed(run.record.view.messages, kit.toolbox.instructions)
-        self._request = Request(tuple(messages), kit.toolbox.schemas, cache)
+        self._effect, self._run, self._resources, self._hooks, self._reporter = (
+            effect,
+            run,
+            resources,
+            hooks,
+            reporter,
+        )
+        messages = instructed(run.record.view.messages, resources.toolbox.instructions)
+        self._request = Request(tuple(messages), resources.toolbox.schemas, cache)
         self._unhooked_size = _size_with_instructions(run.record.view, messages)
-        self._limit = rate_limit.shared_by(kit.model, run.opening.model)
+        self._limit = rate_limit.shared_by(resources.model, run.opening.model)
         self._output = 0  # bytes so far
         self._owing = False  # the stream has begun, and its tokens are not yet counted
 
     async def perform(self) -> None:
-        await self._kit.pace.take_turn(self._run.settings.limits.seconds)
-        await self._port.settle()  # the run may have been stopped meanwhile
+        await self._resources.pace.take_turn(self._run.settings.limits.seconds)
+        await self._reporter.settle()  # the run may have been stopped meanwhile
         if self._hooks.has("before_model_call"):
             await self._consult_hooks()
         settings, control = self._run.settings, self._run.control
@@ -63,17 +69,17 @@ class ModelCall:
         try:
             await self._limit.enter(call)
             if call.has_waited:
-                await self._port.settle()
-            if self._kit.is_orphaned():
+                await self._reporter.settle()
+            if self._resources.is_orphaned():
                 return
             outcome = await self._traced()
         finally:
             self._limit.leave(call, outcome)
-        self._port.post(self._entry(outcome))
+        self._reporter.post(self._entry(outcome))
 
     async def _traced(self) -> Reply | ModelError | None:
         outcome: Reply | ModelError | None
-        with self._kit.tracer.model_call(self._run.opening.model, self._request) as trace:
+        with self._resources.tracer.model_call(self._run.opening.model, self._request) as trace:
             try:
                 outcome = await self._read()
             except FAILURES as error:
@@ -101,39 +107,43 @@ class ModelCall:
     async def _consult_hooks(self) -> None:
         context = ModelCallContext(list(self._request.messages), list(self._request.tools))
         if halt := await self._hooks.call("before_model_call", context):
-            self._port.post(halt)
-        await self._port.settle()
+            self._reporter.post(halt)
+        await self._reporter.settle()
         self._request = Request(tuple(context.messages), tuple(context.tools), self._request.cache)
 
     async def _read(self) -> Reply | None:
-        async with Silence(self._run.settings.retry.idle_seconds) as silence:
-            stream = self._kit.model.stream(self._request)
+        async with IdleTimeout(self._run.settings.retry.idle_seconds) as idle:
+            stream = self._resources.model.stream(self._request)
             try:
-                return await self._follow(stream, silence)
+                return await self._follow(stream, idle)
             finally:
                 if close := getattr(stream, "aclose", None):
                     await close()
 
-    async def _follow(self, stream: AsyncIterator[Chunk], silence: Silence) -> Reply | None:
+    async def _follow(self, stream: AsyncIterator[Chunk], idle: IdleTimeout) -> Reply | None:
         """The reply, or None if the stream passed the token budget."""
-        allowance, port, now = self._effect.allowance, self._port, asyncio.get_running_loop().time
+        allowance, reporter, now = (
+            self._effect.allowance,
+            self._reporter,
+            asyncio.get_running_loop().time,
+        )
         room = math.inf if allowance is None else allowance * estimates.BYTES_A_TOKEN
         hooked, count = self._hooks.has("on_stream_chunk"), 0
         async for chunk in stream:
             if count == 0:
                 self._owing = True
-                port.post(Entry(events.FirstChunk(operation=self._effect.operation)))
-                if hooked or port.is_watched():  # the wait costs two turns of the event loop
-                    await port.settle()
+                reporter.post(Entry(events.FirstChunk(operation=self._effect.operation)))
+                if hooked or reporter.is_watched():  # the wait costs two turns of the event loop
+                    await reporter.settle()
             count += 1
             if isinstance(chunk, _DELTAS):
                 self._output += estimates.text_size(chunk.text)
                 if hooked and (
                     halt := await self._hooks.call("on_stream_chunk", ChunkContext(chunk))
                 ):
-                    port.post(halt)
-                    await port.settle()
-                port.publish(chunk)
+                    reporter.post(halt)
+                    await reporter.settle()
+                reporter.publish(chunk)
             elif isinstance(chunk, Reply):
                 return chunk
             else:
@@ -142,7 +152,7 @@ class ModelCall:
                 return None
             if count % CHUNKS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
-            silence.since = now()
+            idle.since = now()
         raise ModelError("The stream ended before the reply was complete.", "retry")
 
     def _as_model_error(self, error: BaseException) -> ModelError:
@@ -160,7 +170,7 @@ class ModelCall:
         if isinstance(outcome, Reply):
             self._hooks.cause = None
             offered = {schema.name for schema in self._request.tools}
-            return facts.received(outcome, usage or Usage(), self._run, self._kit, offered)
+            return received(outcome, usage or Usage(), self._run, self._resources, offered)
         wait = outcome.retry_after
         failed = events.Failed(
             operation=operation,
@@ -169,5 +179,5 @@ class ModelCall:
             retry_after=wait if wait is not None and 0 <= wait < math.inf else None,
             compactable=outcome.kind == "context_overflow" and self._run.record.view.can_compact(),
         )
-        text = clip(redact(encodable(str(outcome)), self._kit.secrets), 4_000)
+        text = clip(redact(encodable(str(outcome)), self._resources.secrets), 4_000)
         return Entry(failed, usage=usage, text=text)

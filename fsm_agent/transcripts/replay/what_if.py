@@ -10,17 +10,17 @@ from fsm_agent.core.machine import EndlessStepError
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import IllegalEventError
 from fsm_agent.runtime.entries import Entry, Opening
-from fsm_agent.runtime.journal_format import Line
-from fsm_agent.runtime.resumption import recovered
+from fsm_agent.runtime.journal.format import Line
+from fsm_agent.runtime.journal.resume import recovered
 from fsm_agent.transcripts.replay.comparison import with_verdicts
+from fsm_agent.transcripts.replay.frames import Moment, Reel
 from fsm_agent.transcripts.replay.player import Player
-from fsm_agent.transcripts.replay.reel import Moment, Reel
 from fsm_agent.transcripts.replay.report import WhatIf
 
 UNKNOWN = "What the model would have done next is unknown."
 
 
-class Alternative(Player):
+class WhatIfPlayer(Player):
     """The journal gives what the model, the tools and people did. The host's part is made anew."""
 
     def __init__(self, opening: Opening, recorded: Settings) -> None:

@@ -12,7 +12,7 @@ from fsm_agent.errors import ConfigError, FsmAgentError
 from fsm_agent.hooks import CompleteContext, Context, ErrorContext, Hooks
 from fsm_agent.result import Result
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.port import Port
+from fsm_agent.runtime.loop import Reporter
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support import threads
 from fsm_agent.support.text import clip, describe, redact, suggestion
@@ -75,12 +75,12 @@ class HookChain:
         self,
         methods: Methods,
         run: RunState,
-        port: Port,
+        reporter: Reporter,
         state: Any,
         timeout: float,
         secrets: Iterable[str],
     ) -> None:
-        self._methods, self._run, self._port, self._state = methods, run, port, state
+        self._methods, self._run, self._reporter, self._state = methods, run, reporter, state
         self._timeout, self._secrets = timeout, secrets
         self._rounds: dict[asyncio.Event, list[str]] = {}  # under way, with their reasons to stop
         self.cause: BaseException | None = None  # of the last failure, for `on_error`
@@ -96,7 +96,7 @@ class HookChain:
     async def round(self, name: str, context: Context) -> tuple[Entry | None, BaseException | None]:
         """One round, up to the first hook that fails: the stop asked for, and the exception."""
         reasons: list[str] = []
-        self._equip(context, reasons.append)
+        self._prepare(context, reasons.append)
         error, over = None, asyncio.Event()
         self._rounds[over] = reasons
         try:
@@ -108,15 +108,15 @@ class HookChain:
             del self._rounds[over]
             over.set()
         # A context that is kept can still stop the run.
-        context._stop = lambda reason: self._port.post_from_thread(_stop(reason))
+        context._stop = lambda reason: self._reporter.post_from_thread(_stop(reason))
         return _stop(reasons[0]) if reasons else None, error
 
     async def settle(self) -> None:
         """`Port.settle`, which also waits for a stop that a round under way has yet to post."""
-        await self._port.settle()
+        await self._reporter.settle()
         while stopping := [over for over, reasons in self._rounds.items() if reasons]:
             await stopping[0].wait()
-            await self._port.settle()
+            await self._reporter.settle()
 
     def failure(self, subject: str, error: BaseException) -> Entry:
         self.cause = error
@@ -136,7 +136,7 @@ class HookChain:
         await self._tell("on_error", ErrorContext(error), seconds)
 
     async def _tell(self, name: str, context: Context, seconds: float) -> list[BaseException]:
-        self._equip(context, lambda reason: None)
+        self._prepare(context, lambda reason: None)
         errors = []
         for method in self._methods.get(name, ()):
             if error := (await attempt(method, context, seconds=seconds))[1]:
@@ -144,7 +144,7 @@ class HookChain:
                 errors.append(error)
         return errors
 
-    def _equip(self, context: Context, stop: Callable[[str], None]) -> None:
+    def _prepare(self, context: Context, stop: Callable[[str], None]) -> None:
         context.state, context._snapshot, context._stop = self._state, self._run.snapshot, stop
 
 

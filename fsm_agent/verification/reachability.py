@@ -8,20 +8,20 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from fsm_agent.core import events
 from fsm_agent.core.control import Call
-from fsm_agent.core.policies import AtMost, Company, NeverAfter, Patterns, Policy, Requires
+from fsm_agent.core.policies import AtMost, NeverAfter, OtherCalls, Patterns, Policy, Requires
 from fsm_agent.core.settings import Settings
 from fsm_agent.verification.explorer import Finding
 
 MAX_STATES = 20_000  # for each tool
 
-_ALONE = Company((), ())
+_ALONE = OtherCalls((), ())
 _MATCH_ALL = {".*", "^.*$", "^.*", ".*$", "(.*)", "(?s).*", ".*?", r"[\s\S]*"}
 _SPECIAL = set(".^$*+?{}[]\\|()")
 
 States = tuple[int, ...]
 
 
-class Usability:
+class Reachability:
     """`required` names, for each tool, the arguments that a call cannot leave out."""
 
     def __init__(self, settings: Settings, required: Mapping[str, Collection[str]]) -> None:

@@ -15,23 +15,27 @@ from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import FsmAgentError
 from fsm_agent.result import Result
-from fsm_agent.runtime import models, resumption
-from fsm_agent.runtime.crowd import Cap
+from fsm_agent.runtime import models
 from fsm_agent.runtime.entries import Opening
-from fsm_agent.runtime.equipment import check_tools
-from fsm_agent.runtime.hook_chain import Methods
-from fsm_agent.runtime.journal import Journal
-from fsm_agent.runtime.kit import Approver, Kit, Secrets
+from fsm_agent.runtime.hooks import Methods
+from fsm_agent.runtime.journal import resume
+from fsm_agent.runtime.journal.file import Journal
+from fsm_agent.runtime.journal.resume import Approvals, Denials, Resumption
 from fsm_agent.runtime.launch import Launch
-from fsm_agent.runtime.lineage import LINEAGE
-from fsm_agent.runtime.listeners import Listeners
+from fsm_agent.runtime.listeners import Listeners, Tracer
 from fsm_agent.runtime.models import Models
 from fsm_agent.runtime.options import ResumeOptions, RunOptions
-from fsm_agent.runtime.resumption import Resumption
+from fsm_agent.runtime.resources import (
+    PARENT_RUN,
+    Approver,
+    Resources,
+    Secrets,
+    check_tools,
+)
 from fsm_agent.runtime.run import Run
 from fsm_agent.runtime.session import Session
 from fsm_agent.runtime.state import RunState
-from fsm_agent.runtime.tracing import Tracer
+from fsm_agent.runtime.timing import Cap
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.text import suggestion
 from fsm_agent.tools import Toolbox, ToolSource
@@ -39,7 +43,7 @@ from fsm_agent.tools.answers import AnswerType
 
 
 @define(kw_only=True, eq=False, repr=False)
-class Blueprint:
+class RunBuilder:
     models: Models
     machine: Machine
     settings: Settings
@@ -66,43 +70,43 @@ class Blueprint:
         run = RunState(self.opening(prompt, options))
         if not self.tool_sources:
             check_tools(run.settings, run, self.toolbox)
-        kit = self.kit(options, options.get("approve") or self.approve)
-        kit.is_orphaned = is_orphaned
+        resources = self.resources(options, options.get("approve") or self.approve)
+        resources.is_orphaned = is_orphaned
         path = options.get("journal")
-        journal = None if path is None else Journal.create(path, run.opening, kit.secrets)
-        return _set_going(run, kit, journal, None, options, backlog=backlog)
+        journal = None if path is None else Journal.create(path, run.opening, resources.secrets)
+        return _set_going(run, resources, journal, None, options, backlog=backlog)
 
     def resume(
         self,
         source: StrPath | Result[Any],
-        approve: resumption.Approvals | Approver,
-        deny: resumption.Denials,
+        approve: Approvals | Approver,
+        deny: Denials,
         given: ResumeOptions,
     ) -> Run[Any]:
         _check_call(given, ResumeOptions)
-        journal, run, options = resumption.pick_up(source)
+        journal, run, options = resume.pick_up(source)
         try:
             options.update({k: v for k, v in given.items() if v is not None})  # type: ignore[typeddict-item]
             if callable(approve):
                 options["approve"], approve = approve, ()
-            decisions = resumption.decisions_on(run, approve, deny)
-            guards = (
-                Settings() if run.ended else resumption.guards_of(self.settings, self.machine, run)
-            )
-            resumption.check_folder(run, self.launch)
+            decisions = resume.decisions_on(run, approve, deny)
+            guards = Settings() if run.ended else resume.guards_of(self.settings, self.machine, run)
+            resume.check_folder(run, self.launch)
             launch = run.opening.launch
             if launch.model_chosen and not options.get("model"):
                 options["model"] = run.opening.model
             # An approver that the run had put aside must not take over.
             approver = options.get("approve") or (None if launch.approver_chosen else self.approve)
-            kit = self.kit(options, approver, needs_model=not run.ended)
+            resources = self.resources(options, approver, needs_model=not run.ended)
             if journal is not None:
-                journal.keep_out(run.opening, kit.secrets)
+                journal.keep_out(run.opening, resources.secrets)
         except BaseException:
             if journal is not None:
                 journal.close()
             raise
-        return _set_going(run, kit, journal, Resumption(decisions, guards), options, backlog=True)
+        return _set_going(
+            run, resources, journal, Resumption(decisions, guards), options, backlog=True
+        )
 
     def opening(self, prompt: Prompt | None, options: RunOptions) -> Opening:
         messages, task = histories.opening(self.system, options.get("history") or (), prompt)
@@ -133,15 +137,15 @@ class Blueprint:
             launch=self.models.described(launch, options.get("model"), options.get("resolver")),
         )
 
-    def kit(
+    def resources(
         self, options: ResumeOptions, approve: Approver | None, needs_model: bool = True
-    ) -> Kit:
+    ) -> Resources:
         wanted = options.get("model") or self.models.own
         model = self.models.get(wanted, options.get("resolver")) if needs_model else models.NO_MODEL
         of_sources = (key for each in self.tool_sources for key in getattr(each, "secrets", ()))
-        inherited = (*LINEAGE.get().secrets, *self.toolbox.secrets, *of_sources)
+        inherited = (*PARENT_RUN.get().secrets, *self.toolbox.secrets, *of_sources)
         secrets = Secrets(model, models.secrets_of(model, inherited))
-        return Kit(
+        return Resources(
             model=model,
             toolbox=self.toolbox,
             tool_sources=self.tool_sources,
@@ -171,7 +175,7 @@ def _check_call(options: Mapping[str, object], kind: type) -> None:
 
 def _set_going(
     run: RunState,
-    kit: Kit,
+    resources: Resources,
     journal: Journal | None,
     resumed: Resumption | None,
     options: RunOptions,
@@ -179,5 +183,5 @@ def _set_going(
     backlog: bool,
 ) -> Run[Any]:
     listeners = Listeners(backlog=backlog)
-    session = Session(run, kit, listeners, journal, resumed, options)
+    session = Session(run, resources, listeners, journal, resumed, options)
     return Run(run, session, listeners, options.get("signal"))

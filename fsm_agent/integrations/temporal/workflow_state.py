@@ -16,7 +16,7 @@ def machine_of(spec: str) -> Machine:
     return parse_machine(spec, "the spec of the run")
 
 
-class Outline(RunState):
+class WorkflowState(RunState):
     """Its record has only the usage and the open calls, so it fits a checkpoint at any length."""
 
     def __init__(self, saved: Checkpoint) -> None:

@@ -15,7 +15,7 @@ from typing import Self
 from fsm_agent.core.machine import Step
 from fsm_agent.errors import IllegalEventError, JournalError, JournalWriteError
 from fsm_agent.runtime.entries import Entry, Opening
-from fsm_agent.runtime.journal_format import Decoder, Encoder
+from fsm_agent.runtime.journal.format import Decoder, Encoder
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.threads import in_thread

@@ -16,19 +16,19 @@ from fsm_agent.core.effects import Queue
 from fsm_agent.errors import FsmAgentError, IllegalEventError
 from fsm_agent.integrations.temporal import payloads, wire
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.journal_format import Encoder
-from fsm_agent.runtime.kit import Kit
+from fsm_agent.runtime.journal.format import Encoder
+from fsm_agent.runtime.resources import Resources
 from fsm_agent.runtime.state import RunState
 
 DISPATCH_SECONDS = 0.25  # entries of a job that goes on for longer are sent ahead, as a signal
 
 
-class Courier:
-    def __init__(self, client: Client, job: int, run: RunState, kit: Kit) -> None:
-        self._client, self._job, self._kit = client, job, kit
+class ActivityReporter:
+    def __init__(self, client: Client, job: int, run: RunState, resources: Resources) -> None:
+        self._client, self._job, self._resources = client, job, resources
         # It shares the record, but its control moves on with each entry, as the workflow's will.
         self.run = copy.copy(run)
-        self._encoder = Encoder(run.opening, kit.secrets)
+        self._encoder = Encoder(run.opening, resources.secrets)
         self._loop = asyncio.get_running_loop()
         self._entries: list[Entry] = []
         self._sent = 0
@@ -95,7 +95,9 @@ class Courier:
     def _packed(self, entries: list[Entry]) -> wire.Data:
         owed, streamed = None, any(isinstance(e.event, events.FirstChunk) for e in self._entries)
         if streamed and all(entry.usage is None for entry in self._entries):
-            size = self.run.record.view.size + estimates.schemas_size(self._kit.toolbox.schemas)
+            size = self.run.record.view.size + estimates.schemas_size(
+                self._resources.toolbox.schemas
+            )
             owed = estimates.usage(size, 0)
         report = wire.Report(self._job, self._sent, list(map(self._encoder.entry, entries)), owed)
         data: wire.Data = wire.plain(report)

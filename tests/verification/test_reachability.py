@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from fsm_agent.core.machine import load_machine
 from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
 from fsm_agent.core.settings import Settings
-from fsm_agent.verification import scenario, usability
-from fsm_agent.verification.usability import Usability
+from fsm_agent.verification import reachability, scenario
+from fsm_agent.verification.reachability import Reachability
 
 
 def impossible(*policies, required=None):
-    check = Usability(Settings(policies=policies), required or {})
+    check = Reachability(Settings(policies=policies), required or {})
     found = {finding.subject for finding in check.findings()}
     assert not check.undecided
     return found
@@ -60,13 +60,13 @@ def test_a_contradiction_is_found_among_many_prerequisites():
 
 
 def test_a_search_that_is_cut_off_says_so_and_accuses_nobody(monkeypatch):
-    monkeypatch.setattr(usability, "MAX_STATES", 1)
-    check = Usability(Settings(policies=[Requires("a", "b"), Requires("b", "c")]), {})
+    monkeypatch.setattr(reachability, "MAX_STATES", 1)
+    check = Reachability(Settings(policies=[Requires("a", "b"), Requires("b", "c")]), {})
     assert (list(check.findings()), check.undecided) == ([], ["b", "a"])
 
 
 def test_the_trace_shows_the_real_core_refusing_the_call():
-    (finding,) = Usability(Settings(policies=[AtMost("a", 0)]), {}).findings()
+    (finding,) = Reachability(Settings(policies=[AtMost("a", 0)]), {}).findings()
     trace = scenario.write(load_machine(), finding.settings, finding.events, finding.message)
     assert "Decline(slot=0, cause='policy', policy=0)" in trace
 

@@ -16,8 +16,8 @@ from fsm_agent.core.policies import rejected_by
 from fsm_agent.core.settings import Settings
 from fsm_agent.providers.model import Reply
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.kit import Kit
 from fsm_agent.runtime.record import Record
+from fsm_agent.runtime.resources import Resources
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.patterns import SlowPatternError, Timer
 from fsm_agent.tools.answers import InvalidAnswerError
@@ -37,9 +37,9 @@ class Judged(NamedTuple):
 
 
 def received(
-    reply: Reply, usage: Usage, run: RunState, kit: Kit, offered: Collection[str]
+    reply: Reply, usage: Usage, run: RunState, resources: Resources, offered: Collection[str]
 ) -> Entry:
-    guarded = {*run.settings.need_approval, *kit.toolbox.need_approval}
+    guarded = {*run.settings.need_approval, *resources.toolbox.need_approval}
     message = _with_unique_ids(cleaned(reply.message), run.record, guarded)
     calls, timer = message.tool_calls, Timer()
     notes: dict[int, str] = {}
@@ -49,11 +49,11 @@ def received(
             notes[slot] = wording.too_many_calls(MAX_CALLS)
         elif reply.finish == "length" and _is_cut(call):
             notes[slot] = wording.CUT_OFF
-        elif isinstance(found := judge(call, run, kit, timer, offered), str):
+        elif isinstance(found := judge(call, run, resources, timer, offered), str):
             notes[slot] = found
         else:
             judged[slot] = found
-    kit.prepared = {calls[slot]: each.prepared for slot, each in judged.items()}
+    resources.prepared = {calls[slot]: each.prepared for slot, each in judged.items()}
     same = identical_calls(calls, notes)
     facts = [
         _facts(judged[slot], guarded, same.get(slot)) if slot in judged else Call(call.name, False)
@@ -61,10 +61,10 @@ def received(
     ]
     complaint, unusable = "", False
     if not calls and reply.finish == "stop":
-        complaint = _answer_fault(message.content, kit)
-        fits_type = kit.answer is not None and not complaint
+        complaint = _answer_fault(message.content, resources)
+        fits_type = resources.answer is not None and not complaint
         unusable = not fits_type and (
-            not message.content.strip() or is_call_as_text(message.content, kit.toolbox.tools)
+            not message.content.strip() or is_call_as_text(message.content, resources.toolbox.tools)
         )
     event = Received(
         operation=run.control.operation,
@@ -82,10 +82,14 @@ def received(
 
 
 def judge(
-    call: ToolCall, run: RunState, kit: Kit, timer: Timer, offered: Collection[str] | None = None
+    call: ToolCall,
+    run: RunState,
+    resources: Resources,
+    timer: Timer,
+    offered: Collection[str] | None = None,
 ) -> Judged | str:
     """Validate a call and match the patterns on the outcome. Text says why it cannot run."""
-    if isinstance(prepared := kit.toolbox.prepare(call, offered=offered), str):
+    if isinstance(prepared := resources.toolbox.prepare(call, offered=offered), str):
         return prepared
     changes = prepared.changes()
     try:
@@ -129,10 +133,10 @@ def _is_cut(call: ToolCall) -> bool:
     return not call.arguments.strip()
 
 
-def _answer_fault(text: str, kit: Kit) -> str:
+def _answer_fault(text: str, resources: Resources) -> str:
     try:
-        if kit.answer is not None:
-            kit.answer.parse(text)
+        if resources.answer is not None:
+            resources.answer.parse(text)
     except InvalidAnswerError as error:
         return str(error)
     return ""

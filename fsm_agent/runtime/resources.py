@@ -1,0 +1,126 @@
+"""The user's code and objects that one run works with."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import AsyncExitStack
+from contextvars import ContextVar
+from typing import Any
+
+from attrs import define, field, frozen
+
+from fsm_agent.conversation.history import Input
+from fsm_agent.conversation.messages import ToolCall, Usage
+from fsm_agent.core.policies import Patterns, unknown_names
+from fsm_agent.core.settings import Settings
+from fsm_agent.errors import ConfigError
+from fsm_agent.providers.model import Model
+from fsm_agent.result import ParsedCall
+from fsm_agent.runtime.hooks import Methods
+from fsm_agent.runtime.listeners import Tracer
+from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.timing import Pace
+from fsm_agent.support.text import suggestion
+from fsm_agent.tools import Tool, Toolbox, ToolSource
+from fsm_agent.tools.answers import AnswerType
+from fsm_agent.tools.toolbox import Prepared
+
+MAX_DEPTH = 4
+
+
+@frozen
+class ParentRun:
+    depth: int = 0  # how many agents are above
+    allowance: int | None = None  # its share of the parent's tokens, if the parent has a budget
+    spend: Callable[[Usage], None] = lambda usage: None
+    has_ended: Callable[[], bool] = lambda: False  # the parent, or an agent above that
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+
+
+PARENT_RUN = ContextVar("fsm_agent_lineage", default=ParentRun())  # noqa: B039 (it is frozen)
+
+
+# True approves, False denies, text denies with that reason, and None leaves the call waiting.
+Decision = bool | str | None
+Approver = Callable[[ParsedCall], Decision | Awaitable[Decision]]
+
+Batch = Input | Iterable[Input] | None
+Source = Callable[[], Batch | Awaitable[Batch]]
+
+
+class Secrets:
+    """The keys to blank in a run, longest first. The model may renew its own at any time."""
+
+    def __init__(self, model: Model, others: tuple[str, ...]) -> None:
+        self._model, self._others = model, others
+
+    def __iter__(self) -> Iterator[str]:
+        keys = {*self._others, *getattr(self._model, "secrets", ())} - {""}
+        return iter(sorted(keys, key=len, reverse=True))
+
+
+@define(kw_only=True)
+class Resources:
+    model: Model
+    toolbox: Toolbox  # grows once, when the tool sources have connected
+    tool_sources: tuple[ToolSource, ...]
+    tool_places: asyncio.Semaphore | None  # shared by the runs of one agent
+    pace: Pace = field(factory=Pace)
+    hooks: Methods
+    hook_timeout: float
+    answer: AnswerType[Any] | None
+    approve: Approver | None
+    steering_source: Source | None
+    follow_up_source: Source | None
+    state: Any
+    tracer: Tracer
+    # Whether an agent above this one has ended. Its cancel is then on the way, but takes a while.
+    is_orphaned: Callable[[], bool] = lambda: False
+    secrets: Secrets
+    prepared: dict[ToolCall, Prepared] = field(factory=dict)  # the open calls of the last reply
+
+
+async def connect(
+    run: RunState,
+    resources: Resources,
+    *,
+    loaded: Callable[[], None],
+    ready: Callable[[], None],
+    release: asyncio.Event,
+) -> None:
+    """Load and connect, then stay connected until `release`: one task must do both."""
+    if prepare := getattr(resources.model, "prepare", None):
+        await prepare()
+    loaded()
+    async with AsyncExitStack() as stack:
+        found: list[Tool] = []
+        for source in resources.tool_sources:
+            found += await stack.enter_async_context(source.connect())
+        resources.toolbox = resources.toolbox.extended(found) if found else resources.toolbox
+        try:
+            check_tools(run.settings, run, resources.toolbox)
+            if not release.is_set():  # else a source went on connecting after the run had ended
+                ready()
+        except ConfigError:
+            await stack.aclose()  # first, so that no source can wrap the error in its own
+            raise
+        await release.wait()
+
+
+def check_tools(settings: Settings, run: RunState, toolbox: Toolbox) -> None:
+    policies = settings.policies
+    for complaint in unknown_names(policies, toolbox.tools):
+        raise ConfigError(complaint[0].upper() + complaint[1:])
+    for policy in policies:
+        known = toolbox.tools[policy.tool].schema.parameters
+        names = known.get("properties")
+        closed = names is not None and not known.get("additionalProperties")
+        if isinstance(policy, Patterns) and closed and policy.argument not in (names or ()):
+            raise ConfigError(
+                f"A policy names the argument {policy.argument!r}, which {policy.tool} does not "
+                f"have.{suggestion(policy.argument, names or ())}"
+            )
+    for slot in run.control.slots:
+        if slot.call.valid and not slot.answered and slot.call.tool not in toolbox.tools:
+            raise ConfigError(
+                f"The run has an open call of {slot.call.tool!r}, and this agent has no such tool."
+            )
