@@ -182,21 +182,28 @@ def test_a_fatal_refusal_holds_up_nobody():
     assert {each.error for each in results} == {"Slow down"} and took < 0.1
 
 
-@pytest.mark.parametrize("budget", [0, 300])
+@pytest.mark.parametrize(("budget", "outcome"), [(0, "retry"), (300, "error")])
+@pytest.mark.parametrize("first_budget", [0, 300])
 @pytest.mark.parametrize("first_wait", [3600, 5])
-def test_a_pause_beyond_the_budget_lets_each_run_hear_the_reason(budget, first_wait):
-    async def two():
-        agent = Agent(model, limits=Limits(seconds=budget))
-        runs = [agent.start("Go")]
+def test_a_pause_beyond_the_budget_lets_each_run_hear_the_reason(
+    budget, outcome, first_budget, first_wait
+):
+    async def heard(run):
+        async for event in run:
+            if isinstance(event, events.RetryScheduled):
+                return "retry", event.error, now() < 6
+        result = await run.result()
+        return result.stop_reason, result.error, now() < 6
+
+    async def four():
+        Agent(model, limits=Limits(seconds=first_budget)).start("Go")
         await asyncio.sleep(1)
         model.retry_after = 3600
-        runs += [agent.start("Go") for _ in range(3)]
-        async for event in runs[2]:
-            if isinstance(event, events.RetryScheduled):
-                return event.error, now() < 6
+        agent = Agent(model, limits=Limits(seconds=budget))
+        return await asyncio.gather(*(heard(agent.start("Go")) for _ in range(3)))
 
     model = Limited(lambda _: False, first_wait)
-    assert run_virtual(two()) == ("Slow down", True)
+    assert run_virtual(four()) == [(outcome, "Slow down", True)] * 3
 
 
 def test_a_limit_is_shared_by_address_key_and_model():
