@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from typing import Any
 
@@ -17,48 +18,56 @@ _SORTED = msgspec.json.Encoder(order="sorted", decimal_format="number")
 
 # The floats that do not print as they were written, by their `id`, each with its text.
 Digits = dict[int, tuple[float, str]]
-Decoded = tuple[Any, Digits, str]
 
 
 class Arguments(dict[str, Any]):
-    """Parsed arguments, with what parsing lost: digits, and any key that has two values."""
+    """Parsed arguments, with the digits that their floats lost."""
 
     digits: Digits
-    repeated: str
 
 
 class UnparseableError(ValueError):
     """The text is no JSON object. The message completes "The arguments ..."."""
 
 
-def parse(text: str) -> dict[str, Any]:
-    """The arguments as an object. Nothing is repaired; no text at all means no arguments.
+class RepeatedKeyError(ValueError):
+    """An object has two different values for one key."""
 
-    A repeated key has its last value here, and `Tool.validate` refuses it.
-    """
+
+def parse(text: str, decode: Callable[[str], Any] = msgspec.json.decode) -> dict[str, Any]:
+    """The arguments as an object. Nothing is repaired; no text at all means no arguments."""
     if len(text) > MAX_CHARACTERS:
         raise UnparseableError(f"are longer than {MAX_CHARACTERS:,} characters")
     if nests_deeper(text, MAX_DEPTH):
         raise UnparseableError(f"are nested more than {MAX_DEPTH} levels deep")
     try:
-        value, digits, repeated = decode(text if text.strip() else "{}")
+        value = decode(text if text.strip() else "{}")
     except (msgspec.DecodeError, UnicodeError) as error:
         raise UnparseableError(f"are not valid JSON ({error})") from None
     if value is not None and not isinstance(value, dict):
         raise UnparseableError("are not a JSON object")
-    if digits or repeated:
-        value = Arguments(value or {})
-        value.digits, value.repeated = digits, repeated
-    return value or {}
+    return {} if value is None else value
 
 
-def decode(text: str) -> Decoded:
-    """JSON data, the digits that its floats lose, and a complaint if a key has two values."""
+def parse_for_tool(text: str) -> dict[str, Any]:
+    """Like `parse`, but keeps the digits of floats, and refuses a key that has two values."""
+
+    def decode(text: str) -> Any:
+        value, digits = decode_with_digits(text)
+        if digits and isinstance(value, dict):
+            value = Arguments(value)
+            value.digits = digits
+        return value
+
+    return parse(text, decode)
+
+
+def decode_with_digits(text: str) -> tuple[Any, Digits]:
+    """JSON data, and the digits that its floats lose. A key may not have two different values."""
     value = msgspec.json.decode(text)
     if msgspec.json.encode(value).replace(b" ", b"") == text.encode().replace(b" ", b""):
-        return value, {}, ""  # nothing was lost, so the slower parser is not needed
+        return value, {}  # nothing was lost, so the slower parser is not needed
     digits: Digits = {}
-    repeated: list[str] = []
 
     def to_float(spelling: str) -> float:
         if repr(number := float(spelling)) != spelling:
@@ -68,28 +77,24 @@ def decode(text: str) -> Decoded:
     def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(last := dict(pairs)) < len(pairs):
             final = {key: spelled(each) for key, each in last.items()}
-            repeated.extend(key for key, each in pairs if spelled(each) != final[key])
+            for key in (key for key, each in pairs if spelled(each) != final[key]):
+                raise RepeatedKeyError(f"the key {preview(key)!r} has two different values")
         return last
 
     def spelled(value: object) -> str:
         return digits[id(value)][1] if id(value) in digits else repr(value)
 
-    value = json.loads(text, parse_float=to_float, object_pairs_hook=to_object)
-    complaint = f"the key {preview(repeated[0])!r} has two different values" if repeated else ""
-    return value, digits, complaint
+    return json.loads(text, parse_float=to_float, object_pairs_hook=to_object), digits
 
 
-def canonical(text: str) -> str:
-    """One spelling for equal arguments: sorted keys, no spaces. Other text stays as it is."""
+def canonical(text: str, omit: Collection[str] = ()) -> str:
+    """One spelling for equal arguments, without those in `omit`. Bad text stays as it is."""
     try:
-        value = parse(text)
-        if isinstance(value, Arguments):
-            if value.repeated:
-                return text
+        if isinstance(value := parse_for_tool(text), Arguments):
             value = json.loads(text, parse_float=_exact)
-        return _SORTED.encode(value).decode()
-    except (UnparseableError, ArithmeticError):  # an exponent can be too large for a Decimal
+    except (ValueError, ArithmeticError):  # an exponent can be too large for a Decimal
         return text
+    return _SORTED.encode({key: value[key] for key in value if key not in omit}).decode()
 
 
 def _exact(spelling: str) -> float | Decimal:

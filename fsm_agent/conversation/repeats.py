@@ -5,9 +5,8 @@ The machine's ladder decides what a score leads to. docs/loop-detection.md gives
 
 import hashlib
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
-import msgspec
 from attrs import define, frozen
 
 from fsm_agent.conversation import arguments, heuristics
@@ -160,20 +159,15 @@ class Detector:
         traits = self._traits.get(call.name, _UNDECLARED)
         try:
             fields = arguments.parse(call.arguments)
-            spelling = _essential(call.name, fields, traits)
         except arguments.UnparseableError:
-            fields, spelling = {}, call.arguments
+            fields = {}
+        cosmetic = {"timeout", *traits.cosmetic}
+        if "description" in fields and not heuristics.keeps_description(call.name, fields):
+            cosmetic.add("description")
+        spelling = arguments.canonical(call.arguments, omit=cosmetic)
         answer = _digest(masked(result.content), *(image.url for image in result.images))
         waits = traits.waits or heuristics.is_wait(call.name, fields)
         return _Sighting(slot, _digest(call.name, spelling) + answer, answer, waits, result)
-
-
-def _essential(name: str, fields: dict[str, Any], traits: Traits) -> str:
-    cosmetic = {"timeout", *traits.cosmetic}
-    if "description" in fields and not heuristics.keeps_description(name, fields):
-        cosmetic.add("description")
-    kept = {field: value for field, value in fields.items() if field not in cosmetic}
-    return msgspec.json.encode(kept, order="sorted").decode()
 
 
 def _is_empty(result: Message) -> bool:

@@ -178,7 +178,7 @@ def _forbids(policy: Policy, past: Sequence[seen.Executed | news.ToolFinished]) 
 
 def _fits(call: ToolCall, tool: Tool) -> bool:
     try:
-        tool.validate(arguments.parse(call.arguments))
+        tool.validate(arguments.parse_for_tool(call.arguments))
     except Exception:  # a user's validator may raise anything
         return False
     return True

@@ -5,13 +5,8 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from fsm_agent.conversation.arguments import (
-    MAX_CHARACTERS,
-    MAX_DEPTH,
-    Decoded,
-    decode,
-    nests_deeper,
-)
+from fsm_agent.conversation import arguments
+from fsm_agent.conversation.arguments import MAX_CHARACTERS, MAX_DEPTH
 from fsm_agent.errors import ConfigError, FsmAgentError
 from fsm_agent.support.text import clip, encodable
 from fsm_agent.tools.json_types import JsonType, MismatchError
@@ -30,13 +25,13 @@ class AnswerType(Generic[T]):
 
     def __init__(self, kind: type[T]) -> None:
         try:
-            self._shape = JsonType(kind)
+            self._type = JsonType(kind)
         except TypeError as error:
             name = getattr(kind, "__name__", kind)
             raise ConfigError(f"{name} cannot be the type of an answer: {error}.") from None
         self.instruction = (
             "Give your final answer as JSON alone, with no other text. It must fit this schema: "
-            + msgspec.json.encode(self._shape.schema, enc_hook=str).decode()
+            + msgspec.json.encode(self._type.schema, enc_hook=str).decode()
         )
 
     def parse(self, text: str) -> T:
@@ -44,10 +39,9 @@ class AnswerType(Generic[T]):
         if len(text) > MAX_CHARACTERS:
             raise InvalidAnswerError(f"The answer is longer than {MAX_CHARACTERS:,} characters.")
         try:
-            data, digits, repeated = _data(encodable(text).removeprefix("\ufeff"))
-            if repeated:
-                raise InvalidAnswerError(f"The answer is ambiguous: {repeated}.")
-            value: T = self._shape.convert(data, digits)
+            value: T = self._type.convert(*_data(encodable(text).removeprefix("\ufeff")))
+        except arguments.RepeatedKeyError as error:
+            raise InvalidAnswerError(f"The answer is ambiguous: {error}.") from None
         except msgspec.DecodeError as error:
             raise InvalidAnswerError(f"The answer is not valid JSON ({error}).") from None
         except MismatchError as error:
@@ -56,7 +50,7 @@ class AnswerType(Generic[T]):
         return value
 
 
-def _data(text: str) -> Decoded:
+def _data(text: str) -> tuple[object, arguments.Digits]:
     try:
         return _decoded(text)  # first, because a string in bare JSON may hold a fence
     except msgspec.DecodeError:
@@ -66,7 +60,7 @@ def _data(text: str) -> Decoded:
     return _decoded(_LANGUAGE.sub("", fenced))
 
 
-def _decoded(text: str) -> Decoded:
-    if nests_deeper(text, MAX_DEPTH):
+def _decoded(text: str) -> tuple[object, arguments.Digits]:
+    if arguments.nests_deeper(text, MAX_DEPTH):
         raise InvalidAnswerError(f"The answer is nested more than {MAX_DEPTH} levels deep.")
-    return decode(text)
+    return arguments.decode_with_digits(text)

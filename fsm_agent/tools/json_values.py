@@ -26,21 +26,12 @@ _DEFAULT = object()  # the model wrote nothing for this value
 UNTRACED = object()  # the model wrote it, but validation moved it
 
 
-class Validated(dict[str, Any]):
-    """The values that a tool gets. `written` holds the arguments that they were made from."""
+def as_json(values: Mapping[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that `Tool.validate` made of the `written` arguments, as new JSON data.
 
-    __slots__ = ("written",)
-    written: Mapping[str, Any]
-
-
-def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
-    """What `Tool.validate` returned, as new JSON data under the names that the model writes.
-
-    Pass the very mapping, because a copy does not know which values the model wrote. A pydantic
-    secret that the model wrote is shown, so that policies can judge it, and any other is left out.
-    An object with no JSON form is shown as the model wrote it, or as `<its.Class>` if a default.
+    A pydantic secret that the model wrote is shown, so that policies can judge it, and any other is
+    left out. An object with no JSON form is shown as written, or as `<its.Class>` if a default.
     """
-    written = values.written if isinstance(values, Validated) else {}
     shown = {}
     for name, value in values.items():
         source = written.get(name, _DEFAULT)

@@ -69,7 +69,7 @@ class Signature:
     def _describes_default(self, name: str, text: str) -> bool:
         """Whether this is how `as_json` shows a default such as a sentinel: hooks pass it back."""
         default = self._defaults.get(name)
-        return not isinstance(default, str) and as_json({name: default}) == {name: text}
+        return not isinstance(default, str) and as_json({name: default}, {}) == {name: text}
 
     def bind(
         self, values: dict[str, Any], context: ToolContext

@@ -23,20 +23,17 @@ from typing import (
 
 from attrs import evolve, field, fields, frozen
 
-from fsm_agent.conversation.arguments import Arguments
 from fsm_agent.conversation.messages import ToolSchema
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import describe, suggestion
 from fsm_agent.support.threads import in_thread
 from fsm_agent.tools import signatures, wrappers
 from fsm_agent.tools.context import ToolContext
-from fsm_agent.tools.json_values import Validated
 from fsm_agent.tools.results import ToolError
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
-_Validate = Callable[[dict[str, Any]], dict[str, Any]]
 
 DEFAULT_TIMEOUT = 120.0
 MAX_NAME = 64
@@ -47,29 +44,6 @@ _FLAGS = ("approval", "idempotent", "waits", "exempt", "sequential", "spends")
 
 def _unchanged(arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments
-
-
-@frozen
-class _Validator:
-    """A `validate` that also refuses repeated keys, and keeps what was written for `as_json`."""
-
-    validate: _Validate
-
-    def __call__(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(arguments, Arguments) and arguments.repeated:
-            raise ValueError(arguments.repeated)
-        written = dict(arguments)
-        values = self.validate(arguments)
-        if type(values) in (dict, Arguments):
-            values = Validated(values)
-            values.written = written
-        return values
-
-
-def _validator(validate: _Validate) -> _Validate:
-    if not callable(validate):
-        raise ConfigError(f"A tool's validate must be a function, not {type(validate).__name__}.")
-    return validate if isinstance(validate, _Validator) else _Validator(validate)
 
 
 def _names(names: Iterable[str]) -> tuple[Any, ...]:
@@ -88,7 +62,7 @@ class Tool:
 
     schema: ToolSchema
     execute: Callable[[dict[str, Any], ToolContext], Awaitable[object]] = field(repr=False)
-    validate: _Validate = field(default=_unchanged, converter=_validator, repr=False)
+    validate: Callable[[dict[str, Any]], dict[str, Any]] = field(default=_unchanged, repr=False)
     approval: bool = field(default=False, kw_only=True)
     timeout: float = field(default=DEFAULT_TIMEOUT, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)
@@ -108,12 +82,18 @@ class Tool:
                 ' "_" and "-". Name it: tool(function, name="...").'
             )
         check_timeout(self.timeout, f"The timeout of {self.name}")
+        if not callable(self.validate):
+            raise ConfigError(f"The option 'validate' of {self.name} must be a function.")
         for flag in _FLAGS:
             if not isinstance(getattr(self, flag), bool):
                 raise ConfigError(f"The option {flag!r} of {self.name} must be True or False.")
-        texts = {"description": [self.schema.description], "source": [self.source]}
-        texts |= {"instructions": [self.instructions], "secrets": list(self.secrets)}
-        for option, values in (texts | {"cosmetic": list(self.cosmetic)}).items():
+        for option, values in (
+            ("description", [self.schema.description]),
+            ("source", [self.source]),
+            ("instructions", [self.instructions]),
+            ("secrets", self.secrets),
+            ("cosmetic", self.cosmetic),
+        ):
             if not all(isinstance(each, str) for each in values):
                 raise ConfigError(f"The option {option!r} of {self.name} takes only text.")
         for name in self.cosmetic:

@@ -1,4 +1,4 @@
-"""The tools of a run: which calls are valid, and running one to exactly one result."""
+"""Holds the tools of a run, validates calls to them, and runs each call to one result."""
 
 import asyncio
 import itertools
@@ -14,7 +14,7 @@ from attrs import frozen
 from fsm_agent.conversation import arguments
 from fsm_agent.conversation.messages import ToolCall, ToolSchema
 from fsm_agent.errors import ConfigError
-from fsm_agent.support.text import clip, describe, preview, suggestion
+from fsm_agent.support.text import clip, describe, encodable, preview, suggestion
 from fsm_agent.tools.context import ToolContext
 from fsm_agent.tools.json_values import as_json
 from fsm_agent.tools.results import ToolError, ToolResult, causes, result_of
@@ -45,7 +45,7 @@ class Prepared:
         }
         return {
             name: value
-            for name, value in (defaults | as_json(self.values)).items()
+            for name, value in (defaults | as_json(self.values, self.written)).items()
             if name not in self.written or not same_json(value, self.written[name])
         }
 
@@ -74,7 +74,7 @@ class Toolbox:
         self.instructions = "\n\n".join(notes)
 
     def extended(self, more: Iterable[Tool]) -> "Toolbox":
-        """These tools and more. A newcomer whose name is taken becomes `source_name`."""
+        """These tools and more. An added tool whose name is taken becomes `source_name`."""
         more = list(more)
         named = dict(self.tools)
         taken = {*named, *(each.name for each in more)}
@@ -87,32 +87,39 @@ class Toolbox:
 
     def prepare(self, call: ToolCall, *, offered: Collection[str] | None = None) -> Prepared | str:
         """The call ready to run, or else the error result that tells the model what to change."""
+        chosen = self.tools.get(call.name)
+        if chosen is None or (offered is not None and call.name not in offered):
+            known = [name for name in self.tools if offered is None or name in offered]
+            hint = suggestion(call.name, known) or " No tools are available."
+            return result_of(f"Error: unknown tool {preview(call.name)!r}.{hint}").content
         try:
-            return self._validated(call, offered)
-        except ToolError as error:
-            return result_of(_failure(str(error))).content
-
-    def check(self, call: ToolCall, *, offered: Collection[str] | None = None) -> str | None:
-        found = self.prepare(call, offered=offered)
-        return found if isinstance(found, str) else None
+            given = arguments.parse_for_tool(call.arguments)
+            # `written` shares no list or dict with `given`, which a validator may change.
+            is_flat = {dict, list}.isdisjoint(map(type, given.values()))
+            written = dict(given) if is_flat else arguments.parse(call.arguments)
+            return Prepared(chosen, written, chosen.validate(given))
+        except arguments.UnparseableError as error:
+            cause = f"the arguments of {chosen.name} {error}"
+        except (Exception, SystemExit) as error:
+            reason = str(error) if isinstance(error, ValueError) else describe(error)
+            cause = f"invalid arguments for {chosen.name}: {clip(reason, 2_000)}"
+        expected = clip(msgspec.json.encode(chosen.schema.parameters, enc_hook=str).decode(), 2_000)
+        stop = "" if cause.endswith((".", "?")) else "."
+        return encodable(f"Error: {cause}{stop} Call it with a JSON object that fits {expected}")
 
     async def run(
         self,
-        call: Prepared | ToolCall,
+        call: Prepared,
         context: ToolContext,
         *,
         read: Callable[[object], ToolResult] = result_of,
         unless: Callable[[], bool] = lambda: False,
     ) -> ToolResult:
-        """The call's result, whatever the tool does. Only a cancellation gets through.
+        """Run a call to a result, whatever the tool does. Only a cancellation is raised.
 
-        `read` makes a result of the tool's value. `unless` is asked at the last moment, and can
-        still keep the tool from starting.
+        `read` makes a result of the tool's value. If `unless()` is true at the last moment, the
+        tool is not started.
         """
-        if isinstance(call, ToolCall):
-            if isinstance(found := self.prepare(call), str):
-                return ToolResult(found, is_error=True)
-            call = found
         chosen = call.tool
         # A task of its own, so that a tool that ignores cancellation can be left behind.
         task = asyncio.create_task(_outcome(call, context, read, unless))
@@ -129,29 +136,8 @@ class Toolbox:
         return read(
             _failure(
                 f"{chosen.name} timed out after {chosen.timeout:g} s, and may have done part of its"
-                f" work. Try a smaller step or another way.{_last_words(task)}"
+                f" work. Try a smaller step or another way.{_cancellation_notes(task)}"
             )
-        )
-
-    def _validated(self, call: ToolCall, offered: Collection[str] | None) -> Prepared:
-        chosen = self.tools.get(call.name)
-        if chosen is None or (offered is not None and call.name not in offered):
-            known = [name for name in self.tools if offered is None or name in offered]
-            hint = suggestion(call.name, known) or " No tools are available."
-            raise ToolError(f"unknown tool {preview(call.name)!r}.{hint}")
-        try:
-            # Parsed twice, because a validator may change what it is given.
-            values = chosen.validate(arguments.parse(call.arguments))
-            return Prepared(chosen, arguments.parse(call.arguments), values)
-        except arguments.UnparseableError as error:
-            cause = f"the arguments of {chosen.name} {error}"
-        except (Exception, SystemExit) as error:
-            reason = str(error) if isinstance(error, ValueError) else describe(error)
-            cause = f"invalid arguments for {chosen.name}: {clip(reason, 2_000)}"
-        expected = msgspec.json.encode(chosen.schema.parameters, enc_hook=str).decode()
-        stop = "" if cause.endswith((".", "?")) else "."
-        raise ToolError(
-            f"{cause}{stop} Call it with a JSON object that fits {clip(expected, 2_000)}"
         )
 
 
@@ -162,8 +148,8 @@ def _usable(candidate: Tool | Callable[..., Any]) -> Tool:
     return made
 
 
-def _free_name(newcomer: Tool, taken: Collection[str]) -> str:
-    stem = legal_name(f"{newcomer.source}_{newcomer.name}" if newcomer.source else newcomer.name)
+def _free_name(added: Tool, taken: Collection[str]) -> str:
+    stem = legal_name(f"{added.source}_{added.name}" if added.source else added.name)
     numbered = (f"{stem[: MAX_NAME - 6]}_{number}" for number in itertools.count(2))
     return next(name for name in itertools.chain([stem], numbered) if name not in taken)
 
@@ -191,7 +177,7 @@ async def _outcome(
         return read(_failure("; ".join(map(describe, causes(error)))))
 
 
-def _last_words(task: asyncio.Task[ToolResult]) -> str:
+def _cancellation_notes(task: asyncio.Task[ToolResult]) -> str:
     """The notes that a tool added to its cancellation, such as a command's output so far."""
     try:
         if task.cancelled():

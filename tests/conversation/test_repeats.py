@@ -195,3 +195,12 @@ def test_a_finding_tells_a_repeat_from_a_fruitless_streak():
 def test_a_useful_turn_ends_a_fruitless_streak():
     turns = [pair("get", "found" if i % 5 == 4 else "error: no", n=i) for i in range(40)]
     assert not any(levels(turns))
+
+
+@pytest.mark.parametrize("match", ["outcome", "arguments"])
+def test_numbers_repeat_only_if_all_their_digits_do(match):
+    amounts = ["0.1", "0.1000000000000000000001", "0.1000000000000000000002", "0.10"]
+    paid = Message("tool", "paid")
+    turns = [(ToolCall("c", "pay", f'{{"amount": {each}}}'), paid) for each in amounts]
+    keys = [Detector(match, {}).key(*each) for each in turns]
+    assert len(set(keys)) == 3 and keys[0] == keys[3]

@@ -11,7 +11,7 @@ from fsm_agent.integrations.mcp import MCPServer
 from fsm_agent.tools import Toolbox, ToolContext, ToolSource, tool
 from tests import needs
 from tests.integrations.mcp_launch import SILENT, listening, over_stdio
-from tests.tools.calls import call_of, is_running, pids_in, until, use
+from tests.tools.calls import call_of, is_running, pids_in, run_call, until, use
 
 wire = needs.module("mcp_types")
 arguments = needs.module("fsm_agent.integrations.mcp.arguments")
@@ -59,8 +59,8 @@ async def check_the_shop(tools):
     assert box.tools["add"].schema.description == "Add two numbers."
     sums = await asyncio.gather(*(use(tools, "add", a=n, b=1) for n in range(5)))
     assert [each.content for each in sums] == ["1", "2", "3", "4", "5"]
-    assert "'one' is not of type 'integer'" in box.check(call_of("add", a="one", b=2))
-    assert "'b' is a required property" in box.check(call_of("add", a=1))
+    assert "'one' is not of type 'integer'" in box.prepare(call_of("add", a="one", b=2))
+    assert "'b' is a required property" in box.prepare(call_of("add", a=1))
     assert (await use(tools, "orders_find")).content == "order 7"
     failed = await use(tools, "fail")
     assert failed.is_error and failed.content.startswith("Error") and "stock" in failed.content
@@ -69,7 +69,7 @@ async def check_the_shop(tools):
     large = (await use(tools, "large", size=2_000_000)).content
     assert len(large) <= 25_000 and large[0] + large[-1] == "az"
     reports = []
-    await box.run(call_of("count"), ToolContext(progress=reports.append))
+    await run_call(box, call_of("count"), ToolContext(progress=reports.append))
     assert reports == ["1 of 2", "nearly"]
     late = await use([tool(box.tools["slow"], timeout=0.1)], "slow")
     assert late.is_error and "timed out" in late.content

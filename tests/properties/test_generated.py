@@ -38,7 +38,9 @@ def test_generated_runs_keep_the_promises(name, examples, reached):
         taken.update(taken_by(checked_rows(observed)))
         replies = [e.message for e in observed.events if isinstance(e, events.ReplyReceived)]
         calls = [call for reply in replies for call in reply.tool_calls]
-        validities.update(AGENTS[name]._builder.toolbox.check(call) is None for call in calls)
+        validities.update(
+            not isinstance(AGENTS[name]._builder.toolbox.prepare(call), str) for call in calls
+        )
         delivered = [e.message for e in observed.events if isinstance(e, events.InputDelivered)]
         given_back = Counter(each.content for each in delivered + observed.result.undelivered)
         sent = Counter(move.text for move in plan.moves if move.action in ("steer", "follow_up"))

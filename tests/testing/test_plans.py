@@ -78,7 +78,7 @@ def test_a_call_is_spoilt_in_each_way(complaint):
     toolbox = agent()._builder.toolbox
     spoilt = find(
         _spoiled(call("read", place="docs")),
-        lambda each: complaint in (toolbox.check(each) or ""),
+        lambda each: isinstance(found := toolbox.prepare(each), str) and complaint in found,
         settings=QUICK,
     )
     observed = play(agent(), Plan((Attempt(calls=(spoilt,)),)))

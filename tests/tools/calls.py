@@ -1,11 +1,13 @@
 """Calling tools as the loop does, and watching the processes that they start."""
 
 import asyncio
+import copy
 import json
 import subprocess
 
 from fsm_agent.conversation.messages import ToolCall
-from fsm_agent.tools import Toolbox, ToolContext
+from fsm_agent.tools import Toolbox, ToolContext, ToolResult
+from fsm_agent.tools.json_values import as_json
 
 
 def call_of(name, /, **arguments):
@@ -14,7 +16,18 @@ def call_of(name, /, **arguments):
 
 async def use(tools, name, /, **arguments):
     call = call_of(name, **arguments)
-    return await Toolbox(tools).run(call, ToolContext(call))
+    return await run_call(Toolbox(tools), call, ToolContext(call))
+
+
+async def run_call(box, call, context):
+    if isinstance(prepared := box.prepare(call), str):
+        return ToolResult(prepared, is_error=True)
+    return await box.run(prepared, context)
+
+
+def shown(made, written):
+    """The arguments as policies and approvers see them."""
+    return as_json(made.validate(copy.deepcopy(written)), written)
 
 
 async def until(condition):

@@ -23,8 +23,9 @@ import pytest
 
 from fsm_agent import Tool, tool
 from fsm_agent.conversation import arguments
-from fsm_agent.conversation.messages import ToolSchema
+from fsm_agent.conversation.messages import ToolCall, ToolSchema
 from fsm_agent.errors import ConfigError
+from fsm_agent.tools import Toolbox
 from fsm_agent.tools.answers import AnswerType, InvalidAnswerError
 from fsm_agent.tools.json_values import as_json
 from tests import needs
@@ -73,7 +74,9 @@ def taking(annotation):
 def read(annotation, text):
     """The value, which is the same as an argument and as an answer. None if both refuse it."""
     try:
-        value = taking(annotation).validate(arguments.parse(f'{{"value": {text}}}'))["value"]
+        value = taking(annotation).validate(arguments.parse_for_tool(f'{{"value": {text}}}'))[
+            "value"
+        ]
     except ValueError:
         with pytest.raises(InvalidAnswerError):
             AnswerType(annotation).parse(text)
@@ -83,7 +86,7 @@ def read(annotation, text):
 
 
 def shown(value):
-    return json.dumps(as_json({"": value})[""])
+    return json.dumps(as_json({"": value}, {})[""])
 
 
 N = '{"n": %s}'
@@ -210,7 +213,8 @@ def test_a_malformed_object_is_not_taken_for_an_optional_typed_dict_in_a_model()
 def test_the_items_of_an_iterable_are_judged_before_the_tool_runs():
     items = Iterable[Annotated[int, Field(le=1)]]
     assert read(Annotated[items, Field(description="Counts")], "[5]") is None
-    assert as_json(taking(model(items)).validate({"value": {"n": [1]}})) == {"value": {"n": [1]}}
+    written = {"value": {"n": [1]}}
+    assert as_json(taking(model(items)).validate(written), written) == written
 
 
 def test_a_tag_chooses_the_member():
@@ -262,7 +266,7 @@ def test_calls_are_identical_only_if_their_numbers_are():
 @pytest.mark.parametrize("text", ['{"a": 1, "a": 2}', '[{"a": 1, "\\u0061": true}]'])
 def test_a_key_with_two_values_is_refused(text):
     assert read(Any, text) is None
-    with pytest.raises(ValueError, match="the key 'a' has two different values"):
-        Tool(ToolSchema("own", "", {}), None).validate(arguments.parse(N % text))
+    box = Toolbox([Tool(ToolSchema("own", "", {}), None)])
+    assert "the key 'a' has two different values" in box.prepare(ToolCall("1", "own", N % text))
     assert arguments.canonical('{"a": 1, "a": 2}') != arguments.canonical('{"a": 2}')
     assert read(Any, '{"a": 1, "a": 1}') == {"a": 1}

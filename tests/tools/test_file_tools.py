@@ -6,7 +6,7 @@ import pytest
 
 from fsm_agent.errors import ConfigError
 from fsm_agent.tools import BUILTIN_NAMES, Toolbox, ToolContext, builtin_tools, tool
-from tests.tools.calls import call_of, use
+from tests.tools.calls import call_of, run_call, use
 
 ENCODINGS = [
     ("utf-8", ""),
@@ -189,7 +189,7 @@ async def test_a_failed_or_cancelled_write_leaves_the_old_file(root, run, monkey
     arguments, context = {"path": "docs/guide.md", "content": "new"}, ToolContext()
     context.signal.cancel()
     box = Toolbox(builtin_tools(root=root))
-    assert "cancelled" in (await box.run(call_of("write_file", **arguments), context)).content
+    assert "cancelled" in (await run_call(box, call_of("write_file", **arguments), context)).content
     monkeypatch.setattr(os, "fsync", full)
     assert "No space left" in (await run("write_file", **arguments)).content
     assert [each.read_text() for each in (root / "docs").iterdir()] == ["one\ntwo\nthree\n"]

@@ -16,6 +16,7 @@ from fsm_agent.conversation.messages import ToolSchema
 from fsm_agent.tools.json_values import as_json
 from fsm_agent.tools.results import result_of, whole_result
 from tests import needs
+from tests.tools.calls import shown
 
 UNSET = object()
 
@@ -57,7 +58,7 @@ def taking(annotation, *default):
 
 
 @pytest.mark.parametrize(
-    ("annotation", "written", "shown"),
+    ("annotation", "written", "seen"),
     [
         (Path, "/vault//./key", "/vault/key"),
         (Copy, {}, {"_source": {"path": "/vault/key"}}),
@@ -79,11 +80,11 @@ def taking(annotation, *default):
     ],
     ids=str,
 )
-def test_a_value_is_shown_as_the_tool_gets_it_and_reads_back(annotation, written, shown):
+def test_a_value_is_shown_as_the_tool_gets_it_and_reads_back(annotation, written, seen):
     made = taking(annotation)
-    first = as_json(made.validate({"value": written}))
-    assert json.dumps(first) == json.dumps({"value": shown})
-    assert as_json(made.validate(first)) == first
+    first = shown(made, {"value": written})
+    assert json.dumps(first) == json.dumps({"value": seen})
+    assert shown(made, first) == first
 
 
 LOOP = []
@@ -91,22 +92,22 @@ LOOP.append(LOOP)
 
 
 @pytest.mark.parametrize(
-    ("default", "shown"),
+    ("default", "seen"),
     [(UNSET, "<object>"), (LOOP, "<list>"), (os.environ, "<os._Environ>"), (Job, None)],
     ids=range(4),
 )
-def test_an_odd_default_is_described_and_its_description_stands_for_it(default, shown):
+def test_an_odd_default_is_described_and_its_description_stands_for_it(default, seen):
     made = taking(str, default)
-    first = as_json(made.validate({}))
-    assert first == {"value": shown or f"<{__name__}.Job>"}
+    first = shown(made, {})
+    assert first == {"value": seen or f"<{__name__}.Job>"}
     assert made.validate(first)["value"] is default
 
 
 def test_infinity_is_not_shown_as_null_and_nothing_is_shared():
     values = {"limit": float("inf"), "rows": [{"a": []}]}
-    shown = as_json(values)
-    assert shown == {"limit": "Infinity", "rows": [{"a": []}]}
-    shown["rows"][0]["a"].append(1)
+    seen = as_json(values, {})
+    assert seen == {"limit": "Infinity", "rows": [{"a": []}]}
+    seen["rows"][0]["a"].append(1)
     assert values["rows"] == [{"a": []}]
 
 
@@ -139,20 +140,20 @@ def test_a_pydantic_model_hides_nothing_but_a_secret_default():
         key: pydantic.SecretStr = pydantic.Field(pydantic.SecretStr("ours"), alias="Key")
 
     made = taking(Login)
-    shown = as_json(made.validate({"value": {"Host": "HTTP://Example.com", "junk": 1}}))
-    assert shown == {"value": {"Host": "http://example.com/", "ports": [22]}}
-    assert made.validate(shown)["value"].key.get_secret_value() == "ours"
+    seen = shown(made, {"value": {"Host": "HTTP://Example.com", "junk": 1}})
+    assert seen == {"value": {"Host": "http://example.com/", "ports": [22]}}
+    assert made.validate(seen)["value"].key.get_secret_value() == "ours"
     for key in ("key", "Key"):
-        values = made.validate({"value": {"host": "http://a", key: "theirs"}})
-        assert as_json(values)["value"]["Key"] == "theirs"
+        written = {"value": {"host": "http://a", key: "theirs"}}
+        assert shown(made, written)["value"]["Key"] == "theirs"
     bare = taking(pydantic.SecretStr, pydantic.SecretStr("ours"))
-    assert as_json(bare.validate({})) == {}
-    assert as_json(bare.validate({"value": "theirs"})) == {"value": "theirs"}
+    assert shown(bare, {}) == {}
+    assert shown(bare, {"value": "theirs"}) == {"value": "theirs"}
 
 
 def test_an_object_from_a_tools_own_validate_is_shown_as_it_was_written():
     made = Tool(ToolSchema("own", "", {}), None, lambda given: {"at": given.pop("at") and UNSET})
-    assert as_json(made.validate({"at": "/vault"})) == {"at": "/vault"}
+    assert shown(made, {"at": "/vault"}) == {"at": "/vault"}
 
 
 def test_a_whole_result_is_cut_only_if_it_is_enormous():

@@ -17,7 +17,7 @@ import pytest
 from fsm_agent.errors import ConfigError
 from fsm_agent.tools import Toolbox, ToolContext, tool
 from tests import needs
-from tests.tools.calls import call_of, use
+from tests.tools.calls import call_of, run_call, use
 
 if TYPE_CHECKING:
     from decimal import Context as OnlyForCheckers
@@ -167,8 +167,8 @@ async def test_the_context_is_filled_in_and_hidden():
 
     box, call = Toolbox([first]), call_of("first", n=1)
     assert list(box.schemas[0].parameters["properties"]) == ["n"]
-    assert (await box.run(call, ToolContext(call, state="mine"))).content == "mine first 1"
-    assert "no parameter 'context'" in box.check(call_of("first", n=1, context={}))
+    assert (await run_call(box, call, ToolContext(call, state="mine"))).content == "mine first 1"
+    assert "no parameter 'context'" in box.prepare(call_of("first", n=1, context={}))
     assert first(ToolContext(), 2) == "None  2"
     assert taking(ToolContext[int] | None)[0].schema.parameters["properties"] == {}
 
@@ -337,7 +337,7 @@ async def test_pydantic_models_and_fields():
     assert schema["required"] == ["who"] and schema["properties"]["times"]["minimum"] == 1
     assert schema["properties"]["word"]["description"] == "The greeting"
     assert (await use([greet], "greet", who=who)).content == '["Hi",1,{"zip":"1"}]'
-    reason = box.check(call_of("greet", who={"home": {"zip": "x"}}, times=0))
+    reason = box.prepare(call_of("greet", who={"home": {"zip": "x"}}, times=0))
     assert "home.zip: String should match" in reason and "greater than or equal to 1" in reason
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from fsm_agent.conversation.messages import Image, ToolCall, ToolSchema
 from fsm_agent.errors import ConfigError
 from fsm_agent.tools import Tool, Toolbox, ToolContext, ToolError, ToolResult, result_of, tool
-from tests.tools.calls import call_of, until, use
+from tests.tools.calls import call_of, run_call, until, use
 
 
 @dataclasses.dataclass
@@ -48,25 +48,39 @@ BOX = Toolbox([search, tool(search, name="lookup")])
     ],
     ids=range(10),
 )
-async def test_a_bad_call_is_told_how_to_do_better_and_does_not_run(name, arguments, advice):
+def test_a_bad_call_is_told_how_to_do_better(name, arguments, advice):
     call = ToolCall("1", name, arguments)
-    reason = BOX.check(call)
+    reason = BOX.prepare(call)
     assert reason.startswith("Error: ") and advice in reason and len(reason) < 5_000
     assert ('"required":["query"]' in reason) == (name == "search")
-    assert await BOX.run(call, ToolContext()) == ToolResult(reason, is_error=True)
 
 
 @given(st.sampled_from(["search", "\ud800"]), st.text(st.characters(exclude_categories=())))
 def test_any_text_is_judged_without_an_exception(name, text):
     for arguments in (text, f'{{"{text}": "{text}"}}', f'{{"even": {text}}}'):
-        assert BOX.check(ToolCall("1", name, arguments)).encode().startswith(b"Error: ")
+        assert BOX.prepare(ToolCall("1", name, arguments)).encode().startswith(b"Error: ")
 
 
 def test_a_tool_that_is_not_offered_is_unknown():
     call = call_of("search", query="a")
-    assert BOX.check(call) is BOX.check(call, offered={"search"}) is None
-    assert BOX.check(call, offered={"lookup"}).endswith("Choose from: lookup.")
-    assert BOX.check(call, offered=()).endswith("No tools are available.")
+    assert (
+        BOX.prepare(call).values
+        == BOX.prepare(call, offered={"search"}).values
+        == {"query": "a", "even": None}
+    )
+    assert BOX.prepare(call, offered={"lookup"}).endswith("Choose from: lookup.")
+    assert BOX.prepare(call, offered=()).endswith("No tools are available.")
+
+
+@pytest.mark.parametrize("value", [1.5, [1.5]])
+def test_a_validator_that_changes_its_input_does_not_hide_the_change(value):
+    def double(given):
+        given["n"] *= 2
+        return given
+
+    box = Toolbox([Tool(ToolSchema("own", "", {}), None, double)])
+    prepared = box.prepare(call_of("own", n=value))
+    assert (prepared.written, prepared.changes()) == ({"n": value}, {"n": value * 2})
 
 
 def test_duplicate_names_are_refused():
@@ -86,7 +100,7 @@ async def test_a_newcomer_never_takes_a_name():
     assert list(box.tools)[:5] == ["search", "lookup", "a_search_2", "a_search", "my_wiki_search"]
     assert len(box.schemas) == 8 and len(BOX.schemas) == 2
     assert box.tools["search"] is BOX.tools["search"]
-    assert (await box.run(call_of("a_search_2"), ToolContext())).content == "search of a"
+    assert (await run_call(box, call_of("a_search_2"), ToolContext())).content == "search of a"
 
 
 class Unprintable(Exception):
@@ -169,7 +183,7 @@ async def test_a_cancellation_gets_through_and_leaves_no_task():
         started.set()
         await asyncio.Event().wait()
 
-    running = asyncio.create_task(Toolbox([patient]).run(call_of("patient"), context))
+    running = asyncio.create_task(run_call(Toolbox([patient]), call_of("patient"), context))
     await started.wait()
     running.cancel()
     with pytest.raises(asyncio.CancelledError):
