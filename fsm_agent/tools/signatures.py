@@ -6,7 +6,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, get_args, get_origin
 
 from attrs import frozen
@@ -19,7 +19,6 @@ from fsm_agent.tools.context import ToolContext
 from fsm_agent.tools.json_types import JsonType, MismatchError
 from fsm_agent.tools.json_values import as_json
 from fsm_agent.tools.schemas import Schema, default_keyword, rooted
-from fsm_agent.tools.wrappers import layers
 
 MAX_REASONS = 10
 
@@ -77,6 +76,18 @@ class Signature:
         """The positional and keyword arguments of the call."""
         keywords = values | dict.fromkeys(self._contexts, context)
         return [keywords.pop(name, unset) for name, unset in self._positional.items()], keywords
+
+
+def layers(function: Any) -> Iterator[Any]:
+    """A callable, and then whatever it wraps or binds, from the outside in."""
+    for _ in range(100):  # `__wrapped__` can lead in a circle
+        yield function
+        if isinstance(function, functools.partial):
+            function = function.func
+        elif isinstance(function, types.MethodType):
+            function = function.__func__
+        elif (function := getattr(function, "__wrapped__", None)) is None:
+            return
 
 
 def name_of(function: Callable[..., Any]) -> str:

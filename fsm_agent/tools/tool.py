@@ -27,7 +27,7 @@ from fsm_agent.conversation.messages import ToolSchema
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import describe, suggestion
 from fsm_agent.support.threads import in_thread
-from fsm_agent.tools import signatures, wrappers
+from fsm_agent.tools import signatures
 from fsm_agent.tools.context import ToolContext
 from fsm_agent.tools.results import ToolError
 
@@ -207,8 +207,7 @@ def tool(function: Any = ..., /, **options: Any) -> Any:
         )
     signature = signatures.read(function)
     schema = ToolSchema(signatures.name_of(function), signature.description, signature.schema)
-    inner, called = wrappers.wrapped(function, Tool), wrappers.called(function, Tool)
-    if inner:  # a partial, a wrapper or an override of a tool must not shed its options
+    if inner := _wrapped_tool(function):
         name = schema.name if inner.name == "__call__" else inner.name
         description = inner.schema.description or schema.description
         schema = evolve(
@@ -217,11 +216,6 @@ def tool(function: Any = ..., /, **options: Any) -> Any:
         kept = {each.name: getattr(inner, each.name) for each in fields(Tool) if each.kw_only}
         kept["cosmetic"] = [key for key in inner.cosmetic if key in signature.schema["properties"]]
         options = kept | options
-    if any(each.approval for each in called) and not (inner or "approval" in options):
-        options["approval"] = True
-    for each in called:
-        options["spends"] = options.get("spends", False) or each.spends
-        options["secrets"] = (*options.get("secrets", ()), *each.secrets)
     return FunctionTool(
         evolve(schema, **labels),
         _executor(function, signature),
@@ -230,6 +224,18 @@ def tool(function: Any = ..., /, **options: Any) -> Any:
         signature=signature,
         **options,
     )
+
+
+def _wrapped_tool(function: Callable[..., Any]) -> Tool | None:
+    """The nearest tool that a callable wraps, binds or overrides. Its options carry over."""
+    candidates = [*signatures.layers(function)]
+    for layer in signatures.layers(function):
+        owner, name = layer, "__init__" if inspect.isclass(layer) else "__call__"
+        if isinstance(layer, types.MethodType):
+            owner, name = layer.__self__, getattr(layer, "__name__", "")
+        for cls in (owner if inspect.isclass(owner) else type(owner)).__mro__:
+            candidates += signatures.layers(vars(cls).get(name))
+    return next((each for each in candidates if isinstance(each, Tool)), None)
 
 
 def legal_name(name: str) -> str:

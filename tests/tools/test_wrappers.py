@@ -1,11 +1,11 @@
-"""A tool's options survive whatever is wrapped around it."""
+"""A tool's options carry over to what wraps, binds or overrides it."""
 
 import functools
 
 import pytest
 from attrs import evolve
 
-from fsm_agent import Agent, tool
+from fsm_agent import tool
 from fsm_agent.errors import ConfigError
 from tests.tools.calls import use
 
@@ -36,9 +36,6 @@ class Deployer:
     def shared(cls, target: str) -> str:
         return target
 
-    def forward(self, target: str) -> str:
-        return self.ship(target)
-
     bound = functools.partialmethod(ship)
 
 
@@ -54,23 +51,9 @@ class Overrider(Deployer):
         return target
 
 
-class Logged:
-    def __init__(self, function):
-        self.function = function
-
-    def __call__(self, target: str) -> str:
-        return self.function(target)
-
-
-def bare(function):
-    def wrapper(target: str) -> str:
-        return function(target)
-
-    return wrapper
-
-
-def by_name(target: str) -> str:
-    return deploy(target)
+@functools.wraps(deploy)
+def logged(*args, **kwargs):
+    return deploy(*args, **kwargs)
 
 
 WRAPPED = {
@@ -82,13 +65,10 @@ WRAPPED = {
     "static": Heir.static,
     "class method": Heir.shared,
     "partial method": Deployer().bound,
-    "forwarding method": Deployer().forward,
     "partial": functools.partial(deploy, why="fixed"),
     "cache": functools.lru_cache(deploy),
     "copy": tool(tool(deploy), timeout=1),
-    "without wraps": bare(bare(deploy)),
-    "wrapping object": Logged(deploy),
-    "by name": by_name,
+    "wraps": logged,
 }
 
 
@@ -99,11 +79,11 @@ async def test_approval_is_kept_unless_it_is_turned_off(kind):
     assert (await use([made], "it", target="staging")).content == "staging"
 
 
-def test_mentioning_a_tool_is_not_calling_it():
-    def describe() -> str:
-        return str(Agent("openai/m", tools=[deploy])) + deploy.name.upper()
+def test_a_function_that_only_calls_a_tool_has_its_own_options():
+    def stage() -> str:
+        return deploy("staging")
 
-    assert not tool(describe).approval
+    assert not tool(stage).approval
 
 
 def test_an_object_is_named_after_its_class():
@@ -116,9 +96,8 @@ def test_what_marks_a_sub_agent_is_kept():
     made = tool(functools.partial(inner, why=""))
     assert (made.spends, made.secrets, made.instructions) == (True, ("key",), "Be brief.")
     assert (made.timeout, made.cosmetic) == (7, ())
-    assert (tool(bare(inner)).spends, tool(bare(inner)).secrets) == (True, ("key",))
 
 
 def test_approval_on_a_class_with_callable_instances_is_refused():
     with pytest.raises(ConfigError, match="on its __call__ method"):
-        tool(Logged, approval=True)
+        tool(Deployer, approval=True)
