@@ -14,7 +14,9 @@ ENCODINGS = [
     ("utf-16-le", "\ufeff"),
     ("utf-16-be", "\ufeff"),
     ("utf-16-le", ""),
+    ("utf-16-be", ""),
     ("utf-32-le", "\ufeff"),
+    ("utf-32-be", "\ufeff"),
     ("cp1252", ""),
 ]
 
@@ -100,7 +102,9 @@ async def test_a_wrong_path_names_the_nearest(run, path, nearest):
 async def test_what_is_no_text_file_is_refused(root, run):
     os.mkfifo(root / "pipe")
     (root / "blob").write_bytes(b"\x7fELF\x02\x00\x00two")
+    (root / "font").write_bytes(b"\0\1\0\0" + bytes(range(256)))
     causes = {"pipe": "not a regular file", "blob": "binary file", "a\0": "not a valid path"}
+    causes["font"] = "binary file"
     for path, cause in causes.items():
         assert cause in (await run("read_file", path=path)).content
         assert cause in (await run("grep", path=path, pattern="t")).content
@@ -138,16 +142,25 @@ async def test_a_stray_nul_does_not_make_a_file_binary(root, run):
     [
         ("£".encode(), "£"),
         ("# coding: cp1252\né".encode(), "# coding: cp1252\né"),
-        (b"\xff caf\xc3\xa9", "\ufffd café"),
+        (b"\xff caf\xc3\xa9", "ÿ café"),
+        (b".\0" + b"./notes.txt\n" * 9, ".\0" + "./notes.txt\n" * 9),
+        (b"x\n" * 40_000 + b"caf\xe9", "café"),
         (b"caf\xe9 \x81", "café \ufffd"),
         (b"\0\0\0\0" + b"started\n" * 20, "\0\0\0\0" + "started\n" * 20),
         (b"x" * 65_535 + "é".encode(), "xxé"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 async def test_a_short_or_damaged_file_is_read_in_its_encoding(root, run, data, text):
     (root / "file").write_bytes(data)
     assert (await run("read_file", path="file")).content.endswith(text)
+
+
+async def test_an_edit_keeps_windows_1252_that_shows_only_far_into_the_file(root, run):
+    rest = b"x\n" * 40_000 + b"caf\xe9 \x81"
+    (root / "menu").write_bytes(b"tea\n" + rest)
+    await run("edit_file", path="menu", old_text="tea", new_text="thé")
+    assert (root / "menu").read_bytes() == b"th\xe9\n" + rest
 
 
 async def test_an_edit_keeps_stray_bytes_and_mixed_endings(root, run):
@@ -195,10 +208,10 @@ async def test_a_failed_or_cancelled_write_leaves_the_old_file(root, run, monkey
     assert [each.read_text() for each in (root / "docs").iterdir()] == ["one\ntwo\nthree\n"]
 
 
-@pytest.mark.parametrize("codec", ["utf-8", "utf-16"])
-async def test_following_the_pages_gives_the_whole_file(root, run, codec):
+@pytest.mark.parametrize(("codec", "mark"), ENCODINGS)
+async def test_following_the_pages_gives_the_whole_file(root, run, codec, mark):
     text = "".join(f"línea {number}\n" for number in range(8_000)) + "last"
-    (root / "long").write_text(text, codec)
+    (root / "long").write_text(mark + text, codec)
     pages, offset = [], 1
     while offset:
         page = (await run("read_file", path="long", offset=offset)).content

@@ -17,6 +17,7 @@ from msgspec import Meta
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.support.threads import in_thread
 from fsm_agent.tools.builtin import textfiles
+from fsm_agent.tools.builtin.matcher import WINDOWS_1252
 from fsm_agent.tools.builtin.pages import page
 from fsm_agent.tools.builtin.workspace import Workspace
 from fsm_agent.tools.context import ToolContext
@@ -27,7 +28,7 @@ MAX_ENTRIES = 1_000
 MAX_EDITED_BYTES = 16 << 20
 
 _Path = Annotated[str, "Relative path, exactly as the user wrote it"]
-_LINE_END = re.compile(r"\r\n|\r(?!\n)|(?<!\r)\n")
+_LINE_END = re.compile(r"\r\n?|\n")
 _MATCHER = Path(__file__).with_name("matcher.py")
 
 
@@ -56,8 +57,8 @@ class Actions:
         context: ToolContext,
     ) -> str:
         """Read a text file."""
-        with textfiles.opened(self._workspace.find(path), path) as (file, encoding):
-            return page(file, encoding, max(offset, 1), limit, context.signal)
+        with textfiles.opened(self._workspace.find(path), path) as (file, codec):
+            return page(file, codec, max(offset, 1), limit, context.signal)
 
     async def grep(self, pattern: str, path: str = ".", *, context: ToolContext) -> str:
         """Search inside files for a regex."""
@@ -80,15 +81,15 @@ class Actions:
     def edit_file(self, path: str, old_text: str, new_text: str, *, context: ToolContext) -> str:
         """Replace text that occurs once in a file."""
         target = self._workspace.find(path)
-        with textfiles.opened(target, path) as (file, encoding):
+        with textfiles.opened(target, path) as (file, codec):
             data = file.read(MAX_EDITED_BYTES + 1)
         if len(data) > MAX_EDITED_BYTES:
             raise ToolError(f"{path!r} is too large to edit: over {MAX_EDITED_BYTES:,} bytes.")
-        try:
-            text, line = _edited(encoding.decode(data), old_text, new_text)
-            data = encoding.encode(text)
-        except UnicodeError as error:
-            raise ToolError(f"{path!r} cannot be kept in {encoding.codec}: {error}.") from None
+        text = data.decode(codec, WINDOWS_1252)
+        start, end, line = _find_once(text, old_text)
+        nearby = _LINE_END.search(text, start) or _LINE_END.search(text)
+        new_text = _LINE_END.sub(nearby[0] if nearby else "\n", new_text)
+        data = textfiles.spliced(data, codec, text, start, end, new_text)
         textfiles.replace(target, path, data, context.signal)
         return f"Edited {self._workspace.name(target)} at line {line}."
 
@@ -109,8 +110,8 @@ class Actions:
     def _write_job(self, job: IO[bytes], pattern: str, path: str, signal: CancelSignal) -> None:
         def add(file: Path) -> None:
             name = self._workspace.name(file)
-            with textfiles.opened(file, name) as (_, encoding):
-                job.write(json.dumps([name, encoding.codec, len(encoding.mark)]).encode() + b"\n")
+            with textfiles.opened(file, name) as (_, codec):
+                job.write(json.dumps([name, codec]).encode() + b"\n")
 
         job.write(json.dumps(pattern).encode() + b"\n")
         start = self._workspace.find(path)
@@ -124,8 +125,8 @@ class Actions:
         job.seek(0)
 
 
-def _edited(text: str, old: str, new: str) -> tuple[str, int]:
-    """The text with its one `old` replaced, whatever its line endings, and the line of the edit."""
+def _find_once(text: str, old: str) -> tuple[int, int, int]:
+    """The start, end and line number of the one `old` in `text`, whatever their line endings."""
     if not old:
         raise ToolError("old_text is empty. To write a whole file, use write_file.")
     plain, old = _LINE_END.sub("\n", text), _LINE_END.sub("\n", old)
@@ -134,10 +135,7 @@ def _edited(text: str, old: str, new: str) -> tuple[str, int]:
         raise ToolError("old_text is not in the file. Read the file and copy the text exactly.")
     if plain.find(old, start + 1) >= 0:
         raise ToolError("old_text occurs more than once. Include more of the lines around it.")
-    line = plain.count("\n", 0, start) + 1
-    start, end = _place(text, start), _place(text, start + len(old))
-    nearby = _LINE_END.search(text, start) or _LINE_END.search(text)
-    return text[:start] + _LINE_END.sub(nearby[0] if nearby else "\n", new) + text[end:], line
+    return _place(text, start), _place(text, start + len(old)), plain.count("\n", 0, start) + 1
 
 
 def _place(text: str, place: int) -> int:

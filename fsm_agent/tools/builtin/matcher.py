@@ -4,7 +4,7 @@ A regular expression can run for years without releasing the interpreter, and on
 stopped then. Standard input holds JSON: the pattern, and then a line for each file.
 """
 
-import io
+import codecs
 import json
 import re
 import signal
@@ -17,12 +17,22 @@ MAX_CHARACTERS = 22_000
 SHOWN_CHARACTERS = 300  # of a line
 PIECE_CHARACTERS = 1 << 22  # a longer line is searched in pieces
 LIFETIME_SECONDS = 600  # should the parent be killed
+WINDOWS_1252 = "fsm_agent.windows-1252"  # the error handler of all the file tools
 
 
-def _matches(pattern: re.Pattern[str], name: str, codec: str, skip: int) -> Iterator[str]:
-    with open(name, "rb") as file:
-        file.seek(skip)
-        text, number, reported = io.TextIOWrapper(file, codec, "replace"), 1, 0
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Read the bytes that are not valid UTF-8 as Windows-1252, a character for each."""
+    assert isinstance(error, UnicodeDecodeError)
+    stray = error.object[error.start : error.end]
+    return stray.decode("cp1252", "replace") if error.encoding == "utf-8" else "\ufffd", error.end
+
+
+codecs.register_error(WINDOWS_1252, _as_windows_1252)
+
+
+def _matches(pattern: re.Pattern[str], name: str, codec: str) -> Iterator[str]:
+    with open(name, encoding=codec, errors=WINDOWS_1252) as text:
+        number, reported = 1, 0
         while piece := text.readline(PIECE_CHARACTERS):
             line = piece.removesuffix("\n")
             if reported < number and (found := pattern.search(line)):

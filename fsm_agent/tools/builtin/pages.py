@@ -1,21 +1,20 @@
-"""A page of a text file of any size, in bounded memory."""
+"""Reads one page of a text file of any size, in bounded memory."""
 
 import io
 import os
 from typing import BinaryIO, TextIO
 
 from fsm_agent.support.signal import CancelSignal
-from fsm_agent.tools.builtin.textfiles import Encoding
+from fsm_agent.tools.builtin.matcher import WINDOWS_1252
 from fsm_agent.tools.results import ToolError
 
 PAGE_CHARACTERS = 22_000
 TAIL_BYTES = 2_000
 
 
-def page(file: BinaryIO, encoding: Encoding, first: int, count: int, signal: CancelSignal) -> str:
+def page(file: BinaryIO, codec: str, first: int, count: int, signal: CancelSignal) -> str:
     """Lines from number `first` on, at most `count` unless that is 0, and how to go on."""
-    file.seek(len(encoding.mark))
-    with io.TextIOWrapper(file, encoding.codec, "replace") as text:
+    with io.TextIOWrapper(file, codec, WINDOWS_1252) as text:
         skipped = _skip(text, first - 1, signal)
         start = text.read(PAGE_CHARACTERS + TAIL_BYTES + 1)
         if not start and first > 1:
@@ -32,7 +31,7 @@ def page(file: BinaryIO, encoding: Encoding, first: int, count: int, signal: Can
         else:
             shown = start[:PAGE_CHARACTERS] + "\n"
             gap = f"line {first} is too long to show whole; the next has offset={first + 1}"
-        return f"{shown}[... left out: {gap}. The file ends with ...]\n{_tail(file, encoding)}"
+        return f"{shown}[... left out: {gap}. The file ends with ...]\n{_tail(file, codec)}"
 
 
 def _skip(text: TextIO, count: int, signal: CancelSignal) -> int:
@@ -44,9 +43,13 @@ def _skip(text: TextIO, count: int, signal: CancelSignal) -> int:
     return skipped + open_line
 
 
-def _tail(file: BinaryIO, encoding: Encoding) -> str:
-    start = file.seek(0, os.SEEK_END) - TAIL_BYTES
+def _tail(file: BinaryIO, codec: str) -> str:
+    """The last lines of a file that is longer than `TAIL_BYTES`."""
+    file.seek(0)
+    mark = file.read(4)  # the byte order mark, if there is one
+    start = file.seek(0, os.SEEK_END) - TAIL_BYTES - 4
     file.seek(start - start % 4)  # where a unit of UTF-16 or UTF-32 begins
-    text = file.read(TAIL_BYTES + 4).decode(encoding.codec, "replace").lstrip("\ufffd")
+    # The first characters are the file's start, and perhaps the rest of one that was cut.
+    text = (mark + file.read(TAIL_BYTES + 8)).decode(codec, WINDOWS_1252)[8:]
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.partition("\n")[2] or text

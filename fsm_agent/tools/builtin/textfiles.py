@@ -10,38 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from attrs import frozen
-
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.tools.results import ToolError
 
 SNIFFED_BYTES = 1 << 16
 
-_NO_TEXT = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f\ufffd]")
-_MARKED = {
-    "utf-8-sig": ("utf-8",),
-    "utf-16": ("utf-16-le", "utf-16-be"),
-    "utf-32": ("utf-32-le", "utf-32-be"),
-}
-
-
-@frozen
-class Encoding:
-    """A codec, and the byte order mark that stands before the text."""
-
-    codec: str
-    mark: bytes = b""
-
-    def decode(self, data: bytes) -> str:
-        """A whole file, such that `encode` gives back the same bytes, the stray ones included."""
-        return data[len(self.mark) :].decode(self.codec, self._lossless)
-
-    def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.codec, self._lossless)
-
-    @property
-    def _lossless(self) -> str:
-        return "surrogateescape" if self.codec in ("utf-8", "cp1252") else "surrogatepass"
+_CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+# NULs that start a crashed log or a binary format, which `json` would take for UTF-16 or UTF-32.
+_STRAY_NULS = re.compile(rb"\A(?:[^\0]?\0+(?=[^\0\xfe][^\0])|\0+[\x01-\x08])")
 
 
 @contextlib.contextmanager
@@ -54,17 +30,32 @@ def os_errors_reported(name: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def opened(path: Path, name: str) -> Iterator[tuple[BinaryIO, Encoding]]:
-    """A text file at its start, and its encoding."""
+def opened(path: Path, name: str) -> Iterator[tuple[BinaryIO, str]]:
+    """Open a text file. Gives it with its codec, to be used with `errors=WINDOWS_1252`."""
     with os_errors_reported(name):
         _require_regular(path.lstat(), name)  # opening a pipe or a device could block for ever
         with path.open("rb") as file:
             head = file.read(SNIFFED_BYTES)
-            encoding = _encoding_of(head)
-            if _is_binary(head.decode(encoding.codec, "replace")):
+            codec = json.detect_encoding(_STRAY_NULS.sub(b"  ", head))
+            if _is_binary(head.decode(codec, "ignore")):
                 raise ToolError(f"{name!r} is a binary file of {path.stat().st_size:,} bytes.")
             file.seek(0)
-            yield file, encoding
+            yield file, codec
+
+
+def spliced(data: bytes, codec: str, text: str, start: int, end: int, new: str) -> bytes:
+    """`data`, which reads as `text`, with `new` for `text[start:end]` and no other byte changed."""
+    if len(text) == len(data) and not data.isascii():  # a byte for each character, so no UTF-8
+        codec = "cp1252"
+    elif codec in ("utf-16", "utf-32"):  # these would write in the machine's byte order
+        codec += "-be" if data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else "-le"
+    errors = "surrogatepass" if codec.endswith(("-be", "-le")) else "surrogateescape"
+    try:
+        exact = data.decode(codec, errors)
+        mark = len(exact) - len(text)  # the byte order mark, where the codec keeps it
+        return (exact[: mark + start] + new + exact[mark + end :]).encode(codec, errors)
+    except UnicodeError as error:
+        raise ToolError(f"the file cannot be kept in {codec}: {error}.") from None
 
 
 def replace(path: Path, name: str, data: bytes, signal: CancelSignal) -> None:
@@ -103,29 +94,4 @@ def _require_regular(status: os.stat_result, name: str) -> None:
 
 def _is_binary(head: str) -> bool:
     """A stray NUL, as crashes leave in logs, does not make a file binary."""
-    return "\0" in head and len(_NO_TEXT.findall(head)) > len(head) / 20
-
-
-def _encoding_of(head: bytes) -> Encoding:
-    """The encoding of a file that starts with these bytes."""
-    from charset_normalizer import from_bytes
-
-    # Offered every Unicode encoding, the library takes short texts for the wrong one.
-    unicode = json.detect_encoding(head)
-    for codec in _MARKED.get(unicode, ()):
-        if head.startswith(mark := "\ufeff".encode(codec)):
-            return Encoding(codec, mark)
-    if re.match(b"\0(\0|.[^\0])", head):  # NULs that a crash left, or a binary format
-        unicode = "utf-8"
-    # It also drops an encoding for one bad byte, so a damaged or cut character is kept from it.
-    text = head.decode(unicode, "ignore")
-    best = from_bytes(
-        head[: SNIFFED_BYTES - 4] if text.isascii() else text.encode(unicode),
-        cp_isolation=[unicode, "cp1252"],
-        threshold=10,
-        steps=1,
-        chunk_size=1,  # judged by how odd the text looks, a UTF-8 "£" is Windows-1252
-        language_threshold=2,
-        preemptive_behaviour=False,
-    ).best()
-    return Encoding("cp1252" if best is None else codecs.lookup(best.encoding).name)
+    return "\0" in head and len(_CONTROL.findall(head)) > len(head) / 20
