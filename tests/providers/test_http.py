@@ -98,12 +98,12 @@ async def test_a_client_is_lent_again_while_its_return_closes_an_older_one(monke
             await asyncio.sleep(0)
 
     monkeypatch.setattr(pool, "MAX_IDLE", 1)
-    clients, before = pool.Pool(Client), pool._descriptors.in_use()
+    clients, before = pool.Pool(Client), len(pool._lent)
     older, newer = await clients.borrow(), await clients.borrow()
     await clients.give_back(older, True)
     _, again = await asyncio.gather(clients.give_back(newer, True), clients.borrow())
     await clients.give_back(again, True)
-    assert again is newer and pool._descriptors.in_use() == before
+    assert again is newer and len(pool._lent) == before
 
 
 async def test_an_agent_keeps_the_connections_of_only_so_many_models(monkeypatch):

@@ -10,6 +10,8 @@ import httpx
 from aiohttp.http import HttpProcessingError
 from httpx_aiohttp import AiohttpTransport
 
+from fsm_agent.providers.http.clients import Client
+
 MAX_PLAIN_BODY_BYTES = 64 << 10
 
 
@@ -37,19 +39,9 @@ class _Connector(aiohttp.TCPConnector):
         return connection
 
 
-class FastClient(AiohttpTransport):
-    # The transport translates only some of aiohttp's errors.
-    errors: tuple[type[Exception], ...] = (
-        httpx.TransportError,
-        OSError,
-        aiohttp.ClientError,
-        HttpProcessingError,
-    )
+class FastClient(AiohttpTransport, Client):
+    errors = (*Client.errors, aiohttp.ClientError, HttpProcessingError)  # not all are translated
     _connector: _Connector | None = None
-
-    @property
-    def reused(self) -> bool:
-        return self._connector is not None and self._connector.reused
 
     def get_client(self) -> aiohttp.ClientSession:
         self._connector = _Connector(keepalive_timeout=self.limits.keepalive_expiry)
@@ -64,7 +56,10 @@ class FastClient(AiohttpTransport):
                 stream=_LargeBody(request.content),
                 extensions=request.extensions,
             )
-        return await self.handle_async_request(request)
+        try:
+            return await self.handle_async_request(request)
+        finally:
+            self.reused = self._connector is not None and self._connector.reused
 
     async def aclose(self) -> None:
         """Abort the connection: closing it would first send the rest of a cancelled request."""

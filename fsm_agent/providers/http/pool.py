@@ -1,87 +1,85 @@
-"""Lends clients to requests, and keeps idle ones for the next.
+"""Lends clients to requests, as many as the file descriptors allow, and keeps idle ones for reuse.
 
 A stream has a client to itself, since one pool shared by hundreds of streams costs several times
-the CPU. A connection belongs to the event loop that opened it, so each loop has its own shelf.
+the CPU. A connection belongs to the event loop that opened it, so idle clients are kept by loop.
 """
 
 import asyncio
 import contextlib
+import functools
+import logging
 import math
 import os
 import time
 import weakref
-from collections import deque
 from collections.abc import AsyncIterator, Callable
 
 import httpx
 
 from fsm_agent.providers.http.clients import KEEP_ALIVE_SECONDS, Client
-from fsm_agent.providers.http.descriptors import Descriptors, ran_out
-from fsm_agent.providers.http.queueing import Ticket, idle_timer_stopped
+from fsm_agent.providers.http.descriptors import Allowance, ran_out
+from fsm_agent.providers.http.queueing import idle_timer_stopped
 
-MAX_IDLE = 256  # for one model on one event loop
+MAX_IDLE = 256  # on one event loop
+MAX_REOPENINGS = 3  # only a user's client can hold more than one stale connection
 NO_DESCRIPTOR_SECONDS = 30.0  # how long to wait for one that only the rest of the program can free
+POLL_SECONDS = 0.02
 
-_Stack = deque[tuple[float, Client]]  # each with the time of its return, the latest last
+_DROPS = (httpx.NetworkError, httpx.RemoteProtocolError)  # what a closed connection raises
 
 
-class _Shelf:
-    """The idle clients of one event loop, by pool."""
+class _LoopClients:
+    """The idle clients of one event loop, and the queue of its requests that wait for one."""
 
     def __init__(self) -> None:
-        self.stacks: dict[object, _Stack] = {}
+        self.idle: dict[Client, tuple[object, float]] = {}  # its owner and expiry, oldest first
+        self.queue = asyncio.Lock()  # its holder polls for room, which any thread may make
         self.closed = False
-        self.keeper = self._keep()
-        self._clearing: set[asyncio.Task[None]] = set()
+        self.guard = self._close_at_shutdown()
+        self._discarded: list[Client] = []
+        self._closer: asyncio.Task[None] | None = None
 
-    async def _keep(self) -> AsyncIterator[None]:
-        """Close the clients when the loop shuts down, which it shows only by closing generators."""
+    async def _close_at_shutdown(self) -> AsyncIterator[None]:
+        """This is a generator because closing those is the only sign of a loop's shutdown."""
         try:
             yield
         finally:
             self.closed = True
-            await asyncio.gather(*self._clearing, return_exceptions=True)
-            for owner in list(self.stacks):
-                await self.clear(owner)
-            _shelves.pop(asyncio.get_running_loop(), None)
+            self._discarded += self.idle
+            self.idle.clear()
+            await self.close_discarded()
+            _loops.pop(asyncio.get_running_loop(), None)
 
-    async def clear(self, owner: object) -> None:
-        """Close a pool's clients. If this is cancelled, the rest close with the loop."""
-        while stack := self.stacks.get(owner):
-            await stack.pop()[1].aclose()
-        self.stacks.pop(owner, None)
+    def discard(self, client: Client) -> None:
+        """Close an idle client soon, or with the loop if that ends first."""
+        del self.idle[client]
+        self._discarded.append(client)
+        if self._closer is None or self._closer.done():
+            self._closer = asyncio.create_task(self.close_discarded())
 
-    def clear_soon(self, owner: object) -> None:
-        if not self.closed:
-            task = asyncio.create_task(self.clear(owner))
-            self._clearing.add(task)
-            task.add_done_callback(self._clearing.discard)
+    def discard_all(self, owner: object | None) -> None:
+        for client in [each for each, (its, _) in self.idle.items() if owner in (its, None)]:
+            self.discard(client)
+
+    async def close_discarded(self) -> None:
+        while self._discarded:
+            await self._discarded.pop().aclose()
+        if self._closer and self._closer is not asyncio.current_task():
+            await asyncio.wait([self._closer])
+
+
+def _count_clients() -> int:
+    """All that are lent or idle. Those of a stopped loop are left out: it cannot close them."""
+    return len(_lent) + sum(len(own.idle) for at, own in _loops.copy().items() if at.is_running())
 
 
 # Held here and not by the pools, so that the collector never finds an open connection.
-_shelves: dict[asyncio.AbstractEventLoop, _Shelf] = {}
-
-
-def _running_shelves() -> dict[asyncio.AbstractEventLoop, _Shelf]:
-    """The shelves of running loops. A stopped loop cannot close its connections."""
-    return {loop: shelf for loop, shelf in _shelves.copy().items() if loop.is_running()}
-
-
-def _count_idle() -> int:
-    shelves = _running_shelves().values()
-    return sum(len(stack) for shelf in shelves for stack in shelf.stacks.copy().values())
-
-
-def _start_counting() -> None:
-    global _descriptors
-    _descriptors = Descriptors(_count_idle)
-
-
-_descriptors: Descriptors
-_unconnected: set[Client] = set()  # borrowed clients for which the system has no descriptor
-_start_counting()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_counting)
+_loops: dict[asyncio.AbstractEventLoop, _LoopClients] = {}
+_lent: set[Client] = set()
+_unconnected: set[Client] = set()  # lent clients for which the system has no descriptor
+_allowance = Allowance(_count_clients)
+if hasattr(os, "register_at_fork"):  # a child has none of the threads that would give them back
+    os.register_at_fork(after_in_child=_lent.clear)
 
 
 class Pool:
@@ -90,96 +88,99 @@ class Pool:
     def __init__(self, make: Callable[[], Client]) -> None:
         self._make = make
         self._owner = object()
-        self._tickets: dict[Client, Ticket] = {}
-        weakref.finalize(self, _abandon, self._owner).atexit = False
+        weakref.finalize(self, _discard_on_all_loops, self._owner).atexit = False
 
     async def borrow(self) -> Client:
         """A client, once there is room for its connection. `give_back` must follow."""
-        ticket = Ticket()
-        try:
-            await _descriptors.enter(ticket)
-            shelf = _shelves.get(ticket.loop)
-            if shelf and (stack := shelf.stacks.get(self._owner)):
-                client = stack.pop()[1]
-            else:
-                if _descriptors.is_exceeded():
-                    await _close_idle()
-                client = self._make()
-        except BaseException:
-            _descriptors.leave(ticket)
-            raise
-        self._tickets[client] = ticket
+        own = await _loop_clients()
+        if own.queue.locked() or len(_lent) >= _allowance.size():
+            _warn_of_waiting()
+            with idle_timer_stopped():
+                async with own.queue:
+                    while len(_lent) >= _allowance.size():
+                        await asyncio.sleep(POLL_SECONDS)
+        for client, (owner, _) in reversed(own.idle.items()):
+            if owner is self._owner:
+                _lent.add(client)
+                del own.idle[client]
+                return client
+        if _count_clients() >= _allowance.size():
+            _free_a_descriptor(own)
+        _lent.add(client := self._make())
         return client
 
     async def give_back(self, client: Client, reusable: bool) -> None:
-        ticket = self._tickets.pop(client)  # first, since it may be lent again before this returns
-        try:
-            await self._put_away(client, reusable)
-        finally:
-            _descriptors.leave(ticket)
-
-    async def _put_away(self, client: Client, reusable: bool) -> None:
-        shelf = await _current_shelf()
-        if shelf.closed or not reusable or _descriptors.is_exceeded():
+        _lent.discard(client)
+        own = await _loop_clients()
+        if own.closed or not reusable or _count_clients() >= _allowance.size():
             await client.aclose()
             return
-        stack, now = shelf.stacks.setdefault(self._owner, deque()), time.monotonic()
-        stack.append((now, client))
-        while stack and (len(stack) > MAX_IDLE or now - stack[0][0] > KEEP_ALIVE_SECONDS):
-            await stack.popleft()[1].aclose()
+        now = time.monotonic()
+        own.idle[client] = self._owner, now + KEEP_ALIVE_SECONDS
+        while own.idle[oldest := next(iter(own.idle))][1] < now or len(own.idle) > MAX_IDLE:
+            own.discard(oldest)
 
     async def aclose(self) -> None:
-        if shelf := _shelves.get(asyncio.get_running_loop()):
-            await shelf.clear(self._owner)
-        _abandon(self._owner)
+        if own := _loops.get(asyncio.get_running_loop()):
+            own.discard_all(self._owner)
+            await own.close_discarded()
+        _discard_on_all_loops(self._owner)
 
 
 async def send(client: Client, request: httpx.Request) -> httpx.Response:
-    """Send a request. If the system has no descriptor to connect with, wait for one first."""
-    give_up = math.inf
+    """Send a request. Reopen a reused connection that was closed, and wait for a descriptor."""
+    reopenings, give_up = 0, math.inf
     while True:
         try:
             return await client.send(request)
         except client.errors as error:
-            now = time.monotonic()
-            if not ran_out(error) or now > give_up:
+            if isinstance(error, _DROPS) and client.reused and reopenings < MAX_REOPENINGS:
+                reopenings += 1
+                continue
+            if not ran_out(error) or time.monotonic() > give_up:
                 raise
         _unconnected.add(client)
-        if give_up == math.inf or _descriptors.in_use() > len(_unconnected):
-            give_up = now + NO_DESCRIPTOR_SECONDS
         try:
+            if give_up == math.inf or len(_lent) > len(_unconnected):
+                give_up = time.monotonic() + NO_DESCRIPTOR_SECONDS
+            _free_a_descriptor(await _loop_clients())
             with idle_timer_stopped():
-                await _close_idle()
                 await asyncio.sleep(0.1)
         finally:
             _unconnected.discard(client)
 
 
-async def _close_idle() -> None:
+@functools.cache  # so that it is logged once
+def _warn_of_waiting() -> None:
+    logging.getLogger(__name__).warning(
+        "File descriptors allow only %d connections, so model calls wait for one. "
+        "Raise `ulimit -n` to have more at once.",
+        _allowance.size(),
+    )
+
+
+def _free_a_descriptor(own: _LoopClients) -> None:
     """Close this loop's oldest idle connection. If it has none, have other loops close theirs."""
-    shelves = _running_shelves()
-    own = shelves.pop(asyncio.get_running_loop(), None)
-    if own and (stacks := [stack for stack in own.stacks.values() if stack]):
-        await min(stacks, key=lambda stack: stack[0][0]).popleft()[1].aclose()
-        return
-    for owner in {owner for shelf in shelves.values() for owner in shelf.stacks.copy()}:
-        _abandon(owner)
+    if own.idle:
+        own.discard(next(iter(own.idle)))
+    else:
+        _discard_on_all_loops(None)
 
 
-async def _current_shelf() -> _Shelf:
+async def _loop_clients() -> _LoopClients:
     loop = asyncio.get_running_loop()
-    if loop not in _shelves:
-        for other in _shelves.copy():
+    if loop not in _loops:
+        for other in _loops.copy():
             if other.is_closed():  # by hand, without shutting its generators down
-                _shelves.pop(other, None)
-        _shelves[loop] = _Shelf()
-        await anext(_shelves[loop].keeper)
-    return _shelves[loop]
+                _loops.pop(other, None)
+        _loops[loop] = _LoopClients()
+        await anext(_loops[loop].guard)
+    return _loops[loop]
 
 
-def _abandon(owner: object) -> None:
-    """Have every loop close a pool's clients. The collector may call this on any thread."""
-    for loop, shelf in _shelves.copy().items():
-        if owner in shelf.stacks:
+def _discard_on_all_loops(owner: object | None) -> None:
+    """Close one pool's idle clients, or all. The collector may call this on any thread."""
+    for loop, clients in _loops.copy().items():
+        if clients.idle and (owner or loop.is_running()):
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(shelf.clear_soon, owner)
+                loop.call_soon_threadsafe(clients.discard_all, owner)

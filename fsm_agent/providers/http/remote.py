@@ -2,29 +2,27 @@
 
 import contextlib
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 
 import httpx
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.providers.http import body, truncation
-from fsm_agent.providers.http.clients import DROPS, TIMEOUT, Client, client_factory
+from fsm_agent.providers.http.clients import Client
 from fsm_agent.providers.http.draft import Draft
 from fsm_agent.providers.http.endpoint import Endpoint
+from fsm_agent.providers.http.environment import client_factory
 from fsm_agent.providers.http.pool import Pool, send
-from fsm_agent.providers.http.routes import Route, Routes
-from fsm_agent.providers.model import Chunk, ModelError, Progress, Reply, Request
+from fsm_agent.providers.http.routes import Routes
+from fsm_agent.providers.model import Chunk, ModelError, Request
 from fsm_agent.providers.options import ModelOptions
 from fsm_agent.providers.protocols import failures
 from fsm_agent.support.text import describe, preview, printable, redact
 
 MAX_MESSAGE_CHARACTERS = 1000
-MAX_REOPENINGS = 3  # only a user's client can hold more than one stale connection
 ERROR_BODY_SECONDS = 5.0
 LINGER_SECONDS = 0.25
 
-_NO_OUTPUT = Progress()
-_EXTENSIONS = {"timeout": TIMEOUT.as_dict()}
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "mistral-correlation-id", "cf-ray")
 
 
@@ -62,91 +60,68 @@ class RemoteModel:
         await self._pool.aclose()
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
-        draft, has_output = Draft(self.name, self._routes, request), False
+        draft = Draft(self.name, self._routes, request)
         while True:
+            route, key = draft.route, await self._endpoint.credentials.key()
+            decoder, client = route.decoder(), await self._pool.borrow()
+            errors: tuple[type[Exception], ...] = (ModelError, *client.errors)
+            response, reusable = None, False
             try:
-                async with contextlib.aclosing(self._attempt(draft.route, draft.content)) as chunks:
-                    async for chunk in chunks:
-                        if isinstance(chunk, Reply):
-                            draft.accept()
-                            if self._endpoint.dialect.cuts_prompts:
-                                truncation.warn_if_cut(self.name, request, chunk.usage)
-                        has_output = has_output or chunk != _NO_OUTPUT
-                        yield chunk
-                return
-            except ModelError as error:
-                if has_output:
-                    raise
-                draft.revise(error)
-
-    async def _attempt(self, route: Route, content: bytes) -> AsyncGenerator[Chunk, None]:
-        decoder, key = route.decoder(), await self._endpoint.credentials.key()
-        client, response, healthy = await self._pool.borrow(), None, False
-        try:
-            response = await self._send(client, route.endpoint.url, route.headers(key), content)
-            pieces = body.pieces(response)
-            if not response.is_success:
-                start = await body.start_of(pieces, ERROR_BODY_SECONDS)
-                healthy = True
-                raise failures.from_response(response.status_code, response.headers, start)
-            try:
-                async for piece in pieces:
-                    for chunk in decoder.feed(piece):
-                        yield chunk
-                    if decoder.ended:
-                        break
-            except client.errors:
-                if not decoder.complete:
-                    raise
-            reply = decoder.reply()
-            # Only a response that was read to its end leaves its connection fit for another.
-            await body.start_of(pieces, LINGER_SECONDS)
-            healthy = True
-        except ModelError as error:
-            raise self._report(error, response, route, key, decoder.usage()) from None
-        except client.errors as error:
-            lost = _lost(error, response, route.endpoint.address)
-            raise self._report(lost, response, route, key, decoder.usage()) from None
-        finally:
-            await self._release(client, response, healthy)
+                response = await send(client, route.request(draft.content, key))
+                pieces = body.pieces(response)
+                if not response.is_success:
+                    start, reusable = await body.start_of(pieces, ERROR_BODY_SECONDS), True
+                    raise failures.from_response(response.status_code, response.headers, start)
+                try:
+                    async for piece in pieces:
+                        for chunk in decoder.feed(piece):
+                            yield chunk
+                        if decoder.ended:
+                            break
+                except client.errors:
+                    if not decoder.complete:
+                        raise
+                reply = decoder.reply()
+                # Only a response that was read to its end leaves its connection fit for another.
+                await body.start_of(pieces, LINGER_SECONDS)
+                reusable = True
+                break
+            except errors as error:
+                failure = self._report(error, response, route.endpoint, key, decoder.usage())
+            finally:
+                await self._release(client, response, reusable)
+            if decoder.has_output:
+                raise failure
+            draft.revise(failure)
+        draft.accept()
+        if self._endpoint.dialect.cuts_prompts:
+            truncation.warn_if_cut(self.name, request, reply.usage)
         yield reply
 
-    async def _send(
-        self, client: Client, url: httpx.URL, headers: dict[str, str], content: bytes
-    ) -> httpx.Response:
-        request = httpx.Request(
-            "POST", url, headers=headers, content=content, extensions=_EXTENSIONS
-        )
-        for _ in range(MAX_REOPENINGS):
-            try:
-                return await send(client, request)
-            except DROPS:
-                if not client.reused:
-                    raise
-        return await send(client, request)
-
     async def _release(
-        self, client: Client, response: httpx.Response | None, healthy: bool
+        self, client: Client, response: httpx.Response | None, reusable: bool
     ) -> None:
         keep = False
         try:
             with contextlib.suppress(*client.errors):
                 if response is not None:
                     await response.aclose()
-                keep = healthy
+                keep = reusable
         finally:
             await self._pool.give_back(client, keep)
 
     def _report(
         self,
-        error: ModelError,
+        error: Exception,
         response: httpx.Response | None,
-        route: Route,
+        endpoint: Endpoint,
         key: str,
         usage: Usage | None,
     ) -> ModelError:
         """The error with its status, request id and advice, cut to length and free of keys."""
-        secrets = self._endpoint.credentials.secrets(key)
+        if not isinstance(error, ModelError):
+            error = _network_failure(error, response, endpoint.address)
+        secrets = endpoint.credentials.secrets(key)
         text = f"{self.name}: {_safe(str(error), secrets, MAX_MESSAGE_CHARACTERS)}"
         status = request_id = None
         if response is not None:
@@ -154,7 +129,7 @@ class RemoteModel:
             named = (response.headers.get(name) for name in _ID_HEADERS)
             request_id = _safe(error.request_id or next(filter(None, named), ""), secrets, 100)
             text += f" (HTTP {status}{f', request {request_id}' if request_id else ''})"
-            text += _advice(status, text, route.endpoint)
+            text += _advice(status, text, endpoint)
         return ModelError(
             text,
             error.kind,
@@ -165,8 +140,8 @@ class RemoteModel:
         )
 
 
-def _lost(error: Exception, response: httpx.Response | None, address: str) -> ModelError:
-    cause = _root(error)
+def _network_failure(error: Exception, response: httpx.Response | None, address: str) -> ModelError:
+    cause = _system_error(error)
     if isinstance(cause, ssl.SSLCertVerificationError):
         return ModelError(
             f"The certificate of {address} is not trusted: {describe(cause)}. "
@@ -188,7 +163,7 @@ def _safe(text: str, secrets: tuple[str, ...], limit: int) -> str:
     return preview(printable(preview(redact(text, secrets), limit)), limit)
 
 
-def _root(error: BaseException) -> BaseException:
+def _system_error(error: BaseException) -> BaseException:
     """The system's own error, where there is one: httpx's often has no message."""
     link: BaseException | None = error
     for _ in range(10):

@@ -1,9 +1,12 @@
 """Which protocol, URL and headers a request takes, given its dialect."""
 
+from functools import partial
+
 import httpx
-from attrs import evolve, field, frozen
+from attrs import evolve
 
 from fsm_agent.providers.dialects import Dialect
+from fsm_agent.providers.http.clients import TIMEOUT
 from fsm_agent.providers.http.endpoint import Endpoint
 from fsm_agent.providers.options import ModelOptions
 from fsm_agent.providers.presets import RESPONSES
@@ -22,6 +25,7 @@ PROTOCOLS: dict[str, tuple[type[Encoder], type[Decoder]]] = {
     "anthropic": (AnthropicEncoder, AnthropicDecoder),
 }
 
+_EXTENSIONS = {"timeout": TIMEOUT.as_dict()}
 _BETA = "anthropic-beta"
 _HEADERS = {
     "content-type": "application/json",
@@ -31,23 +35,33 @@ _HEADERS = {
 }
 
 
-@frozen
 class Route:
-    """One way to send a model's requests."""
+    """One way to send a model's requests. `own_betas` is a header of the user's client."""
 
-    endpoint: Endpoint
-    encoder: Encoder
-    own_betas: str = field(repr=False)  # from the user's client, whose header ours would replace
+    def __init__(
+        self, endpoint: Endpoint, options: ModelOptions, dialect: Dialect, own_betas: str
+    ) -> None:
+        self.endpoint, self._own_betas = endpoint, own_betas
+        encoder, decoder = PROTOCOLS[endpoint.preset.protocol]
+        self.encoder = encoder(endpoint.model, options, dialect, endpoint.origin)
+        self.decoder = partial(decoder, endpoint.origin, options.max_output_tokens, dialect)
+        self._last: tuple[str, httpx.Headers] | None = None  # a key, and the headers that carry it
 
-    def decoder(self) -> Decoder:
-        kind, encoder = PROTOCOLS[self.endpoint.preset.protocol][1], self.encoder
-        return kind(encoder.origin, encoder.options.max_output_tokens, encoder.dialect)
+    def request(self, content: bytes, key: str) -> httpx.Request:
+        if (last := self._last) is None or last[0] != key:
+            last = self._last = key, self._headers(key)
+        # With a stream, httpx neither adds headers nor decodes ours again for each request.
+        url, body = self.endpoint.url, httpx.ByteStream(content)
+        request = httpx.Request("POST", url, headers=last[1], stream=body, extensions=_EXTENSIONS)
+        request.headers["Content-Length"] = str(len(request.read()))
+        return request
 
-    def headers(self, key: str) -> dict[str, str]:
+    def _headers(self, key: str) -> httpx.Headers:
         ours = self.encoder.headers()
-        headers = {**_HEADERS, **ours, **self.endpoint.credentials.headers(key)}
+        headers = httpx.Headers({"Host": self.endpoint.url.netloc.decode(), **_HEADERS, **ours})
+        headers.update(self.endpoint.credentials.headers(key))
         if _BETA in ours:
-            names = f"{self.own_betas},{headers[_BETA]},{ours[_BETA]}".replace(" ", "").split(",")
+            names = f"{self._own_betas},{headers[_BETA]},{ours[_BETA]}".replace(" ", "").split(",")
             headers[_BETA] = ",".join(dict.fromkeys(filter(None, names)))
         return headers
 
@@ -66,15 +80,12 @@ class Routes:
         self.get(endpoint.dialect, has_tools=False)  # so that a bad option is refused at once
 
     def get(self, dialect: Dialect, *, has_tools: bool) -> Route:
-        is_chat = self._endpoint.preset.protocol == "chat"
-        key = dialect, is_chat and dialect.moves_to_responses(self._effort, has_tools)
-        return self._made.get(key) or self._made.setdefault(key, self._make(*key))
-
-    def _make(self, dialect: Dialect, moved: bool) -> Route:
         endpoint = self._endpoint
+        is_chat = endpoint.preset.protocol == "chat"
+        moved = is_chat and dialect.moves_to_responses(self._effort, has_tools)
+        if route := self._made.get(key := (dialect, moved)):
+            return route
         if moved:
             endpoint = endpoint.as_responses()
             dialect = evolve(dialect, **RESPONSES, converts_extra_body=True)
-        kind = PROTOCOLS[endpoint.preset.protocol][0]
-        encoder = kind(endpoint.model, self._options, dialect, endpoint.origin)
-        return Route(endpoint, encoder, self._betas)
+        return self._made.setdefault(key, Route(endpoint, self._options, dialect, self._betas))

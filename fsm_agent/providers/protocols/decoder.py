@@ -54,6 +54,7 @@ class Decoder(ABC):
 
     def __init__(self, origin: str, output_limit: int | None, dialect: Dialect) -> None:
         self.ended = False  # nothing more is to be read
+        self.has_output = False
         self._origin, self._output_limit, self._dialect = origin, output_limit, dialect
         self._to_text = codecs.getincrementaldecoder("utf-8-sig")("replace").decode
         self._parser = EventParser()
@@ -103,7 +104,10 @@ class Decoder(ABC):
             self._failure, self.ended = damaged("an event is nested too deeply."), True
         if self._irregular:
             self._chunks = [self._mended(chunk) for chunk in self._chunks]
-        return self._chunks or ([] if self.ended or _is_foreign(self._start) else [_ALIVE])
+        if self._chunks:
+            self.has_output = True
+            return self._chunks
+        return [] if self.ended or (self._start and _is_foreign(self._start)) else [_ALIVE]
 
     def reply(self) -> Reply:
         """The whole reply, once the stream has no more to give."""
