@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from fsm_agent.agent import Agent
 from fsm_agent.checking import verify
 from fsm_agent.conversation.messages import Image, Message, ToolCall, ToolSchema, Usage
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import StopReason
 from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
-from fsm_agent.core.settings import Limits, LoopDetection, Retry
+from fsm_agent.core.settings import LoopDetection, Retry
 from fsm_agent.errors import FsmAgentError
 from fsm_agent.providers import ModelOptions
 from fsm_agent.result import ParsedCall, Result, Snapshot

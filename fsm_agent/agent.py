@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Generic, Unpack
 from attrs import evolve
 
 from fsm_agent.core import checks
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.policies import Policy
-from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
+from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.providers import Model, ModelOptions
 from fsm_agent.providers.options import ApiKey
 from fsm_agent.result import Output, Result

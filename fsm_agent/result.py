@@ -43,7 +43,7 @@ class Result(Generic[Output]):
     error: str | None = None
     stop_detail: str | None = None  # what a hook passed to `stop`
     journal: Path | None = None
-    _paused: object = field(default=None, repr=False, eq=False)  # what `resume` continues
+    _paused: Any = field(default=None, repr=False, eq=False)  # what `resume` continues
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, with the messages in OpenAI's chat format."""

@@ -50,6 +50,8 @@ transitions:
 
   # The tools.
   - {from: Paused, event: decided, to: ExecutingTools, do: [apply_decisions, run_tools]}
+  - {from: Paused, event: unattended, do: [suspend]}
+  - {from: ExecutingTools, event: check_failed, when: [call_is_open], do: [deny_call, run_tools]}
   - {from: ExecutingTools, event: tool_done, when: [call_is_open], do: [record_result, run_tools]}
   - {from: ExecutingTools, event: amended, when: [call_is_open], do: [judge_again, run_tools]}
   - {from: ExecutingTools, event: call_waits, when: [call_is_open], do: [note_waiting]}
@@ -88,12 +90,12 @@ transitions:
 ignored:
   - {from: [Ready, AwaitingModel, Streaming, Paused, ExecutingTools], event: retry_cancelled}
   - {from: [AwaitingModel, Streaming, BackingOff, Paused, ExecutingTools], event: next}
-  - {from: [Paused, ExecutingTools], event: [tool_done, amended, call_waits]}   # duplicates
+  - {from: [Paused, ExecutingTools], event: [tool_done, check_failed, amended, call_waits]}   # duplicates
   - {from: Paused, event: deadline}
   - from: Terminated
     event: [next, first_chunk, received, replied, failed, overspent, retry_due, retry_cancelled, decided,
-            tool_done, amended, call_waits, spent, scored, steer, follow_up, clear, switch_retry,
-            wind_down, cancel, stop, hook_failed, deadline, recovered]
+            unattended, tool_done, check_failed, amended, call_waits, spent, scored, steer, follow_up, clear,
+            switch_retry, wind_down, cancel, stop, hook_failed, deadline, recovered]
 
 # Events that only a faulty host could send. They raise an error that names the state and the event.
 illegal:
@@ -101,10 +103,10 @@ illegal:
   - {from: [Ready, AwaitingModel, BackingOff, Paused, ExecutingTools], event: [received, replied, overspent]}
   - {from: [Ready, BackingOff, Paused, ExecutingTools], event: failed}
   - {from: [Ready, AwaitingModel, Streaming, Paused, ExecutingTools], event: retry_due}
-  - {from: [Ready, AwaitingModel, Streaming, BackingOff, ExecutingTools], event: decided}
-  - {from: [Ready, AwaitingModel, Streaming, BackingOff], event: [tool_done, amended, call_waits]}
+  - {from: [Ready, AwaitingModel, Streaming, BackingOff, ExecutingTools], event: [decided, unattended]}
+  - {from: [Ready, AwaitingModel, Streaming, BackingOff], event: [tool_done, check_failed, amended, call_waits]}
   - {from: [Ready, AwaitingModel, Streaming, BackingOff, Paused], event: [spent, scored]}
   - from: [Nudged, Reprompting]   # the machine never rests in these
     event: [first_chunk, received, replied, failed, overspent, retry_due, retry_cancelled, decided,
-            tool_done, amended, call_waits, spent, scored, steer, follow_up, clear, switch_retry,
-            wind_down, cancel, stop, hook_failed, deadline, recovered]
+            unattended, tool_done, check_failed, amended, call_waits, spent, scored, steer, follow_up, clear,
+            switch_retry, wind_down, cancel, stop, hook_failed, deadline, recovered]

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from fsm_agent.config import Config, durations, find_config, read_config
-from fsm_agent.config.budgets import BUDGETS
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.errors import ConfigError, InputError
 from fsm_agent.support.text import printable
 

@@ -11,7 +11,7 @@ import click
 from fsm_agent import events
 from fsm_agent.cli.calls import describe_call
 from fsm_agent.cli.common import Status, err, plain, print_json, say
-from fsm_agent.config.budgets import BUDGETS
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.control import StopReason
 from fsm_agent.result import Result
 from fsm_agent.spec.table import TERMINATED
@@ -84,7 +84,7 @@ class Display:
         if result.stop_reason == StopReason.PAUSED:
             _explain_pause(result, tools)
         for budget in BUDGETS:
-            if result.stop_reason == budget.stop_reason:
+            if result.stop_reason == budget.reason:
                 say(
                     f"The run used up its budget. To raise it, pass {budget.flag} to run, or set "
                     f"{budget.key} in the configuration; 0 is no limit. {budget.note}".rstrip()
@@ -162,7 +162,7 @@ def _explain_pause(result: Result[Any], tools: Collection[str]) -> None:
             err.print(line)
     for flag in ("--approve", "--deny"):
         flags = [word for call in result.pending for word in (flag, call.id)]
-        flags += ["--pause", str(result.path.count("Paused"))]  # a model may use an id again
+        flags += ["--pause", str(result._paused.run.pauses)]
         say(f"To {flag[2:]}: {resume_command(result.journal, *flags)}")
 
 

@@ -53,7 +53,7 @@ def resume(
     if not state.ended:
         _check_private(file.path)
     origin = Launch() if state.ended else state.opening.launch
-    if pause is not None and not state.ended and state.record.path.count("Paused") != pause:
+    if pause is not None and not state.ended and state.pauses != pause:
         raise JournalError(
             f"{journal}: the run has moved on from pause {pause}. "
             "Resume it with no decision to see what it asks now."

@@ -9,11 +9,11 @@ from typing import Any
 from attrs import evolve, fields_dict
 
 from fsm_agent.config import durations
-from fsm_agent.config.budgets import BUDGETS
 from fsm_agent.config.record import Config, Named
 from fsm_agent.config.section import Section, errors_at
 from fsm_agent.config.unknown_keys import check_keys, check_server_keys
 from fsm_agent.core import checks
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.policies import POLICY_KEYS, Policy, read_policies
 from fsm_agent.core.settings import LoopDetection, Settings
 from fsm_agent.errors import ConfigError

@@ -7,8 +7,8 @@ policy or an approval would leave the agent less guarded than its file says, so 
 import difflib
 from collections.abc import Collection, Iterator
 
-from fsm_agent.config.budgets import BUDGETS
 from fsm_agent.config.section import Section, snake_case
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.errors import ConfigError
 from fsm_agent.support import located_yaml
 from fsm_agent.support.text import suggestion

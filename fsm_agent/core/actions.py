@@ -6,11 +6,13 @@ from typing import Any
 from attrs import evolve
 
 from fsm_agent.core import batch, effects
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.control import Status, StopReason
 from fsm_agent.core.cursor import Cursor
 from fsm_agent.core.events import (
     Amended,
     CallWaits,
+    CheckFailed,
     Clear,
     Decided,
     Failed,
@@ -19,6 +21,7 @@ from fsm_agent.core.events import (
     Steer,
     SwitchRetry,
     ToolDone,
+    Unattended,
 )
 from fsm_agent.core.registry import Registry
 from fsm_agent.spec.table import Word
@@ -96,6 +99,18 @@ def ask(run: Cursor) -> None:
     run.effects.append(effects.Ask(run.operation, tuple(waiting)))
 
 
+@action.on(Unattended)
+def suspend(run: Cursor, event: Unattended) -> None:
+    """Return the run as `paused`, to be resumed with decisions."""
+    run.effects.append(effects.Suspend())
+
+
+@action.on(Unattended)
+def deny_waiting(run: Cursor, event: Unattended) -> None:
+    """Deny every call that waits for approval."""
+    apply_decisions(run, Decided(denied=tuple(range(len(run.slots)))))
+
+
 @action.on(Decided)
 def apply_decisions(run: Cursor, event: Decided) -> None:
     """Refuse the denied calls, and release the approved."""
@@ -122,14 +137,13 @@ def run_tools(run: Cursor) -> None:
 @action.on(ToolDone)
 def record_result(run: Cursor, event: ToolDone) -> None:
     """Keep a call's result, and move the policies on."""
-    if event.slot not in range(len(run.slots)):
-        return
-    ran = event.outcome != "denied" or run.slots[event.slot].crashed
-    if ran:
-        _count_run(run, event.slot, ok=event.outcome == "ok")
-    _answer(run, event.slot, "done" if ran else "refused")
-    run.effects.append(effects.KeepResult(event.slot))
-    _share_results(run)
+    _keep_result(run, event.slot, ran=event.outcome != "denied", ok=event.outcome == "ok")
+
+
+@action.on(CheckFailed)
+def deny_call(run: Cursor, event: CheckFailed) -> None:
+    """Deny the call, and tell the model that its check failed."""
+    _keep_result(run, event.slot, ran=False, ok=False)
 
 
 @action.on(Amended)
@@ -258,9 +272,7 @@ def _finish(reason: StopReason, run: Cursor) -> None:
 
 for _name, _reason in {
     "finish_completed": StopReason.COMPLETED,
-    "finish_max_iterations": StopReason.MAX_ITERATIONS,
-    "finish_token_budget": StopReason.TOKEN_BUDGET_EXCEEDED,
-    "finish_max_duration": StopReason.MAX_DURATION_EXCEEDED,
+    **{budget.action: budget.reason for budget in BUDGETS},
     "finish_tool_loop": StopReason.TOOL_LOOP_TERMINATED,
     "finish_stopped": StopReason.STOPPED,
     "finish_cancelled": StopReason.CANCELLED,
@@ -292,6 +304,16 @@ def _update(run: Cursor, index: int, **changes: Any) -> None:
 def _answer(run: Cursor, index: int, status: Status) -> None:
     """An answered call's history is dropped, which leaves fewer states to verify."""
     _update(run, index, status=status, approved=False, amended=False, waiting=False, crashed=False)
+
+
+def _keep_result(run: Cursor, index: int, *, ran: bool, ok: bool) -> None:
+    if index not in range(len(run.slots)):
+        return
+    if ran := ran or run.slots[index].crashed:
+        _count_run(run, index, ok=ok)
+    _answer(run, index, "done" if ran else "refused")
+    run.effects.append(effects.KeepResult(index))
+    _share_results(run)
 
 
 def _decline(run: Cursor, index: int, cause: effects.Cause, policy: int | None = None) -> None:

@@ -1,38 +1,86 @@
-"""What a step asks for. The record applies some of these, and a host performs the rest."""
+"""What a step asks for. The record applies some effects, and a host performs the rest."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
-from attrs import frozen
+from attrs import evolve, frozen
 
+from fsm_agent.core import events
 from fsm_agent.core.control import StopReason
 
 Queue = Literal["steering", "follow_up"]
 Cause = Literal["invalid", "policy", "denied", "not_started", "interrupted", "crashed"]
 
 
+EFFECTS: dict[str, type["Effect"]] = {}  # by stored name
+
+
 @frozen
-class Begin:
+class Effect:
+    """Journals and Temporal histories store an effect's `name` and fields, never its class."""
+
+    name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            EFFECTS[cls.name] = cls
+        elif cls.__name__ != "Operation":
+            raise TypeError(f"The effect {cls.__name__} must declare its stored `name`.")
+
+
+class Operation(Effect):
+    """Work that a handler does while the machine waits. Every host runs it from this declaration.
+
+    `answers` are the events that can end it. The verifier tries each, and a replay takes the first
+    if none is on record. `lost` is raised if a Temporal worker dies in it, or else `recovered`.
+    """
+
+    answers: ClassVar[tuple[events.Event, ...]]
+    lost: ClassVar[events.Report | None] = None
+
+    def answer(self, event: events.Event | None = None, **facts: object) -> events.Event:
+        """This event, or else the first of `answers`, as an answer to this very operation."""
+        event = event or self.answers[0]
+        if isinstance(event, events.Report):
+            facts["operation"] = self.operation  # type: ignore[attr-defined]
+        return evolve(event, **facts)  # type: ignore[arg-type]
+
+
+@frozen
+class Begin(Operation):
     """Run what precedes the first turn, then raise `next`."""
 
+    name = "Begin"
+    answers = (events.Next(),)
+
 
 @frozen
-class CallModel:
+class CallModel(Operation):
     """Call the model. `allowance` is what is left of the token budget, if there is one."""
+
+    name = "CallModel"
+    answers = (events.Received(), events.Failed(), events.Overspent())
+    lost = events.Failed(kind="retry")
 
     operation: int
     allowance: int | None
 
 
 @frozen
-class ReviewReply:
+class ReviewReply(Operation):
     """Show the reply to the hooks, then raise `replied`."""
+
+    name = "ReviewReply"
+    answers = (events.Replied(),)
 
     operation: int
 
 
 @frozen
-class BackOff:
+class BackOff(Operation):
     """Wait, then raise `retry_due`. `attempt` counts from 1."""
+
+    name = "BackOff"
+    answers = (events.RetryDue(),)
 
     operation: int
     attempt: int
@@ -40,16 +88,22 @@ class BackOff:
 
 
 @frozen
-class Ask:
+class Ask(Operation):
     """Ask a person about these calls, then raise `decided`."""
+
+    name = "Ask"
+    answers = (events.Decided(),)
 
     operation: int
     slots: tuple[int, ...]
 
 
 @frozen
-class StartTool:
+class StartTool(Operation):
     """Run a call. The hooks have already seen one that is `amended`."""
+
+    name = "StartTool"
+    answers = (events.ToolDone(), events.Amended(), events.CheckFailed())
 
     operation: int
     slot: int
@@ -58,30 +112,39 @@ class StartTool:
 
 
 @frozen
-class ScoreBatch:
+class ScoreBatch(Operation):
     """Run the detector and end the turn, then raise `scored`."""
+
+    name = "ScoreBatch"
+    answers = (events.Scored(),)
 
     operation: int
 
 
 @frozen
-class KeepResult:
+class KeepResult(Effect):
     """Answer a call with the result that came with this event."""
+
+    name = "KeepResult"
 
     slot: int
 
 
 @frozen
-class ShareResult:
+class ShareResult(Effect):
     """Answer a call with the result of an identical one."""
+
+    name = "ShareResult"
 
     slot: int
     source: int
 
 
 @frozen
-class Decline:
+class Decline(Effect):
     """Answer a call that has no result of its own with the reason."""
+
+    name = "Decline"
 
     slot: int
     cause: Cause
@@ -89,78 +152,80 @@ class Decline:
 
 
 @frozen
-class Enqueue:
+class Enqueue(Effect):
     """Hold the message that came with this event."""
 
+    name = "Enqueue"
+
     queue: Queue
 
 
 @frozen
-class Deliver:
+class Deliver(Effect):
     """Add all steering, or the oldest follow-up, to the conversation."""
 
+    name = "Deliver"
+
     queue: Queue
 
 
 @frozen
-class Discard:
+class Discard(Effect):
     """Empty a queue."""
 
+    name = "Discard"
+
     queue: Queue
 
 
 @frozen
-class Compact:
+class Compact(Effect):
     """Shorten what the model sees."""
 
+    name = "Compact"
+
 
 @frozen
-class Correct:
+class Correct(Effect):
     """Tell the model that its reply was unusable."""
 
+    name = "Correct"
+
 
 @frozen
-class RejectAnswer:
+class RejectAnswer(Effect):
     """Tell the model why its answer is not of the output type."""
 
+    name = "RejectAnswer"
+
 
 @frozen
-class Nudge:
+class Nudge(Effect):
     """Add a nudge to the repeated call's result."""
+
+    name = "Nudge"
 
     strong: bool
 
 
 @frozen
-class Reprompt:
+class Reprompt(Effect):
     """Collapse the repeats, and ask the model what happened."""
+
+    name = "Reprompt"
 
 
 @frozen
-class Finish:
+class Suspend(Effect):
+    """Hand the run back to the caller as `paused`. Its question stays open until it is resumed."""
+
+    name = "Suspend"
+
+
+@frozen
+class Finish(Effect):
     """End the run, and whatever is still under way."""
 
+    name = "Finish"
+
     reason: StopReason
-
-
-Effect = (
-    Begin
-    | CallModel
-    | ReviewReply
-    | BackOff
-    | Ask
-    | StartTool
-    | ScoreBatch
-    | KeepResult
-    | ShareResult
-    | Decline
-    | Enqueue
-    | Deliver
-    | Discard
-    | Compact
-    | Correct
-    | RejectAnswer
-    | Nudge
-    | Reprompt
-    | Finish
-)

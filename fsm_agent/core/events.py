@@ -8,18 +8,34 @@ An event with no facts of its own inherits its record's methods, which spares ma
 
 from typing import ClassVar, Literal
 
-from attrs import evolve, frozen
+from attrs import asdict, evolve, frozen
 
 from fsm_agent.core.control import Call, Counters, Ending, Slot, Verdict
+from fsm_agent.spec.table import Spec
+
+EVENTS: dict[str, type["Event"]] = {}  # by name
 
 
 @frozen(kw_only=True)
 class Event:
+    """Specs, journals and Temporal histories use an event's `name` and fields, never its class."""
+
     name: ClassVar[str]
     optional: ClassVar[bool] = False  # a spec may leave it out, and is then never sent it
 
     elapsed: float = 0  # seconds of the duration budget used so far
     tokens: int = 0  # used since the last event
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            EVENTS[cls.name] = cls
+
+    def for_spec(self, spec: Spec) -> "Event | None":
+        """This event, or what a host raises instead under a spec that leaves it out."""
+        return self if not self.optional or self.name in spec.events else self.substitute()
+
+    def substitute(self) -> "Event | None":
+        return None
 
     def is_late(self, run: Counters) -> bool:
         return False
@@ -129,6 +145,12 @@ class Decided(Report):
     denied: tuple[int, ...] = ()
 
 
+class Unattended(Report):
+    """Nobody who is there has decided on any of the calls that wait for approval."""
+
+    name, optional = "unattended", True
+
+
 @frozen(kw_only=True)
 class CallReport(Report):
     """News of one call."""
@@ -143,6 +165,15 @@ class ToolDone(CallReport):
     name = "tool_done"
 
     outcome: Literal["ok", "error", "denied"] = "ok"
+
+
+class CheckFailed(CallReport):
+    """A `before_tool_execution` hook raised or timed out. The call has not run."""
+
+    name, optional = "check_failed", True
+
+    def substitute(self) -> Event:
+        return ToolDone(outcome="denied", **asdict(self))
 
 
 @frozen(kw_only=True)
@@ -276,13 +307,3 @@ class Recovered(Event):
 
 
 INTERRUPTIONS = (Cancel, Stop, HookFailed, Deadline)  # they carry the tokens of a call cut short
-
-EVENTS: dict[str, type[Event]] = {
-    kind.name: kind
-    for kind in (
-        *(Next, FirstChunk, Received, Replied, Failed, Overspent, RetryDue, RetryCancelled),
-        *(Decided, ToolDone, Amended, CallWaits, Spent, Scored),
-        *(Steer, FollowUp, Clear, SwitchRetry, WindDown, Cancel, Stop, HookFailed),
-        *(Deadline, Recovered),
-    )
-}

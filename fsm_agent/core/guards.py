@@ -1,29 +1,23 @@
 """The questions that a row may ask."""
 
+from functools import partial
+
 from fsm_agent.core import batch
+from fsm_agent.core.budgets import BUDGETS, Budget
 from fsm_agent.core.cursor import Cursor
 from fsm_agent.core.events import CallReport, Failed
 from fsm_agent.core.registry import Registry
+from fsm_agent.spec.table import Word
 
 guard = Registry[bool]()
 
 
-@guard
-def iterations_spent(run: Cursor) -> bool:
-    """The model has replied as often as the budget allows."""
-    return 0 < run.settings.limits.iterations <= run.iterations
+def _is_spent(budget: Budget, run: Cursor) -> bool:
+    return budget.is_spent(run.settings.limits, run)
 
 
-@guard
-def tokens_spent(run: Cursor) -> bool:
-    """The token budget is used up."""
-    return 0 < run.settings.limits.tokens <= run.tokens
-
-
-@guard
-def time_spent(run: Cursor) -> bool:
-    """The duration budget is used up."""
-    return 0 < run.settings.limits.seconds <= run.elapsed
+for _budget in BUDGETS:
+    guard.add(_budget.guard, partial(_is_spent, _budget), Word(_budget.meaning))
 
 
 @guard

@@ -1,19 +1,22 @@
 """A spec, compiled for `transitions`. `step` is the only way that a run ever moves."""
 
 import functools
+import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import transitions
 from attrs import frozen
 
 from fsm_agent.core.actions import action
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.control import Control
 from fsm_agent.core.cursor import Cursor, freeze, thaw
 from fsm_agent.core.effects import Effect
 from fsm_agent.core.events import EVENTS, Event, Next
 from fsm_agent.core.guards import guard
 from fsm_agent.core.settings import Settings
-from fsm_agent.errors import IllegalEventError
+from fsm_agent.errors import ConfigError, IllegalEventError
 from fsm_agent.spec.reader import bundled_path, parse_spec, read_spec
 from fsm_agent.spec.table import Row, Spec, Vocabulary
 from fsm_agent.support.files import StrPath
@@ -25,6 +28,11 @@ Guards = Mapping[str, Callable[[Cursor], bool]]
 Actions = Mapping[str, Callable[[Cursor], None]]
 
 _NEXT = Next()
+_NAME = "fsm_agent"
+
+# The library logs each callback at INFO, which would fill an application's log at every turn.
+_library_log = logging.getLogger("transitions.core")
+_library_log.addFilter(lambda record: not record.getMessage().startswith(_NAME))
 
 
 class EndlessStepError(IllegalEventError):
@@ -40,40 +48,8 @@ class Step:
     effects: tuple[Effect, ...] = ()
 
 
-class _Transition(transitions.Transition):
-    """Carries its row. Guards and actions are bound here: the library would import a string."""
-
-    def __init__(self, row: Row, guards: Guards, actions: Actions) -> None:
-        super().__init__(row.source, row.target or row.source)
-        self._row = row
-        self._guards = [guards[name] for name in row.guards]
-        self._actions = [actions[name] for name in row.actions]
-
-    def execute(self, event_data: transitions.EventData) -> bool:
-        run: Cursor = event_data.model  # type: ignore[assignment]
-        for holds in self._guards:
-            if not holds(run):
-                return False
-        run.rows.append(self._row)
-        for act in self._actions:
-            act(run)
-        run.state = self._row.target or run.state
-        return True
-
-
-class _Event(transitions.Event):
-    """Goes straight to its transitions. The library's callbacks and logs would double a step."""
-
-    def _trigger(self, event_data: transitions.EventData) -> bool:
-        run: Cursor = event_data.model  # type: ignore[assignment]
-        for transition in self.transitions[run.state]:  # noqa: SIM110 (any() is slower)
-            if transition.execute(event_data):
-                return True
-        return False
-
-
 class Machine:
-    """Holds no run, so one serves any number of them, on any thread."""
+    """Takes events through a spec's rows. It holds no run, so any runs and threads can share it."""
 
     def __init__(
         self, spec: Spec, guards: Guards = guard.functions, actions: Actions = action.functions
@@ -84,17 +60,37 @@ class Machine:
             states=list(spec.states),
             initial=spec.initial,
             auto_transitions=False,
-            send_event=True,
+            name=_NAME,
         )
-        self._triggers: dict[tuple[str, str], Callable[[Cursor], bool]] = {}
+        # Callbacks are given as functions, because the library would import a dotted name.
         for row in spec.rows:
-            event = machine.events.setdefault(row.event, _Event(row.event, machine))
-            event.add_transition(_Transition(row, guards, actions))
-            self._triggers[row.source, row.event] = event.trigger
+            tests, acts = [guards[n] for n in row.guards], [actions[n] for n in row.actions]
+            machine.add_transition(
+                row.event,
+                row.source,
+                row.target,
+                conditions=[partial(_all_hold, tests)] if tests else None,
+                before=partial(_take, row, acts),
+            )
+        self._triggers = {(r.source, r.event): machine.events[r.event].trigger for r in spec.rows}
 
     def start(self, settings: Settings) -> Control:
         """A run that has not begun. It takes outside input, and begins at its first `next`."""
+        self.check(settings)
         return Control(self.spec.initial, (0,) * len(settings.policies))
+
+    def check(self, settings: Settings) -> None:
+        """Raise `ConfigError` for a limit that this spec is too old to enforce."""
+        for budget in BUDGETS:
+            if (
+                budget.optional
+                and budget.limit(settings.limits)
+                and not self.spec.asks(budget.guard)
+            ):
+                raise ConfigError(
+                    f"{self.spec.place} has no row with the guard {budget.guard}, so it cannot "
+                    f"enforce the limit on {budget.field}. Copy that row from the bundled spec."
+                )
 
     def step(self, settings: Settings, control: Control, event: Event) -> Step:
         """Take an event, then `next` until no row takes it."""
@@ -121,7 +117,20 @@ class Machine:
     def fire(self, run: Cursor) -> bool:
         """Take the first row that matches the cursor's state and event, if one does."""
         trigger = self._triggers.get((run.state, run.event.name))
-        return trigger is not None and trigger(run)
+        return trigger is not None and trigger(run, run)  # the model, and the callbacks' argument
+
+
+def _all_hold(tests: list[Callable[[Cursor], bool]], run: Cursor) -> bool:
+    for holds in tests:  # noqa: SIM110 (all() is slower)
+        if not holds(run):
+            return False
+    return True
+
+
+def _take(row: Row, acts: list[Callable[[Cursor], None]], run: Cursor) -> None:
+    run.rows.append(row)
+    for act in acts:
+        act(run)
 
 
 def load_machine(path: StrPath | None = None) -> Machine:

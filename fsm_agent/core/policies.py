@@ -36,12 +36,12 @@ class Requires:
     def tools(self) -> tuple[str, ...]:
         return (self.tool, self.requires, *self.reset_by)
 
-    def forbids(self, state: int, others: OtherCalls) -> bool:
-        return not state or any(_meets(name, self.tool, others) for name in self.reset_by)
+    def forbids(self, state: int, company: OtherCalls) -> bool:
+        return not state or any(_meets(name, self.tool, company) for name in self.reset_by)
 
-    def after(self, state: int, tool: str, ok: bool, others: OtherCalls) -> int:
+    def after(self, state: int, tool: str, ok: bool, company: OtherCalls) -> int:
         # A success that overlapped a reset may have come before it, so it does not count.
-        if tool == self.requires and ok and not set(self.reset_by) & set(others.beside):
+        if tool == self.requires and ok and not set(self.reset_by) & set(company.beside):
             return 1
         return 0 if tool in self.reset_by else state
 
@@ -65,10 +65,10 @@ class NeverAfter:
     def tools(self) -> tuple[str, ...]:
         return (self.tool, self.never_after)
 
-    def forbids(self, state: int, others: OtherCalls) -> bool:
-        return bool(state) or _meets(self.never_after, self.tool, others)
+    def forbids(self, state: int, company: OtherCalls) -> bool:
+        return bool(state) or _meets(self.never_after, self.tool, company)
 
-    def after(self, state: int, tool: str, ok: bool, others: OtherCalls) -> int:
+    def after(self, state: int, tool: str, ok: bool, company: OtherCalls) -> int:
         return 1 if tool == self.never_after else state
 
     def __str__(self) -> str:
@@ -90,10 +90,10 @@ class AtMost:
     def tools(self) -> tuple[str, ...]:
         return (self.tool,)
 
-    def forbids(self, state: int, others: OtherCalls) -> bool:
-        return state + others.earlier.count(self.tool) >= self.at_most
+    def forbids(self, state: int, company: OtherCalls) -> bool:
+        return state + company.earlier.count(self.tool) >= self.at_most
 
-    def after(self, state: int, tool: str, ok: bool, others: OtherCalls) -> int:
+    def after(self, state: int, tool: str, ok: bool, company: OtherCalls) -> int:
         return state + 1 if tool == self.tool else state
 
     def __str__(self) -> str:
@@ -142,10 +142,10 @@ class Patterns:
             return True
         return self.allow is not None and not timer.matches(self.allow, value)
 
-    def forbids(self, state: int, others: OtherCalls) -> bool:
+    def forbids(self, state: int, company: OtherCalls) -> bool:
         return False
 
-    def after(self, state: int, tool: str, ok: bool, others: OtherCalls) -> int:
+    def after(self, state: int, tool: str, ok: bool, company: OtherCalls) -> int:
         return state
 
     def __str__(self) -> str:

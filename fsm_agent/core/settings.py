@@ -6,17 +6,9 @@ from typing import Any, Literal, Self, TypeVar
 from attrs import asdict, evolve, field, frozen
 
 from fsm_agent.core import checks
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.policies import Policy, read_policies
 from fsm_agent.errors import ConfigError
-
-
-@frozen(kw_only=True)
-class Limits:
-    """The three budgets of a run. 0 means unlimited."""
-
-    iterations: int = field(default=50, validator=checks.count)
-    tokens: int = field(default=500_000, validator=checks.count)
-    seconds: float = field(default=300, validator=checks.seconds)
 
 
 @frozen(kw_only=True)
@@ -115,7 +107,7 @@ class Settings:
 def _lower(own: Part, other: Part) -> Part:
     """`own`, with each of the other's numbers that is lower. 0 stands for no limit."""
     defaults, mine, theirs = asdict(type(own)()), asdict(own), asdict(other)
-    numbers = [name for name, default in defaults.items() if type(default) is int]
+    numbers = [name for name, default in defaults.items() if type(default) in (int, float)]
     if isinstance(own, LoopDetection) and any(theirs[name] != defaults[name] for name in numbers):
         defaults = {}  # the thresholds stay in order only if all three are compared
     return evolve(

@@ -118,6 +118,12 @@ class HookChain:
             await stopping[0].wait()
             await self._reporter.settle()
 
+    async def halt(self, entry: Entry | None) -> None:
+        """Post a stop or a failure, if there is one. If that ends the run, never return."""
+        if entry is not None:
+            self._reporter.post(entry)
+            await self._reporter.settle()
+
     def failure(self, subject: str, error: BaseException) -> Entry:
         self.cause = error
         return Entry(events.HookFailed(), text=f"{subject} failed: {self.quote(error)}")

@@ -9,14 +9,15 @@ from fsm_agent import events as news
 from fsm_agent.conversation.messages import Message
 from fsm_agent.core import effects, events
 from fsm_agent.core.machine import Step
+from fsm_agent.runtime import handlers
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.handlers import Job, Work, countdown, decided
+from fsm_agent.runtime.handlers import Job, countdown, decided
 from fsm_agent.runtime.journal.file import Journal
 from fsm_agent.runtime.journal.resume import Resumption
 from fsm_agent.runtime.listeners import Listeners
 from fsm_agent.runtime.mailbox import Mailbox
-from fsm_agent.runtime.resources import Resources
-from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.resources import Resources, Work
+from fsm_agent.runtime.state import RunState, ends_wait
 from fsm_agent.runtime.timing import Stopwatch
 
 GRACE_SECONDS = 0.08  # how long cancelled work is waited for
@@ -60,15 +61,15 @@ class AsyncioHost:
         if entry is None:
             return None
         event, usage = evolve(entry.event, elapsed=self.stopwatch.elapsed), entry.usage
-        if isinstance(event, events.INTERRUPTIONS) and (usage := self.work.charge_attempt()):
+        if isinstance(event, events.INTERRUPTIONS) and (usage := self.work.charge()):
             event = evolve(event, tokens=usage.total_tokens)
-        elif isinstance(event, events.Decided):
-            self.stopwatch.start()
         return evolve(entry, event=event, usage=usage)
 
     def write(self, entry: Entry, step: Step) -> None:
         if self._journal is not None:
             self._journal.append(self._run.steps + 1, entry, step)
+        if self._run.asking and ends_wait(entry, step):
+            self.stopwatch.start()
 
     def start(self, effect: effects.Effect) -> None:
         match effect:
@@ -79,14 +80,16 @@ class AsyncioHost:
             case effects.Ask():
                 self.stopwatch.stop()
                 self.spawn(self._ask(effect))
-            case _:
-                if job := self.work.start(effect):
-                    self.spawn(job)
+            case effects.Suspend():
+                self.mailbox.post(None)
+            case effects.Operation():
+                self.spawn(handlers.start(effect, self.work))
 
-    def spawn(self, job: Job) -> None:
-        task = asyncio.create_task(job)
-        self._tasks.add(task)
-        task.add_done_callback(self._reap)
+    def spawn(self, job: Job | None) -> None:
+        if job is not None:
+            task = asyncio.create_task(job)
+            self._tasks.add(task)
+            task.add_done_callback(self._reap)
 
     async def shut_down(self) -> None:
         self.stopwatch.stop()
@@ -106,7 +109,7 @@ class AsyncioHost:
         self.mailbox.post_from_thread(entry)
 
     def note_waiting(self, entry: Entry) -> None:
-        if entry.event.name in self._run.opening.machine.spec.events:
+        if entry.event.for_spec(self._run.opening.machine.spec):
             self.post(entry)
 
     def offer(self, queue: effects.Queue, message: Message) -> bool:
@@ -123,7 +126,7 @@ class AsyncioHost:
 
     async def _count_down(self, effect: effects.BackOff, seconds: float) -> None:
         await asyncio.sleep(seconds)
-        await self.work.end_countdown(effect)
+        self.spawn(handlers.start(effect, self.work))
 
     async def _ask(self, effect: effects.Ask) -> None:
         given, self._decisions = self._decisions, None
@@ -137,12 +140,14 @@ class AsyncioHost:
         self._asked.update(calls)
         if fresh:
             self.publish(news.ApprovalRequested(tuple(map(self._run.pending_call, fresh))))
-            decisions |= await self.work.consult_approver(fresh)
+            decisions |= await handlers.consult_approver(fresh, self.work)
         somebody_is_there = self._consults or given is not None
         if decisions or (somebody_is_there and not effect.slots):
             self.post(decided(effect.operation, decisions))
-        else:
-            self.mailbox.post(None)
+        else:  # under a spec without this event, the run is suspended
+            event = events.Unattended(operation=effect.operation)
+            known = event.for_spec(self._run.opening.machine.spec)
+            self.mailbox.post(None if known is None else Entry(known))
 
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

@@ -2,7 +2,7 @@
 
 from attrs import field, frozen
 
-from fsm_agent.core.settings import Limits
+from fsm_agent.core.budgets import Limits
 
 WITHHELD = "withheld"
 

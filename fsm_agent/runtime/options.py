@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     from fsm_agent.conversation.history import Input
-    from fsm_agent.core.settings import Limits
+    from fsm_agent.core.budgets import Limits
     from fsm_agent.events import Event
     from fsm_agent.providers import Model
     from fsm_agent.runtime.models import Resolver

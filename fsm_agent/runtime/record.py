@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from attrs import evolve
 
@@ -25,6 +25,19 @@ _DECLINED = {
     "interrupted": wording.INTERRUPTED,
     "crashed": wording.CRASHED,
 }
+
+
+Applier = TypeVar("Applier", bound=Callable[..., None])
+
+APPLIERS: dict[type, Callable[["Record", Any, Entry], None]] = {}  # by kind of effect
+
+
+def _applies(*kinds: type[effects.Effect]) -> Callable[[Applier], Applier]:
+    def register(method: Applier) -> Applier:
+        APPLIERS.update(dict.fromkeys(kinds, method))
+        return method
+
+    return register
 
 
 class Record:
@@ -123,7 +136,7 @@ class Record:
             case events.Recovered():
                 slots = enumerate(step.control.slots)
                 self._interrupted = {at for at, slot in slots if slot.crashed}
-            case events.Failed() | events.HookFailed() | events.Stop():
+            case events.Failed() | events.HookFailed() | events.CheckFailed() | events.Stop():
                 self.trouble = entry.text
         if isinstance(entry.event, events.FirstChunk):
             self.streaming = True
@@ -148,37 +161,70 @@ class Record:
         self.view.add(evolve(reply, native=None) if event.unusable else reply)
 
     def _follow(self, effect: effects.Effect, entry: Entry) -> None:
+        if apply := APPLIERS.get(type(effect)):
+            apply(self, effect, entry)
+
+    @_applies(effects.KeepResult, effects.Decline)
+    def _give_result(self, effect: effects.KeepResult | effects.Decline, entry: Entry) -> None:
+        call = self.calls[effect.slot]
+        if effect.slot in self._interrupted and not _has_run(effect, entry):
+            self._answer(effect.slot, answer(call, wording.CRASHED))
+        elif isinstance(effect, effects.Decline):
+            self._answer(effect.slot, answer(call, self._explain(effect)))
+        else:
+            self._answer(effect.slot, _payload(entry))
+
+    @_applies(effects.ShareResult)
+    def _share(self, effect: effects.ShareResult, entry: Entry) -> None:
+        call_id = self.calls[effect.slot].id
+        self._answer(effect.slot, evolve(self._results[effect.source], tool_call_id=call_id))
+
+    @_applies(effects.ScoreBatch)
+    def _detect(self, effect: effects.ScoreBatch, entry: Entry) -> None:
+        if self._results_at is None or not self.settings.loop_detection.enabled:
+            self.finding = self.finding or Finding()
+        elif self.finding is None:
+            calls = enumerate(self.reply.tool_calls)
+            self.finding = self._detector.observe([(c, self._results[at]) for at, c in calls])
+
+    @_applies(effects.Ask)
+    def _note_asked(self, effect: effects.Ask, entry: Entry) -> None:
+        self.call_ids |= {self.pending_id(slot): True for slot in effect.slots}
+
+    @_applies(effects.Enqueue)
+    def _enqueue(self, effect: effects.Enqueue, entry: Entry) -> None:
+        self.queues[effect.queue].append(_payload(entry))
+
+    @_applies(effects.Deliver)
+    def _deliver(self, effect: effects.Deliver, entry: Entry) -> None:
+        waiting = self.queues[effect.queue]
+        self._detector.clear()
+        for _ in range(len(waiting) if effect.queue == "steering" else 1):
+            self._add(message := waiting.popleft())
+            self.publish(news.InputDelivered(effect.queue, message))
+
+    @_applies(effects.Discard)
+    def _discard(self, effect: effects.Discard, entry: Entry) -> None:
+        self.queues[effect.queue].clear()
+
+    @_applies(effects.Compact)
+    def _compact(self, effect: effects.Compact, entry: Entry) -> None:
+        self.view.compact()
+        self._detector.clear()  # asking again for a result that is gone is no loop
+        self.publish(news.Compacted())
+
+    @_applies(effects.Correct, effects.RejectAnswer)
+    def _correct(self, effect: effects.Effect, entry: Entry) -> None:
+        if isinstance(effect, effects.RejectAnswer):
+            self.answer, text = "", wording.rejected_answer(self._complaint)
+        else:
+            text = wording.CALL_AS_TEXT if self.reply.content.strip() else wording.EMPTY_REPLY
+        self._add(Message("user", text, name=HARNESS))
+        self.publish(news.Corrected(text))
+
+    @_applies(effects.Nudge, effects.Reprompt, effects.Finish)
+    def _escalate(self, effect: effects.Effect, entry: Entry) -> None:
         match effect:
-            case effects.KeepResult(slot) | effects.Decline(slot) if (
-                slot in self._interrupted and not _has_run(effect, entry)
-            ):
-                self._answer(slot, answer(self.calls[slot], wording.CRASHED))
-            case effects.KeepResult(slot):
-                self._answer(slot, _payload(entry))
-            case effects.ScoreBatch() if self.finding is None:
-                self.finding = self._detect()
-            case effects.ShareResult(slot, source):
-                self._answer(slot, evolve(self._results[source], tool_call_id=self.calls[slot].id))
-            case effects.Decline(slot):
-                self._answer(slot, answer(self.calls[slot], self._explain(effect)))
-            case effects.Ask(_, slots):
-                self.call_ids |= {self.pending_id(slot): True for slot in slots}
-            case effects.Enqueue(queue):
-                self.queues[queue].append(_payload(entry))
-            case effects.Deliver(queue):
-                self._deliver(queue)
-            case effects.Discard(queue):
-                self.queues[queue].clear()
-            case effects.Compact():
-                self.view.compact()
-                self._detector.clear()  # asking again for a result that is gone is no loop
-                self.publish(news.Compacted())
-            case effects.Correct():
-                empty = not self.reply.content.strip()
-                self._correct(wording.EMPTY_REPLY if empty else wording.CALL_AS_TEXT)
-            case effects.RejectAnswer():
-                self.answer = ""
-                self._correct(wording.rejected_answer(self._complaint))
             case effects.Nudge(strong):
                 self._climb("nudge", strong)
             case effects.Reprompt():
@@ -207,23 +253,6 @@ class Record:
             if decline.cause == "denied"
             else _DECLINED.get(decline.cause, note)
         )
-
-    def _deliver(self, queue: effects.Queue) -> None:
-        waiting = self.queues[queue]
-        self._detector.clear()
-        for _ in range(len(waiting) if queue == "steering" else 1):
-            self._add(message := waiting.popleft())
-            self.publish(news.InputDelivered(queue, message))
-
-    def _correct(self, text: str) -> None:
-        self._add(Message("user", text, name=HARNESS))
-        self.publish(news.Corrected(text))
-
-    def _detect(self) -> Finding:
-        if self._results_at is None or not self.settings.loop_detection.enabled:
-            return Finding()
-        calls = enumerate(self.reply.tool_calls)
-        return self._detector.observe([(call, self._results[slot]) for slot, call in calls])
 
     def _climb(self, rung: Literal["nudge", "reprompt", "stop"], strong: bool = False) -> None:
         finding = self.finding

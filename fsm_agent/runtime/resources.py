@@ -15,8 +15,9 @@ from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers.model import Model
 from fsm_agent.result import ParsedCall
-from fsm_agent.runtime.hooks import Methods
+from fsm_agent.runtime.hooks import HookChain, Methods
 from fsm_agent.runtime.listeners import Tracer
+from fsm_agent.runtime.loop import Reporter
 from fsm_agent.runtime.state import RunState
 from fsm_agent.runtime.timing import Pace
 from fsm_agent.support.text import suggestion
@@ -76,7 +77,24 @@ class Resources:
     # Whether an agent above this one has ended. Its cancel is then on the way, but takes a while.
     is_orphaned: Callable[[], bool] = lambda: False
     secrets: Secrets
+    cache: dict[Any, Any] = field(factory=dict)  # for the provider: see `Request`
     prepared: dict[ToolCall, Prepared] = field(factory=dict)  # the open calls of the last reply
+
+
+class Work:
+    """What a handler gets. It reads the run, and changes it only by reporting entries."""
+
+    def __init__(self, run: RunState, resources: Resources, reporter: Reporter) -> None:
+        self.run, self.resources, self.reporter = run, resources, reporter
+        self.hooks = HookChain(
+            resources.hooks,
+            run,
+            reporter,
+            resources.state,
+            resources.hook_timeout,
+            resources.secrets,
+        )
+        self.charge: Callable[[], Usage | None] = lambda: None  # for a model call that is cut short
 
 
 async def connect(

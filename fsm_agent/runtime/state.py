@@ -5,6 +5,7 @@ from typing import Any
 from attrs import evolve
 
 from fsm_agent.conversation.messages import Message
+from fsm_agent.core import effects, events
 from fsm_agent.core.control import StopReason
 from fsm_agent.core.machine import Step
 from fsm_agent.core.settings import Settings
@@ -15,6 +16,14 @@ from fsm_agent.runtime.record import Record
 from fsm_agent.spec.table import TERMINATED
 
 
+def ends_wait(entry: Entry, step: Step) -> bool:
+    """Whether this step closes an open `Ask`."""
+    if effects.Suspend in map(type, step.effects):
+        return False
+    answers = isinstance(entry.event, events.Decided | events.Unattended)
+    return answers or any(row.target for row in step.rows)
+
+
 class RunState:
     def __init__(self, opening: Opening) -> None:
         self.opening = opening
@@ -22,6 +31,8 @@ class RunState:
         self.control = opening.machine.start(opening.settings)
         self.record = Record(opening)
         self.steps = 0
+        self.asking = False  # an `Ask` is open, which is what "paused" means under any spec
+        self.pauses = 0
         self.in_use = False  # a host is driving it
 
     @property
@@ -36,6 +47,9 @@ class RunState:
         self.control = step.control
         self.settings = self.record.settings = self._settings_at(entry)
         self.steps += 1
+        self.asking = self.asking and not ends_wait(entry, step)
+        if not self.asking and effects.Ask in map(type, step.effects):
+            self.asking, self.pauses = True, self.pauses + 1
         self.record.apply(entry, step)
 
     def parsed_call(self, slot: int) -> ParsedCall:

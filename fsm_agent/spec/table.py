@@ -46,6 +46,10 @@ class Spec:
         declared = (event for _, event in self.ignored | self.illegal)
         return frozenset((*declared, *(row.event for row in self.rows)))
 
+    def asks(self, guard: str) -> bool:
+        """Whether a row has this guard."""
+        return any(guard in row.guards for row in self.rows)
+
     def does(self, action: str, *, on: str | None = None) -> bool:
         """Whether a row has this action, for this event or for any."""
         return any(action in row.actions and on in (None, row.event) for row in self.rows)

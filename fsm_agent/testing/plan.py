@@ -5,7 +5,7 @@ from typing import Literal
 from attrs import frozen
 
 from fsm_agent.conversation.messages import ToolCall, Usage
-from fsm_agent.core.settings import Limits
+from fsm_agent.core.budgets import Limits
 from fsm_agent.providers.model import Fault, Finish
 
 Action = Literal[

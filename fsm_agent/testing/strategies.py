@@ -10,7 +10,8 @@ from hypothesis.strategies import SearchStrategy
 
 from fsm_agent.agent import Agent
 from fsm_agent.conversation.messages import ToolCall, ToolSchema, Usage
-from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.core.budgets import Limits
+from fsm_agent.core.settings import Settings
 from fsm_agent.testing.plan import Action, Attempt, Move, Plan
 from fsm_agent.testing.values import SCALARS, TEXT, values
 

@@ -50,8 +50,7 @@ class CallMonitor:
             if entry.approval == "needed" and slot in (*event.approved, *event.denied):
                 self._update(slot, approval="denied" if slot in event.denied else "given")
 
-    def reported(self, event: events.CallReport) -> None:
-        slot = event.slot
+    def reported(self, event: events.Event, slot: int) -> None:
         if slot not in range(len(self.entries)) or self.entries[slot].stage != "running":
             return
         if isinstance(event, events.CallWaits):
@@ -141,7 +140,7 @@ class CallMonitor:
     def expect_answered(self, effect: effects.Effect) -> None:
         for slot, entry in enumerate(self.entries):
             if entry.stage != "answered":
-                what = type(effect).__name__
+                what = effect.name
                 raise Broken("tool_results", f"{self._name(slot)} has no result at {what}.")
 
     def _shares(self, slot: int) -> bool:

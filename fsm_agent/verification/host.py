@@ -5,7 +5,7 @@ It reads neither the spec nor the control record, so it fits any rewiring.
 
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from attrs import frozen
 
@@ -16,15 +16,6 @@ from fsm_agent.verification.properties import Broken
 
 LATE = -1  # the explorer keeps the current operation at 0
 
-Stage = Literal["", "start", "call", "stream", "review", "countdown", "score", "ended"]
-
-_OPENS: dict[type, Stage] = {
-    effects.Begin: "start",
-    effects.CallModel: "call",
-    effects.ReviewReply: "review",
-    effects.BackOff: "countdown",
-    effects.ScoreBatch: "score",
-}
 _CLOSES = (events.Next, events.LastReport, events.Recovered)
 
 ENDINGS = (events.Cancel(), events.Stop(), events.HookFailed())
@@ -70,7 +61,7 @@ class Menu:
 class Host(NamedTuple):
     """What is under way."""
 
-    stage: Stage = "start"
+    stage: str = effects.Begin.name  # the name of the open operation, "stream", "ended" or ""
     asked: tuple[int, ...] | None = None
     running: tuple[tuple[int, bool], ...] = ()  # each slot, and whether a hook may still amend it
     spenders: tuple[bool, ...] = ()  # for each call of the reply, whether it is a sub-agent
@@ -86,7 +77,10 @@ class Host(NamedTuple):
 
     @property
     def is_mid_turn(self) -> bool:
-        return self.stage in ("call", "stream", "review") or self.has_batch_work
+        return (
+            self.stage in (effects.CallModel.name, "stream", effects.ReviewReply.name)
+            or self.has_batch_work
+        )
 
     @property
     def is_idle(self) -> bool:
@@ -96,6 +90,10 @@ class Host(NamedTuple):
         """The host once it has raised a current event, if any, and been handed the effects."""
         if self.stage == "ended":
             return self
+        if effects.Suspend() in asked_for:
+            if len(asked_for) > 1:
+                raise Broken("host_protocol", "a run is suspended with other work to do.")
+            return self
         host = self._raised(event) if event else self
         for effect in asked_for:
             host = host._handed(effect)
@@ -104,9 +102,7 @@ class Host(NamedTuple):
     def awaited(self, menu: Menu, *, token_limit: bool) -> Iterator[Event]:
         """The events of which one is bound to arrive."""
         match self.stage:
-            case "start":
-                yield events.Next()
-            case "call":
+            case effects.CallModel.name:
                 yield events.FirstChunk()
                 yield from menu.failures
             case "stream":
@@ -114,16 +110,16 @@ class Host(NamedTuple):
                 yield from menu.failures
                 if token_limit and menu.failures:
                     yield events.Overspent()
-            case "review":
-                yield events.Replied()
-            case "countdown":
-                yield events.RetryDue()
-            case "score":
+            case effects.ScoreBatch.name:
                 yield from (events.Scored(score=score) for score in menu.scores)
+            case name if name in effects.EFFECTS:
+                yield from cast(effects.Operation, effects.EFFECTS[name]).answers
         if self.asked is not None:
             yield from _decisions(self.asked)
         for slot, amendable in self.running:
             yield from (events.ToolDone(slot=slot, outcome=each) for each in menu.outcomes)
+            if amendable and menu.strays:
+                yield events.CheckFailed(slot=slot)
             if amendable:
                 yield from (events.Amended(slot=slot, rejected_by=each) for each in menu.amendments)
 
@@ -132,6 +128,8 @@ class Host(NamedTuple):
         yield from menu.inputs
         if self.asked:
             yield events.Decided()
+        if self.paused and menu.strays:
+            yield events.Unattended()
         running = {slot for slot, _ in self.running}
         for slot, waiting in product(sorted(running), (True, False)) if menu.waits else ():
             yield events.CallWaits(slot=slot, waiting=waiting)
@@ -152,14 +150,11 @@ class Host(NamedTuple):
             return Host("", spenders=self.spenders)
         if isinstance(event, events.FirstChunk):
             return Host("stream")
-        if isinstance(event, events.Decided):
+        if isinstance(event, events.Decided | events.Unattended):
             return self._replace(asked=None)
         return self
 
     def _handed(self, effect: effects.Effect) -> "Host":
-        if stage := _OPENS.get(type(effect)):
-            self._expect_idle(effect, busy=self.has_batch_work)
-            return Host(stage, spenders=self.spenders if stage == "review" else ())
         if isinstance(effect, effects.StartTool):
             self._expect_idle(effect, busy=self.paused)
             running = tuple(sorted((*self.running, (effect.slot, not effect.amended))))
@@ -167,13 +162,17 @@ class Host(NamedTuple):
         if isinstance(effect, effects.Ask):
             self._expect_idle(effect, busy=self.has_batch_work)
             return self._replace(asked=effect.slots)
+        if isinstance(effect, effects.Operation):
+            self._expect_idle(effect, busy=self.has_batch_work)
+            reviews = isinstance(effect, effects.ReviewReply)
+            return Host(effect.name, spenders=self.spenders if reviews else ())
         return Host("ended") if isinstance(effect, effects.Finish) else self
 
     def _expect_idle(self, effect: effects.Effect, *, busy: bool) -> None:
         if self.stage or busy:
             raise Broken(
                 "host_protocol",
-                f"{type(effect).__name__} is asked for while other work is still under way.",
+                f"{effect.name} is asked for while other work is still under way.",
             )
 
 
@@ -181,7 +180,7 @@ def is_raised(event: Event, spec: Spec) -> bool:
     """Whether a host sends this to a spec, which may be older than the event or its facts."""
     if isinstance(event, events.Recovered) and event.rejudged:
         return spec.does("judge_calls", on=event.name)
-    return not event.optional or event.name in spec.events
+    return event.for_spec(spec) is event
 
 
 def _decisions(asked: tuple[int, ...]) -> Iterator[events.Decided]:

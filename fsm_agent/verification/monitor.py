@@ -26,6 +26,7 @@ _DEMANDS: dict[type, StopReason] = {
     events.HookFailed: StopReason.ERROR,
     events.Deadline: StopReason.MAX_DURATION_EXCEEDED,
 }
+_MAY_END_AS = {events.CheckFailed: [StopReason.ERROR], events.Unattended: [StopReason.CANCELLED]}
 _SPEAKS = (
     *(effects.CallModel, effects.ScoreBatch, effects.Finish, effects.Deliver, effects.Compact),
     *(effects.Correct, effects.RejectAnswer, effects.Nudge, effects.Reprompt),
@@ -66,6 +67,9 @@ class Monitor(CallMonitor):
             self.seconds = max(self.seconds, event.elapsed)
         if step.rows or not isinstance(event, events.CallWaits):
             self._enter(event)
+        if isinstance(event, events.Unattended):  # the spec may deny in the absent person's place
+            declined = [each for each in step.effects if isinstance(each, effects.Decline)]
+            self.decided(events.Decided(denied=tuple(each.slot for each in declined)))
         for effect in step.effects:
             self._judge(effect, event, step)
         self.expect_kept()
@@ -75,7 +79,7 @@ class Monitor(CallMonitor):
     def _enter(self, event: events.Event) -> None:
         match event:
             case events.CallReport():
-                self.reported(event)
+                self.reported(event.substitute() or event, event.slot)
             case events.Received():
                 self.replies, self.retries, self.reply = self.replies + 1, 0, _amounts_to(event)
                 self.unscored = bool(event.calls) and self.settings.loop_detection.enabled
@@ -97,11 +101,11 @@ class Monitor(CallMonitor):
 
     def _judge(self, effect: effects.Effect, event: events.Event, step: Step) -> None:
         if self.ended:
-            raise Broken("finality", f"{type(effect).__name__} follows the end of the run.")
+            raise Broken("finality", f"{effect.name} follows the end of the run.")
         if isinstance(effect, _SPEAKS):
             self.expect_answered(effect)
         if getattr(effect, "operation", step.control.operation) != step.control.operation:
-            raise Broken("host_protocol", f"{type(effect).__name__} has a stale operation id.")
+            raise Broken("host_protocol", f"{effect.name} has a stale operation id.")
         match effect:
             case effects.Finish():
                 self._finish(effect.reason, event)
@@ -209,6 +213,7 @@ class Monitor(CallMonitor):
     def _finish(self, reason: StopReason, event: events.Event) -> None:
         demanded = _DEMANDS.get(type(event))
         is_true = reason == demanded if demanded else self._has_grounds(reason)
+        is_true = is_true or reason in _MAY_END_AS.get(type(event), ())
         if reason == StopReason.TOOL_LOOP_TERMINATED and not demanded:
             self._climb("stop")
         elif not is_true:

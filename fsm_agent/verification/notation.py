@@ -6,9 +6,10 @@ from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import EVENTS, Event
-from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
+from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.support.text import suggestion
 
 _PARTS = {"limits": Limits, "loop_detection": LoopDetection, "retry": Retry}

@@ -7,10 +7,10 @@ from typing import Final, get_args
 from attrs import evolve
 
 from fsm_agent.core import events
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call, Ending
 from fsm_agent.core.events import Received
 from fsm_agent.core.policies import Patterns
-from fsm_agent.core.settings import Limits
 from fsm_agent.verification.host import FAILURES, INPUTS, Menu
 
 PLAIN = Call("tool")

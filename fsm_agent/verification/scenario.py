@@ -103,7 +103,7 @@ class _Player:
             yield _complaint(broken)
             return
         yield from (f"  {row}" for row in step.rows) if step.rows else ["  ignored"]
-        yield from (f"    {notation.write(type(each).__name__, each)}" for each in step.effects)
+        yield from (f"    {notation.write(each.name, each)}" for each in step.effects)
         self._system = system._replace(control=step.control)
         if self._watching:
             try:

@@ -9,10 +9,11 @@ from typing import Any
 from attrs import evolve, field, frozen
 
 from fsm_agent.core import checks, events
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import Received
 from fsm_agent.core.policies import AtMost, Patterns, Policy, Requires
-from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
+from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.spec.table import Row
 from fsm_agent.support.text import counted
 from fsm_agent.verification import samples

@@ -3,9 +3,10 @@ import json
 import pytest
 
 from fsm_agent.core import events
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.machine import Step, load_machine
 from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
-from fsm_agent.core.settings import Limits, LoopDetection, Settings
+from fsm_agent.core.settings import LoopDetection, Settings
 from fsm_agent.errors import ConfigError, IllegalEventError
 
 MACHINE, SETTINGS = load_machine(), Settings()

@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from fsm_agent.core import events
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.machine import load_machine
 from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
-from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
+from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.verification import Bounds, searches
 from fsm_agent.verification.host import ENDINGS, FAILURES, INPUTS, Menu
 from fsm_agent.verification.properties import Broken
@@ -122,7 +123,7 @@ class Runs(RuleBasedStateMachine):
         menu = evolve(menu, inputs=HARMLESS, strays=True)
         turn = self.system.control.iterations
         while (host := self.system.host).stage != "ended":
-            if host.stage == "call" and self.system.control.iterations > turn:
+            if host.stage == "CallModel" and self.system.control.iterations > turn:
                 break
             awaited = list(host.awaited(menu, token_limit=False))
             event = random.choice(awaited if random.random() < 0.8 else [*host.unprompted(menu)])

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.core.budgets import Limits
+from fsm_agent.core.settings import Settings
 from fsm_agent.diagrams.mermaid import to_mermaid
 from fsm_agent.diagrams.picture import fold
 from tests import needs

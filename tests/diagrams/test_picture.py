@@ -2,8 +2,9 @@ from collections import Counter
 
 from hypothesis import given
 
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.machine import VOCABULARY
-from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
+from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.diagrams.lines import narrow
 from fsm_agent.diagrams.picture import ANY, fold
 from tests.diagrams.specs import BUNDLED, edited, small, tables, values_of

@@ -152,6 +152,8 @@ class Director:
                 stage.failing = [each.name for each in self.coming[:1]] == ["hook_failed"]
                 text = "Same." if self.repeats else f"{payload.text} {'+' * self.turn}"
                 stage.open("tool", event.slot, value=ToolResult(text, event.outcome == "error"))
+            case events.CheckFailed():
+                stage.open("check", event.slot, value=lambda context: 1 / 0)
             case events.Amended():
                 stage.open("check", event.slot, value=lambda context: self.amend(context, event))
             case events.Spent():

@@ -6,9 +6,10 @@ from itertools import pairwise
 from attrs import evolve
 
 from fsm_agent.core import events
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.machine import load_machine
-from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.core.settings import Settings
 from fsm_agent.verification import Bounds, searches
 from fsm_agent.verification.explorer import Exploration, Search
 from fsm_agent.verification.host import Menu
@@ -76,6 +77,8 @@ def _is_live(system, path, edge):
     if event.tokens and not costs and (event.name, host.stage) != ("recovered", "stream"):
         return False
     match event:
+        case events.Unattended():
+            return False
         case events.HookFailed() if host.running:
             return isinstance(before, events.ToolDone)
         case events.Decided():

@@ -14,7 +14,10 @@ from tests.properties.stage import OffPath
 from tests.properties.unreachable import LISTED, named, taken_by
 from tests.verification.paths import complete_paths, covering_paths, small_search
 
+# These two rows come by themselves, and are no part of a path: every call here waits for a hook,
+# and a pause that is left undecided is unattended. tests/runtime drives them.
 (WAITS,) = (row for row in MACHINE.spec.rows if row.event == "call_waits")
+(UNATTENDED,) = (row for row in MACHINE.spec.rows if row.event == "unattended")
 
 
 @pytest.fixture
@@ -28,9 +31,8 @@ def rows_along(tmp_path):
         except Exception as error:
             error.add_note(f"{'; '.join(write(e.name, e) for e in path.events)}\n{payload}")
             raise
-        # Every call here waits for a hook, so that row comes by itself and is no part of a path.
         assert WAITS in rows or not any(row.event == "tool_done" for row in rows)
-        return tuple(row for row in rows if row != WAITS)
+        return tuple(row for row in rows if row not in (WAITS, UNATTENDED))
 
     return drive
 
@@ -50,10 +52,11 @@ def test_every_path_to_the_end_takes_exactly_its_rows(rows_along, turns, inputs,
 @pytest.mark.timeout(600)
 def test_every_row_and_every_reachable_pair_is_taken_but_for_those_listed(rows_along):
     explored = covering_paths(MACHINE, PLAN)
+    explored = {target: path for target, path in explored.items() if UNATTENDED not in target}
     reachable = set(map(named, explored))
     assert len(reachable) == len(explored)
     assert {target for target in explored if len(target) == 1} == set(
-        zip({*MACHINE.spec.rows} - {WAITS})
+        zip({*MACHINE.spec.rows} - {WAITS, UNATTENDED})
     )
 
     taken = set()

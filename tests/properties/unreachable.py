@@ -14,6 +14,7 @@ UNREACHABLE = {
             "Streaming replied has_calls",
             "Paused decided",
             "ExecutingTools amended call_is_open",
+            "ExecutingTools check_failed call_is_open",
             "ExecutingTools spent",
             "ExecutingTools recovered",
         )

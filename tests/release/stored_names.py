@@ -11,7 +11,7 @@ import attrs
 from fsm_agent import AtMost, NeverAfter, Patterns, Requires, Usage
 from fsm_agent.conversation.repeats import Finding, Traits
 from fsm_agent.core.control import Control
-from fsm_agent.core.effects import Effect
+from fsm_agent.core.effects import EFFECTS
 from fsm_agent.core.events import EVENTS
 from fsm_agent.core.settings import Settings
 from fsm_agent.runtime.launch import Launch
@@ -20,7 +20,7 @@ from fsm_agent.runtime.launch import Launch
 def stored_names():
     """Maps each record, each of its fields and each fixed value to whether it is required."""
     records = {f"event {name}": kind for name, kind in EVENTS.items()}
-    records |= {f"effect {kind.__name__}": kind for kind in get_args(Effect)}
+    records |= {f"effect {name}": kind for name, kind in EFFECTS.items()}
     records |= {"settings": Settings, "control": Control, "usage": Usage}
     records |= {"traits": Traits, "finding": Finding, "launch": Launch}
     records |= {"policy requires": Requires, "policy never_after": NeverAfter}

@@ -10,7 +10,7 @@ import re
 import pytest
 
 from fsm_agent.core.control import StopReason
-from fsm_agent.core.effects import Effect
+from fsm_agent.core.effects import EFFECTS
 from fsm_agent.support.files import read_text
 from fsm_agent.verification import play
 from tests.scenarios.files import FILES
@@ -31,4 +31,4 @@ def test_scenario(file):
 def test_the_scenarios_show_every_stop_reason_and_every_effect():
     text = "".join(read_text(file, limit=1 << 20) for file in FILES)
     assert set(re.findall(r"Finish\(reason='(\w+)'", text)) == set(StopReason) - {"paused"}
-    assert set(re.findall(r"(?m)^    (\w+)", text)) == {kind.__name__ for kind in Effect.__args__}
+    assert set(re.findall(r"(?m)^    (\w+)", text)) == set(EFFECTS)

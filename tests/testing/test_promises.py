@@ -11,9 +11,9 @@ from fsm_agent.conversation import arguments
 from fsm_agent.conversation.view import View
 from fsm_agent.core import effects
 from fsm_agent.core.events import Recovered
-from fsm_agent.runtime import host, record, state, timing
+from fsm_agent.runtime import handlers, host, record, state, timing
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.handlers import reply, tool
+from fsm_agent.runtime.handlers import model, reply, tool
 from fsm_agent.runtime.handlers.model import ModelCall
 from fsm_agent.runtime.journal import file as journal
 from fsm_agent.runtime.listeners import Listeners
@@ -174,7 +174,7 @@ def a_cut_call_is_taken_for_whole(real, made):
 
 
 @bug(
-    reply,
+    model,
     "received",
     "forbidden_calls: .* the model refused",
     Plan((Attempt(calls=(READ,), finish="refused"),)),
@@ -261,7 +261,7 @@ def a_nudge_stays_in_the_record(real, *args):
 def the_ending_calls_the_model(real, self, effect):
     if isinstance(effect, effects.Finish):
         self.settle = lambda: asyncio.sleep(0)  # the real one would still hold the call back
-        job = self.work.start(effects.CallModel(0, None))
+        job = handlers.start(effects.CallModel(0, None), self.work)
         asyncio.get_running_loop().call_later(9, asyncio.create_task, job)
     real(self, effect)
 

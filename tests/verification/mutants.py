@@ -7,7 +7,7 @@ import textwrap
 
 from attrs import evolve
 
-from fsm_agent.core import actions, batch, events, guards, policies
+from fsm_agent.core import actions, batch, budgets, events, guards, policies
 from fsm_agent.core.machine import Machine, load_machine
 
 SPEC = load_machine().spec
@@ -61,10 +61,10 @@ def swapped_rows():
 
 # Where, what the source says, and what it says instead.
 BUGS = [
-    (guards, "iterations_spent", "<= run.iterations", "< run.iterations"),
-    (guards, "iterations_spent", "0 < run", "run"),
-    (guards, "tokens_spent", "<= run.tokens", "< run.tokens"),
-    (guards, "time_spent", "<= run.elapsed", "< run.elapsed"),
+    (budgets.Budget, "is_spent", "<= getattr", "< getattr"),
+    (budgets.Budget, "is_spent", "0 < getattr", "getattr"),
+    (budgets.Budget, "is_spent", "self.counter", '"iterations"'),
+    (budgets.Budget, "is_spent", "self.field", '"tokens"'),
     (guards, "can_retry", "run.retries <", "run.retries <="),
     (guards, "can_retry", " and run.retry_on", ""),
     (guards, "can_retry", 'event.kind == "retry" and ', ""),
@@ -88,10 +88,10 @@ BUGS = [
     (actions, "apply_decisions", "approved=True", "approved=False"),
     (actions, "run_tools", "batch.current_wave(run)", "range(len(run.slots))"),
     (actions, "run_tools", '== "queued"', 'in ("queued", "unapproved")'),
-    (actions, "record_result", "run.effects.append(effects.KeepResult(event.slot))", "pass"),
-    (actions, "record_result", " or run.slots[event.slot].crashed", ""),
+    (actions, "_keep_result", "run.effects.append(effects.KeepResult(index))", "pass"),
+    (actions, "_keep_result", " or run.slots[index].crashed", ""),
     (actions, "record_result", 'ok=event.outcome == "ok"', "ok=True"),
-    (actions, "record_result", "    _share_results(run)", ""),
+    (actions, "_keep_result", "    _share_results(run)", ""),
     (actions, "judge_again", "event.rejected_by is not None", "False"),
     (actions, "judge_again", "amended=True", "amended=False"),
     (actions, "recover_calls", "not slot.call.idempotent", "False"),
@@ -117,11 +117,11 @@ BUGS = [
     (batch, "_source", "call.idempotent and ", ""),
     (batch, "_broken_policy", "call.rejected_by is not None", "False"),
     (policies.Requires, "forbids", "not state or ", ""),
-    (policies.Requires, "after", " and not set(self.reset_by) & set(others.beside)", ""),
+    (policies.Requires, "after", " and not set(self.reset_by) & set(company.beside)", ""),
     (policies.Requires, "after", "0 if tool in self.reset_by else state", "state"),
-    (policies.NeverAfter, "forbids", " or _meets(self.never_after, self.tool, others)", ""),
+    (policies.NeverAfter, "forbids", " or _meets(self.never_after, self.tool, company)", ""),
     (policies.NeverAfter, "after", "tool == self.never_after", "ok and tool == self.never_after"),
-    (policies.AtMost, "forbids", " + others.earlier.count(self.tool)", ""),
+    (policies.AtMost, "forbids", " + company.earlier.count(self.tool)", ""),
     (policies.AtMost, "forbids", ">=", ">"),
     (events.Received, "note", "run.iterations += 1", "pass"),
     (events.LastReport, "note", "run.operation += 1", "pass"),

@@ -10,10 +10,11 @@ from itertools import pairwise
 from attrs import frozen
 
 from fsm_agent.core import events
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import Event
 from fsm_agent.core.machine import Machine
-from fsm_agent.core.settings import Limits, Retry, Settings
+from fsm_agent.core.settings import Retry, Settings
 from fsm_agent.spec.table import Row
 from fsm_agent.verification.explorer import Exploration, Search
 from fsm_agent.verification.host import FAILURES, Menu

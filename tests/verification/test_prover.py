@@ -48,7 +48,8 @@ def test_the_bundled_spec_is_proved(calls, shapes):
 
 def test_a_bug_that_shows_only_at_turn_1000_escapes_the_explorer_but_not_the_prover():
     machine = with_guard(
-        "iterations_spent", lambda run: guards.iterations_spent(run) and run.iterations != 1000
+        "iterations_spent",
+        lambda run: guards.guard.functions["iterations_spent"](run) and run.iterations != 1000,
     )
     report = verify_machine(machine, Settings(), bounds=SMALL, prove=True)
     assert (report.violations, report.ok) == ((), False)

@@ -3,10 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fsm_agent.core import events
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.machine import load_machine
 from fsm_agent.core.policies import Patterns, Requires
-from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.core.settings import Settings
 from fsm_agent.errors import InputError
 from fsm_agent.verification import notation, play, scenario
 from tests.verification.specs import NO_ITERATION_GATE, edited_text

@@ -4,10 +4,11 @@ from itertools import pairwise
 import pytest
 from attrs import evolve
 
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.machine import load_machine
 from fsm_agent.core.policies import AtMost, NeverAfter, Requires
-from fsm_agent.core.settings import Limits, LoopDetection, Retry, Settings
+from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.verification import Bounds, play, searches, verify_machine
 from fsm_agent.verification.explorer import Exploration
@@ -45,8 +46,8 @@ def test_the_default_bounds_reach_every_row_and_find_nothing():
     assert {
         name: end - start for name, (start, end) in zip(names, pairwise(before), strict=True)
     } == {
-        "last turn": 75,
-        "replies": 678,
+        "last turn": 93,
+        "replies": 858,
         "ladder": 131,
         "batches": 804,
         "waiting calls": 471,

@@ -16,10 +16,11 @@ from fsm_agent.errors import FsmAgentError, InputError
 from fsm_agent.integrations.temporal import payloads, wire
 from fsm_agent.integrations.temporal.reporter import ActivityReporter
 from fsm_agent.integrations.temporal.run_cache import CachedRun, RunCache
+from fsm_agent.runtime import handlers
 from fsm_agent.runtime.builder import RunBuilder
-from fsm_agent.runtime.handlers import Work, decided
 from fsm_agent.runtime.host import GRACE_SECONDS
 from fsm_agent.runtime.journal.format import Encoder
+from fsm_agent.runtime.resources import Work
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.text import clip, describe, redact
 
@@ -117,7 +118,7 @@ async def _beat() -> None:
 
 
 async def _until_halted(
-    reporter: ActivityReporter, cached: CachedRun, effect: effects.Effect
+    reporter: ActivityReporter, cached: CachedRun, effect: effects.Operation
 ) -> None:
     jobs = (_work(reporter, cached, effect), reporter.halted.wait(), reporter.dispatch())
     tasks = [asyncio.create_task(job) for job in jobs]
@@ -131,18 +132,13 @@ async def _until_halted(
         task.result()
 
 
-async def _work(reporter: ActivityReporter, cached: CachedRun, effect: effects.Effect) -> None:
+async def _work(reporter: ActivityReporter, cached: CachedRun, effect: effects.Operation) -> None:
     # Another activity may have brought the shared record past a job that was given up.
     run = cached.reader.run
     current = run.control.operation
     if run.ended or getattr(effect, "operation", current) != current:
         return
-    work = Work(reporter.run, cached.resources, reporter, cached.cache)
-    if isinstance(effect, effects.Ask):
-        decisions = await work.consult_approver(effect.slots)
-        if decisions or not effect.slots:
-            reporter.post(decided(effect.operation, decisions))
-    elif job := work.start(effect):
+    if job := handlers.start(effect, Work(reporter.run, cached.resources, reporter)):
         await job
 
 

@@ -16,7 +16,8 @@ from fsm_agent.conversation import history as histories
 from fsm_agent.conversation.chat_format import to_chat
 from fsm_agent.conversation.history import Input, Prompt
 from fsm_agent.conversation.messages import Message
-from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.core.budgets import Limits
+from fsm_agent.core.settings import Settings
 from fsm_agent.errors import FsmAgentError, InputError
 from fsm_agent.integrations.temporal import payloads, wire
 from fsm_agent.integrations.temporal.history import Reader, lineage

@@ -17,6 +17,7 @@ from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.handlers import countdown
 from fsm_agent.runtime.journal.format import Encoder
 from fsm_agent.runtime.mailbox import CAPACITY
+from fsm_agent.runtime.state import ends_wait
 from fsm_agent.runtime.timing import Stopwatch
 
 # A workflow this long hands over to a new one. Temporal warns at 10,240 events or 10 MB.
@@ -79,7 +80,7 @@ class TemporalHost:
         else:
             data = self._encoder.entry(entry)
         self._saved.steps.append(wire.plain(data))
-        if self._saved.question.ask is not None and _ends_wait(entry, step):
+        if self._saved.question.ask is not None and ends_wait(entry, step):
             self._approvals.close()
             self._jobs.abandon(effects.Ask)
             self._saved.lost = False  # in a pause, only the approve callback can have been lost
@@ -98,13 +99,9 @@ class TemporalHost:
                 if (fresh := self._approvals.ask(effect)) and plan.consults:
                     self._jobs.add(fresh)
             # With no hook to call, these two are spared the trip to a worker.
-            case effects.Begin() if not plan.reviews:
-                self._inbox.append(Keyed(Entry(events.Next())))
-            case effects.ReviewReply(operation) if not plan.reviews:
-                self._inbox.append(Keyed(Entry(events.Replied(operation=operation))))
-            case effects.Begin() | effects.CallModel() | effects.ReviewReply():
-                self._jobs.add(effect)
-            case effects.StartTool() | effects.ScoreBatch():
+            case effects.Begin() | effects.ReviewReply() if not plan.reviews:
+                self._inbox.append(Keyed(Entry(effect.answer())))
+            case effects.Operation():
                 self._jobs.add(effect)
 
     def status(self) -> wire.Status:
@@ -187,13 +184,9 @@ class TemporalHost:
 
     def _retry_due(self, effect: effects.BackOff) -> None:
         self._countdown = None
-        self._inbox.append(Keyed(Entry(events.RetryDue(operation=effect.operation))))
+        self._inbox.append(Keyed(Entry(effect.answer())))
 
     def _undelivered(self) -> list[str]:
         late = (each for each in self._inbox if isinstance(each, Keyed))
         keys = [each.key for each in late if each.entry.event.name in _QUEUES]
         return keys[: sum(CAPACITY.values())]
-
-
-def _ends_wait(entry: Entry, step: Step) -> bool:
-    return isinstance(entry.event, events.Decided) or any(row.target for row in step.rows)

@@ -24,7 +24,7 @@ NO_LIMIT = timedelta(days=3650)  # the run's own timeouts are enforced inside th
 
 @define
 class _Flight:
-    effect: effects.Effect
+    effect: effects.Operation
     handle: workflow.ActivityHandle[Any]
     heard: int = 0  # how many of its entries
 
@@ -47,7 +47,7 @@ class Jobs:
     def out(self) -> bool:
         return bool(self._flights)
 
-    def add(self, effect: effects.Effect) -> None:
+    def add(self, effect: effects.Operation) -> None:
         self._saved.orders.append(wire.order_of(effect))
 
     def launch(self) -> None:
@@ -109,14 +109,14 @@ class Jobs:
         del self._flights[number]
         self.changed = True
 
-    def _fail(self, effect: effects.Effect, cause: BaseException) -> None:
+    def _fail(self, effect: effects.Operation, cause: BaseException) -> None:
         usage = self.charge()
         tokens = usage.total_tokens if usage else 0
         event: events.Event
         if isinstance(cause, exceptions.FailureError) and not _is_loss(cause):
             event, text = events.HookFailed(tokens=tokens), cause.message[:4_000]
-        elif isinstance(effect, effects.CallModel):
-            event = events.Failed(operation=effect.operation, tokens=tokens, kind="retry")
+        elif effect.lost is not None:
+            event = effect.answer(effect.lost, tokens=tokens)
             text = "The worker that was calling the model was lost."
         else:
             self._saved.lost = True

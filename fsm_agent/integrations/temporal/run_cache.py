@@ -5,7 +5,6 @@ import contextlib
 import contextvars
 import logging
 from collections.abc import AsyncIterator, Callable
-from typing import Any
 
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError
@@ -32,7 +31,6 @@ class CachedRun:
     def __init__(self, client: Client, workflow_id: str, resources: Resources) -> None:
         self.workflow_id, self.resources = workflow_id, resources
         self.reader = Reader(client, workflow_id)
-        self.cache: dict[Any, Any] = {}  # of encoded messages
         self.users = 0
         self.last_used = 0.0
         self._reading = asyncio.Lock()

@@ -6,15 +6,15 @@ history holds the journal, and grows only in proportion to it.
 """
 
 import hashlib
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from attrs import field, frozen
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.core import effects
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Control, StopReason
-from fsm_agent.core.settings import Limits
 from fsm_agent.result import ParsedCall
 
 WORKFLOW = "fsm_agent"
@@ -134,12 +134,11 @@ def plain(value: object) -> Any:
 
 
 def order_of(effect: effects.Effect) -> Order:
-    return Order(type(effect).__name__, plain(effect))
+    return Order(effect.name, plain(effect))
 
 
-def effect_of(order: Order) -> effects.Effect:
-    effect: effects.Effect = msgspec.convert(order.fields, getattr(effects, order.name))
-    return effect
+def effect_of(order: Order) -> effects.Operation:
+    return cast(effects.Operation, msgspec.convert(order.fields, effects.EFFECTS[order.name]))
 
 
 def key_of(signalled: object) -> str:

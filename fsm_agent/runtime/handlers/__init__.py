@@ -1,23 +1,24 @@
-"""The work behind each effect: all that touches a model, a tool or the user's code.
+"""The handler of each operation: all that calls a model, a tool or the user's code.
 
-It reads the run and reports through a port. It changes nothing itself.
+A handler takes an effect and a `Work`. It gives the coroutine that performs the effect, or None if
+it has already reported the answer. A module in this package adds handlers with a `HANDLERS` table.
 """
 
-from collections.abc import Coroutine, Mapping
+import importlib
+import pkgutil
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
 from fsm_agent.conversation.history import as_message
-from fsm_agent.conversation.messages import Message, Usage
+from fsm_agent.conversation.messages import Message
 from fsm_agent.core import effects, events
 from fsm_agent.core.settings import Retry
 from fsm_agent.errors import InputError
 from fsm_agent.hooks import Context, ResponseContext
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.handlers.model import ModelCall
-from fsm_agent.runtime.handlers.tool import ToolCallRun
-from fsm_agent.runtime.hooks import HookChain, attempt
-from fsm_agent.runtime.loop import Reporter
-from fsm_agent.runtime.resources import Resources, Source
+from fsm_agent.runtime.hooks import attempt
+from fsm_agent.runtime.record import APPLIERS
+from fsm_agent.runtime.resources import Source, Work
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.text import encodable
 
@@ -27,116 +28,92 @@ JITTER = 0.25
 Job = Coroutine[Any, Any, None]
 
 
-class Work:
-    def __init__(
-        self,
-        run: RunState,
-        resources: Resources,
-        reporter: Reporter,
-        cache: dict[Any, Any] | None = None,
-    ) -> None:
-        self._run, self._resources, self._reporter = run, resources, reporter
-        self.hooks = HookChain(
-            resources.hooks,
-            run,
-            reporter,
-            resources.state,
-            resources.hook_timeout,
-            resources.secrets,
-        )
-        self._sourced = (
-            resources.steering_source is not None or resources.follow_up_source is not None
-        )
-        self._cache = {} if cache is None else cache
-        self._attempt: ModelCall | None = None
+def start(effect: effects.Operation, work: Work) -> Job | None:
+    return HANDLERS[type(effect)](effect, work)
 
-    def start(self, effect: effects.Effect) -> Job | None:
-        """The job that performs an effect, if it takes one."""
-        record = self._run.record
-        match effect:
-            case effects.CallModel():
-                self._attempt = ModelCall(
-                    effect, self._run, self._resources, self.hooks, self._reporter, self._cache
-                )
-                return self._attempt.perform()
-            case effects.StartTool():
-                return ToolCallRun(
-                    effect, self._run, self._resources, self.hooks, self._reporter
-                ).perform()
-            case effects.Begin():
-                return self._interlude(Entry(events.Next()), "before_loop_begin", drain=True)
-            case effects.ReviewReply(operation):
-                last = Entry(events.Replied(operation=operation))
-                if record.calls:
-                    return self._interlude(last, "after_model_response", drain=False)
-                return self._interlude(
-                    last, "after_model_response", "after_loop_iteration", drain=True
-                )
-            case effects.ScoreBatch(operation):
-                score = record.finding.score if record.finding else 0
-                last = Entry(
-                    events.Scored(operation=operation, score=score), finding=record.finding
-                )
-                return self._interlude(last, "after_loop_iteration", drain=True)
-        return None
 
-    async def end_countdown(self, effect: effects.BackOff) -> None:
-        """A retry is a model call, so the sources are drained in time for it."""
-        await self._hooks_then(Entry(events.RetryDue(operation=effect.operation)), (), drain=True)
+def begin(effect: effects.Begin, work: Work) -> Job | None:
+    return _between_steps(work, Entry(effect.answer()), "before_loop_begin")
 
-    def charge_attempt(self) -> Usage | None:
-        return self._attempt.charge() if self._attempt else None
 
-    async def consult_approver(self, slots: tuple[int, ...]) -> dict[int, bool | str]:
-        """The callback's decision on each call that it decides. A person may take any time."""
-        decisions: dict[int, bool | str] = {}
-        for slot in slots if self._resources.approve else ():
-            assert self._resources.approve is not None
-            decision, error = await attempt(
-                self._resources.approve, self._run.pending_call(slot), seconds=0
-            )
-            if error is None and not isinstance(decision, bool | str | None):
-                error = TypeError(f"it must return True, False, text or None, not {decision!r:.60}")
-            if error is not None:
-                await self._halt(self.hooks.failure("The approve callback", error))
-            elif decision is not None:
-                decisions[slot] = decision
+def review_reply(effect: effects.ReviewReply, work: Work) -> Job | None:
+    answer = Entry(events.Replied(operation=effect.operation))
+    if work.run.record.calls:
+        return _between_steps(work, answer, "after_model_response", fetch=False)
+    return _between_steps(work, answer, "after_model_response", "after_loop_iteration")
+
+
+def score_batch(effect: effects.ScoreBatch, work: Work) -> Job | None:
+    return _between_steps(work, scored(work.run), "after_loop_iteration")
+
+
+def end_countdown(effect: effects.BackOff, work: Work) -> Job | None:
+    """For when the host's timer has run out. New input is fetched in time for the retry."""
+    return _between_steps(work, Entry(effect.answer()))
+
+
+async def ask(effect: effects.Ask, work: Work) -> None:
+    """Report the approver's decisions. If there are none, the host goes on waiting."""
+    decisions = await consult_approver(effect.slots, work)
+    if decisions or not effect.slots:
+        work.reporter.post(decided(effect.operation, decisions))
+
+
+async def consult_approver(slots: tuple[int, ...], work: Work) -> dict[int, bool | str]:
+    """The approver's decision on each call that it decides. A person may take any time."""
+    decisions: dict[int, bool | str] = {}
+    if (approve := work.resources.approve) is None:
         return decisions
+    for slot in slots:
+        decision, error = await attempt(approve, work.run.pending_call(slot), seconds=0)
+        if error is None and not isinstance(decision, bool | str | None):
+            error = TypeError(f"it must return True, False, text or None, not {decision!r:.60}")
+        if error is not None:
+            await work.hooks.halt(work.hooks.failure("The approve callback", error))
+        elif decision is not None:
+            decisions[slot] = decision
+    return decisions
 
-    def _interlude(self, last: Entry, *names: str, drain: bool) -> Job | None:
-        """Hooks, then the sources of input, then the entry that lets the machine go on."""
-        drain = drain and self._sourced
-        if drain or any(map(self.hooks.has, names)):
-            return self._hooks_then(last, names, drain)
-        self._reporter.post(last)
+
+def _between_steps(work: Work, answer: Entry, *hooks: str, fetch: bool = True) -> Job | None:
+    """Call these hooks, fetch input from the run's sources, and then report the answer."""
+    steering, follow_ups = work.resources.steering_source, work.resources.follow_up_source
+    fetch = fetch and not (steering is None and follow_ups is None)
+    if not (fetch or any(map(work.hooks.has, hooks))):
+        work.reporter.post(answer)  # at once, which spares a task
         return None
 
-    async def _hooks_then(self, last: Entry, names: tuple[str, ...], drain: bool) -> None:
-        for name in names:
-            reply = self._run.record.reply
+    async def job() -> None:
+        for name in hooks:
+            reply = work.run.record.reply
             context = ResponseContext(reply) if name == "after_model_response" else Context()
-            if halt := await self.hooks.call(name, context):
-                await self._halt(halt)
-        if drain:
-            await self._drain("steering", self._resources.steering_source)
-            await self._drain("follow_up", self._resources.follow_up_source)
-        self._reporter.post(last)
+            await work.hooks.halt(await work.hooks.call(name, context))
+        if fetch:
+            await _fetch(work, "steering", steering)
+            await _fetch(work, "follow_up", follow_ups)
+        work.reporter.post(answer)
 
-    async def _drain(self, queue: effects.Queue, source: Source | None) -> None:
-        if source is None:
-            return
-        given, error = await attempt(source, seconds=self._resources.hook_timeout)
-        try:
-            for each in [given] if isinstance(given, str | Message | Mapping) else given or ():
-                self._reporter.offer(queue, person_message(each))
-        except Exception as raised:
-            error = raised
-        if error is not None:
-            await self._halt(self.hooks.failure(f"The {queue} source", error))
+    return job()
 
-    async def _halt(self, entry: Entry) -> None:
-        self._reporter.post(entry)
-        await self._reporter.settle()
+
+async def _fetch(work: Work, queue: effects.Queue, source: Source | None) -> None:
+    if source is None:
+        return
+    given, error = await attempt(source, seconds=work.resources.hook_timeout)
+    try:
+        for each in [given] if isinstance(given, str | Message | Mapping) else given or ():
+            work.reporter.offer(queue, person_message(each))
+    except Exception as raised:
+        error = raised
+    if error is not None:
+        await work.hooks.halt(work.hooks.failure(f"The {queue} source", error))
+
+
+def scored(run: RunState, elapsed: float = 0) -> Entry:
+    """The entry that reports what the detector found in the batch."""
+    finding, operation = run.record.finding, run.control.operation
+    score = finding.score if finding else 0
+    return Entry(events.Scored(operation=operation, score=score, elapsed=elapsed), finding=finding)
 
 
 def person_message(given: Any) -> Message:
@@ -165,3 +142,19 @@ def countdown(effect: effects.BackOff, retry: Retry, chance: float) -> float:
         return effect.retry_after + min(effect.retry_after, 1) * JITTER * chance
     doubled: float = retry.base_seconds * 2 ** min(effect.attempt - 1, 30)
     return min(doubled, max(LONGEST_BACK_OFF, retry.base_seconds)) * (1 + JITTER * chance)
+
+
+HANDLERS: dict[type, Callable[[Any, Work], Job | None]] = {
+    effects.Begin: begin,
+    effects.ReviewReply: review_reply,
+    effects.ScoreBatch: score_batch,
+    effects.BackOff: end_countdown,
+    effects.Ask: ask,
+}
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    HANDLERS |= getattr(importlib.import_module(_module.name), "HANDLERS", {})
+
+# An effect that nothing takes would leave a run waiting until its deadline.
+for _kind in {*effects.EFFECTS.values()} - {effects.Suspend}:
+    if _kind not in (HANDLERS if issubclass(_kind, effects.Operation) else APPLIERS):
+        raise TypeError(f"The effect {_kind.__name__} has no handler, and the record ignores it.")

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
 
 from fsm_agent.conversation import estimates
 from fsm_agent.conversation.messages import Message, Usage
@@ -15,10 +14,8 @@ from fsm_agent.providers.http import rate_limit
 from fsm_agent.providers.model import Chunk, ModelError, ReasoningDelta, Reply, Request, TextDelta
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.handlers.reply import received
-from fsm_agent.runtime.hooks import FAILURES, HookChain, is_cancelled
-from fsm_agent.runtime.loop import Reporter
-from fsm_agent.runtime.resources import Resources
-from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.hooks import FAILURES, is_cancelled
+from fsm_agent.runtime.resources import Work
 from fsm_agent.runtime.timing import IdleTimeout
 from fsm_agent.support.text import clip, encodable, redact
 
@@ -34,24 +31,12 @@ def _size_with_instructions(view: View, messages: Sequence[Message]) -> int:
 
 
 class ModelCall:
-    def __init__(
-        self,
-        effect: CallModel,
-        run: RunState,
-        resources: Resources,
-        hooks: HookChain,
-        reporter: Reporter,
-        cache: dict[Any, Any],
-    ) -> None:
-        self._effect, self._run, self._resources, self._hooks, self._reporter = (
-            effect,
-            run,
-            resources,
-            hooks,
-            reporter,
-        )
+    def __init__(self, effect: CallModel, work: Work) -> None:
+        run, resources = self._run, self._resources = work.run, work.resources
+        self._effect, self._hooks, self._reporter = effect, work.hooks, work.reporter
+        work.charge = self.charge
         messages = instructed(run.record.view.messages, resources.toolbox.instructions)
-        self._request = Request(tuple(messages), resources.toolbox.schemas, cache)
+        self._request = Request(tuple(messages), resources.toolbox.schemas, resources.cache)
         self._unhooked_size = _size_with_instructions(run.record.view, messages)
         self._limit = rate_limit.shared_by(resources.model, run.opening.model)
         self._output = 0  # bytes so far
@@ -181,3 +166,6 @@ class ModelCall:
         )
         text = clip(redact(encodable(str(outcome)), self._resources.secrets), 4_000)
         return Entry(failed, usage=usage, text=text)
+
+
+HANDLERS = {CallModel: lambda effect, work: ModelCall(effect, work).perform()}

@@ -17,11 +17,8 @@ from fsm_agent.core.effects import StartTool
 from fsm_agent.hooks import ToolCallContext, ToolResultContext
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.handlers.reply import judge
-from fsm_agent.runtime.hooks import HookChain
 from fsm_agent.runtime.journal.format import BLANK, redacted
-from fsm_agent.runtime.loop import Reporter
-from fsm_agent.runtime.resources import PARENT_RUN, ParentRun, Resources
-from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.resources import PARENT_RUN, ParentRun, Work
 from fsm_agent.support.patterns import Timer
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.support.text import redact
@@ -33,22 +30,10 @@ _log = logging.getLogger(__name__)
 
 
 class ToolCallRun:
-    def __init__(
-        self,
-        effect: StartTool,
-        run: RunState,
-        resources: Resources,
-        hooks: HookChain,
-        reporter: Reporter,
-    ) -> None:
-        self._effect, self._run, self._resources, self._hooks, self._reporter = (
-            effect,
-            run,
-            resources,
-            hooks,
-            reporter,
-        )
-        self._call = run.record.calls[effect.slot]
+    def __init__(self, effect: StartTool, work: Work) -> None:
+        self._run, self._resources = work.run, work.resources
+        self._effect, self._hooks, self._reporter = effect, work.hooks, work.reporter
+        self._call = work.run.record.calls[effect.slot]
         self._waiting = False
 
     async def perform(self) -> None:
@@ -129,7 +114,11 @@ class ToolCallRun:
         if error is not None:
             cause = self._hooks.quote(error)
             _log.warning("The hook before_tool_execution failed, so the call is denied: %s", cause)
-            return self._denied(wording.denied(f"a check failed ({cause})."))
+            denial = self._denied(wording.denied(f"a check failed ({cause})."))
+            event = events.CheckFailed(operation=self._effect.operation, slot=self._effect.slot)
+            text = f"The hook before_tool_execution failed: {cause}"
+            known = event.for_spec(self._run.opening.machine.spec)
+            return Entry(known or event, denial.message, text=text)
         if context._denial is not None:
             return self._denied(wording.denied(context._denial))
         if stop is not None:
@@ -227,3 +216,6 @@ class ToolCallRun:
         self._reporter.post(entry)
         if halt is not None:
             self._reporter.post(halt)
+
+
+HANDLERS = {StartTool: lambda effect, work: ToolCallRun(effect, work).perform()}

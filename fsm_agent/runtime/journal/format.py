@@ -97,7 +97,7 @@ class Encoder:
     def outcome(self, step: Step) -> Outcome:
         return Outcome(
             tuple([self._places[id(row)] for row in step.rows]),
-            tuple([type(effect).__name__ for effect in step.effects]),
+            tuple([effect.name for effect in step.effects]),
             step.control.state,
         )
 

@@ -6,9 +6,10 @@ from typing import Any
 from attrs import asdict, evolve, frozen
 
 from fsm_agent.core import batch, checks, events
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.machine import Machine
 from fsm_agent.core.policies import Policy, rejected_by
-from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError, InputError, JournalError
 from fsm_agent.result import Result
 from fsm_agent.runtime.entries import Entry
@@ -45,6 +46,7 @@ class Resumption:
         flagged = [slot.call.tool for slot in run.control.slots if slot.call.approval]
         guards = evolve(self.guards, need_approval=(*toolbox.need_approval, *flagged))
         check_tools(guards, run, toolbox)
+        run.opening.machine.check(guards)
         denied = [slot for slot, each in self.decisions.items() if each is not True]
         event = recovered(run, guards, toolbox.tools, denied)
         return Entry(

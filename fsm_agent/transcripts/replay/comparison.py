@@ -99,10 +99,10 @@ class Comparison(Player):
                 self.batches[-1].ok.pop(slot, None)
             case events.CallWaits(slot=slot, waiting=False):
                 self.batches[-1].ok[slot] = False
-            case events.ToolDone(slot=slot, outcome="denied") | events.CallWaits(slot=slot):
-                self.batches[-1].ok.pop(slot, None)
-            case events.ToolDone(slot=slot, outcome=outcome):
+            case events.ToolDone(slot=slot, outcome="ok" | "error" as outcome):
                 self.batches[-1].ok[slot] = outcome == "ok"
+            case events.CallReport(slot=slot):
+                self.batches[-1].ok.pop(slot, None)
 
     def _not_taken(self) -> str:
         event = self._lines[self._at].entry.event

@@ -46,7 +46,7 @@ def play_journal(source: JournalFile, overrides: Overrides) -> Playback:
         result = None if divergence else comparison.run.result()
     except (ValueError, LookupError) as error:
         raise decoder.damage(lines[-1].number if lines else 1, str(error).rstrip(".")) from None
-    at_rest = comparison.run.ended or comparison.run.control.state == "Paused"
+    at_rest = comparison.run.ended or comparison.run.asking
     replies = [line.entry.message for line in lines if line.entry.event.name == "received"]
     reel = comparison.reel
     replay = Replay(
@@ -78,13 +78,11 @@ def _under(
     except ConfigError as error:
         raise JournalError(f"{replay.file}: laid over this journal's settings, {error}") from None
     machine = overrides.machine or opening.machine
-    alternative = WhatIfPlayer(
-        evolve(opening, machine=machine, settings=settings), opening.settings
-    )
+    alternative = WhatIfPlayer(evolve(opening, machine=machine, settings=settings), opening)
     alternative.follow(lines)
     run, reel = alternative.run, alternative.reel
     what_if = first_change(recorded.reel.moments, reel.moments)
-    known = run.ended or alternative.paused or what_if.turn is None
+    known = run.ended or run.asking or what_if.turn is None
     result = run.result() if known else None
     added = [each for each in settings.policies if each not in opening.settings.policies]
     violations = list(audit(recorded.batches, evolve(settings, policies=added)))

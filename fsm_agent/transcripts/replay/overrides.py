@@ -5,8 +5,9 @@ from typing import Self
 from attrs import evolve, field, frozen
 
 from fsm_agent.config import Config
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.machine import Machine, load_machine
-from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.core.settings import Settings
 from fsm_agent.support.files import StrPath
 
 

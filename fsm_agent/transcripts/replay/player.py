@@ -70,14 +70,6 @@ class Player:
         """Show these with the next step."""
         self._upcoming += items
 
-    def score(self, elapsed: float = 0) -> Entry:
-        """What the detector makes of the batch."""
-        finding, operation = self.run.record.finding, self.run.control.operation
-        score = finding.score if finding else 0
-        return Entry(
-            events.Scored(operation=operation, score=score, elapsed=elapsed), finding=finding
-        )
-
     def interruption(self, entry: Entry) -> Entry | None:
         """What a live host's timer or its count of the stream would have raised first."""
         event, limit = entry.event, self.run.settings.limits.seconds

@@ -10,12 +10,14 @@ from attrs import evolve
 from fsm_agent.conversation import heuristics
 from fsm_agent.conversation.messages import Message, Usage
 from fsm_agent.core import effects, events
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call, StopReason
 from fsm_agent.core.machine import Machine, Step, load_machine
 from fsm_agent.core.policies import Requires
-from fsm_agent.core.settings import Limits, Settings
+from fsm_agent.core.settings import Settings
 from fsm_agent.errors import SpecError
 from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.handlers import scored
 from fsm_agent.runtime.handlers.reply import MAX_CALLS
 from fsm_agent.transcripts.replay.audit import Batch, audit
 from fsm_agent.transcripts.replay.frames import Frame, Playback, Reel
@@ -119,14 +121,8 @@ class _TurnPlayer(Player):
 
     def _answer(self, effect: effects.Effect) -> Iterator[Entry]:
         match effect:
-            case effects.Begin():
-                yield Entry(events.Next())
-            case effects.CallModel(operation) if self._turns:
-                yield from self._reply(operation)
-            case effects.ReviewReply(operation):
-                yield Entry(events.Replied(operation=operation))
-            case effects.BackOff(operation):
-                yield Entry(events.RetryDue(operation=operation))
+            case effects.CallModel(operation):
+                yield from self._reply(operation) if self._turns else ()
             case effects.Ask(operation, slots):
                 yield Entry(events.Decided(operation=operation, approved=slots))
             case effects.StartTool(operation, slot):
@@ -139,7 +135,9 @@ class _TurnPlayer(Player):
                 )
                 yield Entry(done, result)
             case effects.ScoreBatch():
-                yield self.score()
+                yield scored(self.run)
+            case effects.Operation():
+                yield Entry(effect.answer())
 
     def _reply(self, operation: int) -> Iterator[Entry]:
         turn = self._turns[0]

@@ -10,6 +10,7 @@ from fsm_agent.core.machine import EndlessStepError
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import IllegalEventError
 from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.handlers import scored
 from fsm_agent.runtime.journal.format import Line
 from fsm_agent.runtime.journal.resume import recovered
 from fsm_agent.transcripts.replay.comparison import with_verdicts
@@ -23,19 +24,15 @@ UNKNOWN = "What the model would have done next is unknown."
 class WhatIfPlayer(Player):
     """The journal gives what the model, the tools and people did. The host's part is made anew."""
 
-    def __init__(self, opening: Opening, recorded: Settings) -> None:
+    def __init__(self, opening: Opening, recorded: Opening) -> None:
         super().__init__(opening, Reel(opening.machine.spec, opening.settings))
-        self._recorded = recorded
+        self._recorded, self._recorded_spec = recorded.settings, recorded.machine.spec
         self._held: dict[int, deque[Entry]] = defaultdict(deque)  # news of calls not yet started
-        self._asking = False
-
-    @property
-    def paused(self) -> bool:
-        return self._asking and not self.run.ended
+        self._unrecorded: deque[Entry] = deque()  # answers to operations that the journal lacks
 
     def follow(self, lines: Sequence[Line]) -> None:
         try:
-            self.play(self._fitting(lines))
+            self.play(self._with_unrecorded(self._fitting(lines)))
         except EndlessStepError:
             raise
         except IllegalEventError:
@@ -43,25 +40,34 @@ class WhatIfPlayer(Player):
 
     def start(self, effect: effects.Effect) -> None:
         super().start(effect)
-        self._asking = self._asking or isinstance(effect, effects.Ask)
+        if isinstance(effect, effects.Operation) and not effect.answer().for_spec(
+            self._recorded_spec
+        ):
+            self._unrecorded.append(Entry(effect.answer()))
+
+    def _with_unrecorded(self, entries: Iterator[Entry]) -> Iterator[Entry]:
+        for entry in entries:
+            yield entry
+            while self._unrecorded:
+                yield self._unrecorded.popleft()
 
     def _fitting(self, lines: Sequence[Line]) -> Iterator[Entry]:
         was_asking = False
         for line in lines:
-            entry, event = line.entry, line.entry.event
+            if (event := line.entry.event.for_spec(self.reel.spec)) is None:
+                continue
+            entry = evolve(line.entry, event=event)
             if isinstance(event, events.Scored | events.FirstChunk | events.Failed):
                 self._held.clear()
                 if self.run.control.scoring == "under way":
-                    yield self._timed(self.score(event.elapsed))
+                    yield self._timed(scored(self.run, event.elapsed))
             if isinstance(event, events.CallReport):
-                known = not event.optional or event.name in self.reel.spec.events
-                self._held[event.slot] += [entry] if known else []
+                self._held[event.slot].append(entry)
             elif self._still_happens(event, was_asking):
-                self._asking = self._asking and not isinstance(event, events.Decided)
                 yield self._timed(self._adapted(entry))
             while (slot := self._running_slot()) is not None:
                 yield self._timed(self._adapted(self._held[slot].popleft()))
-            was_asking = "Ask" in line.outcome.effects or (
+            was_asking = effects.Ask.name in line.outcome.effects or (
                 was_asking and not isinstance(event, events.Decided)
             )
 
@@ -74,10 +80,10 @@ class WhatIfPlayer(Player):
                 return 0 < new.seconds <= max(old.seconds, event.elapsed)
             case events.Overspent():
                 return 0 < new.tokens <= old.tokens
-            case events.Decided():
-                return self._asking
+            case events.Decided() | events.Unattended():
+                return self.run.asking
             case events.Recovered():
-                return self._asking or not was_asking
+                return self.run.asking or not was_asking
         return True
 
     def _running_slot(self) -> int | None:
@@ -99,7 +105,7 @@ class WhatIfPlayer(Player):
         """Under a budget that is as it was, the record already shows every interruption."""
         old, new = self._recorded.limits, self.run.settings.limits
         cut = self.interruption(entry)
-        if cut is None or self._asking:
+        if cut is None or self.run.asking:
             return entry
         late = isinstance(cut.event, events.Deadline)
         before, now = (old.seconds, new.seconds) if late else (old.tokens, new.tokens)
