@@ -1,4 +1,4 @@
-"""Measures a value that may be too large to write out whole, and copies its head or tail."""
+"""Copies the head or the tail of a value that may be too large to write out whole."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Reversible
@@ -8,40 +8,18 @@ import attrs
 import msgspec
 
 
-def is_larger(value: Any, limit: int) -> bool:
-    """Whether a value holds more than `limit` characters, where an item counts as ten."""
-
-    def left(value: Any, room: int) -> int:
-        if isinstance(value, str | bytes | bytearray | memoryview):
-            return room - len(value)
-        if isinstance(value, dict):
-            value = [*value, *value.values()] if len(value) < room else value
-        if not isinstance(value, dict | list | tuple | set | frozenset):
-            fields = _fields(value)
-            return room if fields is None else left(fields, room)
-        room -= 10 * len(value)
-        for item in value:
-            if room < 0:
-                break
-            if type(item) not in (int, float):
-                room = left(item, room)
-        return room
-
-    return left(value, limit) < 0
-
-
 class Excerpt:
-    """`of` copies a value from one end, until `room` characters or items are used up."""
+    """`of` copies a value from one end, until `room` characters are used up."""
 
-    def __init__(self, room: int, *, from_end: bool = False) -> None:
-        self._room, self._from_end = room, from_end
+    def __init__(self, room: int, *, item_size: int = 1, from_end: bool = False) -> None:
+        self._room, self._item_size, self._from_end = room, item_size, from_end
 
     @property
     def is_cut(self) -> bool:
         return self._room < 0
 
     def of(self, value: Any) -> Any:
-        self._room -= 1
+        self._room -= self._item_size
         if isinstance(value, str | bytes | bytearray | memoryview):
             kept = min(max(self._room, 0), len(value))
             self._room -= len(value)
@@ -71,6 +49,7 @@ class Excerpt:
 
 
 def _fields(record: Any) -> dict[str, Any] | None:
+    """The public fields of a record, or None for any other object."""
     kind = type(record)
     if dataclasses.is_dataclass(kind):
         names: Iterable[str] = (each.name for each in dataclasses.fields(kind))

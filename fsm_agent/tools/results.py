@@ -1,6 +1,5 @@
 """Turns what a tool returns into the text that a model reads."""
 
-import codecs
 import math
 from typing import Any
 
@@ -10,10 +9,10 @@ from attrs import field, frozen
 from fsm_agent.conversation.messages import Image
 from fsm_agent.errors import FsmAgentError
 from fsm_agent.support.text import clip, cut_mark, encodable
-from fsm_agent.tools.excerpts import Excerpt, is_larger
+from fsm_agent.tools.excerpts import Excerpt
 
 MAX_RESULT_CHARACTERS = 25_000
-MAX_WHOLE_CHARACTERS = 10_000_000  # of a value that is not text yet, an item counting as ten
+MAX_WHOLE_CHARACTERS = 10_000_000
 HUGE_CHARACTERS = 100_000  # how much of each end is written out, of a value that is cut
 
 
@@ -39,7 +38,7 @@ def causes(error: BaseException) -> list[BaseException]:
 
 def result_of(value: object) -> ToolResult:
     """Any value as a result: valid UTF-8, and at most 25,000 characters of head and tail."""
-    result = _result(value, HUGE_CHARACTERS)
+    result = _result(value, Excerpt(HUGE_CHARACTERS))
     text = encodable(clip(result.content, MAX_RESULT_CHARACTERS))
     return ToolResult(text, result.is_error, result.images)
 
@@ -50,49 +49,42 @@ def whole_result(value: object) -> ToolResult:
     Text is kept at any length. Another value keeps only its head and tail, as in `result_of`,
     if it holds more than 10,000,000 characters, where an item counts as ten.
     """
-    result = _result(value, MAX_WHOLE_CHARACTERS)
+    result = _result(value, Excerpt(MAX_WHOLE_CHARACTERS, item_size=10))
     return ToolResult(encodable(result.content), result.is_error, result.images)
 
 
-def _result(value: object, limit: int) -> ToolResult:
+def _result(value: object, front: Excerpt) -> ToolResult:
     if isinstance(value, Image):
         return ToolResult("", images=(value,))
     is_error, images = False, tuple[Image, ...]()
     if isinstance(value, ToolResult):
         is_error, images, value = value.is_error, value.images, value.content
-    text = _text(value) if isinstance(value, str) else _ends_if_huge(value, limit) or _text(value)
+    if isinstance(value, bytes | bytearray) and _is_binary(value):
+        value = f"[{len(value):,} bytes of binary data]"
+    text = _text(value) if isinstance(value, str) else _ends_if_huge(value, front) or _text(value)
     return ToolResult(text, is_error, images)
 
 
-def _ends_if_huge(value: object, limit: int) -> str | None:
-    """The head and tail of a value over the limit, or else None.
+def _is_binary(data: bytes | bytearray) -> bool:
+    """Whether the part that a model would be shown has bytes that are not UTF-8."""
+    head = data[:HUGE_CHARACTERS].decode(errors="surrogateescape")[:MAX_RESULT_CHARACTERS]
+    return head != encodable(head)
+
+
+def _ends_if_huge(value: object, front: Excerpt) -> str | None:
+    """The head and tail of a value that does not fit into `front`, or else None.
 
     Writing all of it out, only to cut it, could take many times its memory, or never end.
     """
     try:
-        if not is_larger(value, limit):
-            return None
-        front = Excerpt(HUGE_CHARACTERS)
         first = front.of(value)
         if not front.is_cut:
             return None
         last = Excerpt(HUGE_CHARACTERS, from_end=True).of(value)
     except Exception:  # it holds itself, or a field cannot be read
         return None
-    if isinstance(value, bytes | bytearray):
-        try:
-            head = codecs.getincrementaldecoder("utf-8")().decode(first)
-        except UnicodeDecodeError:
-            return _binary(value)
-        tail: str = last.decode(errors="ignore")
-    else:
-        head, tail = _text(first), _text(last)
     kept = (MAX_RESULT_CHARACTERS - len(cut_mark(None))) // 2
-    return head[:kept] + cut_mark(None) + tail[-kept:]
-
-
-def _binary(data: bytes | bytearray) -> str:
-    return f"[{len(data):,} bytes of binary data]"
+    return _text(first)[:kept] + cut_mark(None) + _text(last)[-kept:]
 
 
 def _text(value: object) -> str:
@@ -101,10 +93,7 @@ def _text(value: object) -> str:
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, bytes | bytearray):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return _binary(value)
+        return value.decode(errors="replace")
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON would say null
     try:
