@@ -14,7 +14,9 @@ import msgspec
 NO_DEFAULT: Any = inspect.Parameter.empty
 OWN_DEFAULT: Any = msgspec.UNSET  # the record supplies a default, or does without the field
 UNIONS = (typing.Union, types.UnionType)
+LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length", "tz")
 
+_OTHER_LIMITS = ("min", "max", "minimum", "maximum", "minLength", "maxLength")
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 
 
@@ -59,6 +61,8 @@ def fields_of(kind: Any) -> Iterator[RecordField]:
         hint, qualifiers = _unqualified(hint)
         if qualifiers & {"Required", "NotRequired"}:  # postponed, they miss `__required_keys__`
             default = NO_DEFAULT if "Required" in qualifiers else OWN_DEFAULT
+        if limits := _limits_in_metadata(cls, name):
+            hint = Annotated[hint, msgspec.Meta(**limits)]
         yield RecordField(key, keyword, *with_default(hint, default))
 
 
@@ -138,6 +142,15 @@ def _declared(cls: Any) -> Iterator[tuple[str, str, str, Any]]:
     else:
         for name in cls.__annotations__:
             yield name, name, name, NO_DEFAULT if name in cls.__required_keys__ else OWN_DEFAULT
+
+
+def _limits_in_metadata(cls: Any, name: str) -> dict[str, Any]:
+    """The limits in a field's `metadata`, which pydantic too reads as constraints."""
+    fields = attrs.fields_dict(cls) if attrs.has(cls) else getattr(cls, "__dataclass_fields__", {})
+    metadata = fields[name].metadata if name in fields else {}
+    for key in metadata.keys() & _OTHER_LIMITS:
+        raise TypeError(f"{cls.__name__}.{name}: {key!r} is none of the limits {', '.join(LIMITS)}")
+    return {key: metadata[key] for key in LIMITS if key in metadata}
 
 
 def _default(value: Any, factory: Any, missing: Any) -> Any:

@@ -12,13 +12,20 @@ from typing import Annotated, Any, get_args, get_origin
 import msgspec
 
 from fsm_agent.conversation.arguments import Digits
-from fsm_agent.tools.annotations import UNIONS, comes_from, is_field, is_record, reachable, resolved
+from fsm_agent.tools.annotations import (
+    LIMITS,
+    UNIONS,
+    comes_from,
+    is_field,
+    is_record,
+    reachable,
+    resolved,
+)
 from fsm_agent.tools.json_values import UNTRACED, paired
 from fsm_agent.tools.schemas import Schema, inlined, stray_keys
 
 _UNION: Any = typing.Union
 _MARKS = ("__pydantic_core_schema__", "__get_pydantic_core_schema__", "__pydantic_config__")
-_LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length", "tz")
 _STRUCTURE = ("type", "anyOf", "items", "additionalProperties", "default")
 _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
 _OUTER = (int, float, str, bytes, Decimal, type(None), list, tuple, set, frozenset, dict, *_TIMES)
@@ -124,7 +131,7 @@ def _adapter(kind: Any) -> Any:
         adapter = pydantic.TypeAdapter(kind)
     for place, note in reachable(kind):
         is_limit = isinstance(note, msgspec.Meta) and any(
-            getattr(note, limit) is not None for limit in _LIMITS
+            getattr(note, limit) is not None for limit in LIMITS
         )
         is_zone = comes_from(note, "annotated_types") and type(note).__name__ == "Timezone"
         if is_limit or is_zone:

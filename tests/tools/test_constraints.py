@@ -133,6 +133,14 @@ def test_a_field_written_as_the_default_of_a_dataclass():
     assert (read(required, N % 5), read(optional, "{}")) == (required(5), optional(7))
 
 
+def test_a_limit_in_the_metadata_of_a_field_holds():
+    metadata = {"le": 100, "unit": "%"}
+    plain = record(int, dataclasses.field(metadata=metadata))
+    for kind in (plain, attrs.make_class("Order", {"n": attrs.field(type=int, metadata=metadata)})):
+        assert (read(kind, N % 100).n, read(kind, N % 101)) == (100, None)
+    assert (read(model(plain), N % (N % 100)).n.n, read(model(plain), N % (N % 101))) == (100, None)
+
+
 def test_validators_and_converters_run():
     def even(number):
         if number % 2:
@@ -177,8 +185,10 @@ LIMITED = Annotated[int, msgspec.Meta(le=100)]
         (record(Annotated[int, attrs.validators.le(100)]), "Order.n"),
         (record(Annotated[Decimal, msgspec.Meta(le=100)]), "Order.n"),
         (record(int, msgspec.Meta(le=100)), "is no default"),
+        (record(int, dataclasses.field(metadata={"maximum": 100})), "Order.n: 'maximum'"),
+        (record(str, dataclasses.field(metadata={"le": 100})), "Order.n"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_constraint_that_cannot_hold_is_an_error(kind, place):
     for make in (taking, AnswerType):
