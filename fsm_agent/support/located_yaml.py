@@ -1,6 +1,5 @@
-"""YAML as plain data that remembers its lines. It builds no objects and imports nothing."""
+"""Parses YAML into plain data with line numbers. No tag can build an object or import a module."""
 
-import bisect
 import re
 import unicodedata
 from typing import Any, NoReturn
@@ -19,11 +18,11 @@ _SCALARS = {_PREFIX + name for name in ("null", "bool", "int", "float")}
 _TEXTS = {_PREFIX + name for name in ("str", "timestamp", "value", "merge")}
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
-# What looks like a space, or like nothing, and is neither to YAML. Web pages are full of them.
+# Characters that look like a space, or like nothing, but are text to YAML. Web pages have many.
 _BLANKS = "\xa0\u2000-\u200b\u202f\u205f\u2060\u3000"
-_BLANK_OR_TAB = re.compile(f"[\t{_BLANKS}]")
-# In unquoted text: where an indent, or the space after a dash or a key, was meant; or after a word.
-_STRAY_BLANK = re.compile(rf"(?:-|[\w-]+:)?([{_BLANKS}])|\S+([{_BLANKS}])\Z")
+# One of them, or a tab, where an indent or the space after a dash or a key was meant.
+_LEADING_BLANK = re.compile(rf"(?:-|[\w-]+:)?([\t{_BLANKS}])")
+_TRAILING_BLANK = re.compile(rf"\S+([{_BLANKS}])\Z")
 
 
 class Mapping(dict[str, Any]):
@@ -53,9 +52,10 @@ def parse(text: str, place: str, error: type[InputError]) -> Any:
         root = yaml.compose(text, _Loader)
         return None if root is None else reader.value(root, 0)
     except yaml.MarkedYAMLError as cause:
-        if (at := _blank_at_fault(text)) is not None:
-            reader.fail(text.count("\n", 0, at) + 1, _about_blank(text[at]))
-        lines = [mark.line + 1 for mark in (cause.context_mark, cause.problem_mark) if mark] or [1]
+        marks = [mark for mark in (cause.context_mark, cause.problem_mark) if mark]
+        for mark in marks:
+            reader.refuse_blank(mark.line + 1, _LEADING_BLANK.match(text, mark.index))
+        lines = [mark.line + 1 for mark in marks] or [1]
         start, line = lines[0], lines[-1]
         within = f" ({cause.context} from line {start})" if cause.context and start != line else ""
         reader.fail(line, f"this is not valid YAML: {cause.problem}{within}.")
@@ -63,46 +63,6 @@ def parse(text: str, place: str, error: type[InputError]) -> Any:
         # Its position counts bytes or characters, depending on the loader.
         at = text.find(chr(cause.character))
         reader.fail(text.count("\n", 0, max(at, 0)) + 1, f"this is not text: {cause.reason}.")
-
-
-def _blank_at_fault(text: str) -> int | None:
-    """The place of a tab or an odd space, if a plain space there gets past the syntax error."""
-    places = [found.start() for found in _BLANK_OR_TAB.finditer(text)]
-    if not places or (error := _syntax_error(text)) is None:
-        return None
-
-    def helps(last: int) -> bool:
-        then = _syntax_error(_BLANK_OR_TAB.sub(" ", text[: last + 1]) + text[last + 1 :])
-        return then is None or (then != error and then[0] >= error[0])
-
-    return places[bisect.bisect(places, False, key=helps)] if helps(places[-1]) else None
-
-
-def _syntax_error(text: str) -> tuple[int, str | None] | None:
-    """The line and the problem of the first one. It looks no further than a reader would."""
-    depth = 0
-    try:
-        for count, event in enumerate(yaml.parse(text, _Loader)):
-            depth += _nesting(event)
-            if depth > MAX_DEPTH or count > MAX_VALUES:
-                break
-    except yaml.MarkedYAMLError as error:
-        return error.problem_mark.line if error.problem_mark else 0, error.problem
-    except yaml.reader.ReaderError:
-        pass  # further on, and another fault
-    return None
-
-
-def _nesting(event: yaml.Event) -> int:
-    return isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-
-
-def _about_blank(character: str) -> str:
-    name = unicodedata.name(character, "tab").lower()
-    return (
-        f"this is not valid YAML: it has an invisible character, {name} (U+{ord(character):04X}). "
-        "Use plain spaces, or quote text that needs it."
-    )
 
 
 class _Reader:
@@ -115,10 +75,20 @@ class _Reader:
     def fail(self, line: int, cause: str) -> NoReturn:
         raise self._error(f"{self._place}, line {line}: {cause}") from None
 
-    def screen(self, text: str) -> None:
-        """The composer recurses, in C, so nesting has to be refused before it starts.
+    def refuse_blank(self, line: int, found: re.Match[str] | None) -> None:
+        if found:
+            name = unicodedata.name(found[1], "tab").lower()
+            self.fail(
+                line,
+                f"this is not valid YAML: it has an invisible character, {name} "
+                f"(U+{ord(found[1]):04X}). Use plain spaces, or quote text that needs it.",
+            )
 
-        A stray blank would silently become part of a key or a value, so it is refused too.
+    def screen(self, text: str) -> None:
+        """Note the aliases, and refuse deep nesting and stray blanks.
+
+        The composer recurses in C, so nesting must be refused before it starts. A stray blank
+        would silently become part of a key or a value.
         """
         depth, anchors = 0, dict[str, int]()
         for event in yaml.parse(text, _Loader):
@@ -126,14 +96,13 @@ class _Reader:
                 self._aliased.add(anchors.get(event.anchor or ""))
             elif isinstance(event, yaml.NodeEvent) and event.anchor and event.start_mark:
                 anchors[event.anchor] = event.start_mark.index
-            depth += _nesting(event)
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
             line = event.start_mark.line + 1 if event.start_mark else 1
             self._count(line, depth)
-            unquoted = (
-                event.value if isinstance(event, yaml.ScalarEvent) and not event.style else ""
-            )
-            if stray := _STRAY_BLANK.match(unquoted):
-                self.fail(line, _about_blank(stray[1] or stray[2]))
+            if isinstance(event, yaml.ScalarEvent) and not event.style:  # unquoted
+                stray = _LEADING_BLANK.match(event.value) or _TRAILING_BLANK.match(event.value)
+                self.refuse_blank(line, stray)
         self._values = 0
 
     def value(self, node: yaml.Node, depth: int) -> Any:

@@ -70,6 +70,7 @@ def either_loader(request, monkeypatch):
         ("a:\n\tb: 1", "line 2: .* tab "),
         ("# a\tb\na:\n  b: 1\n\tc: 2\n\td: 3", "line 4: .* tab "),
         ("a:\n  -\tb", "line 2: .* tab "),
+        ("a: é😀\nb:\n\tc: 1", "line 3: .* tab "),
         ("a:\n\xa0\xa0b: 1", "line 2: .*no-break space"),
         ("a:\n  b: 1\n \xa0c: 2", "line 3: .*no-break space"),
         ("a:\xa01\nb: 2", "line 1: .*no-break space"),
