@@ -14,13 +14,12 @@ from referencing.jsonschema import DRAFT202012
 
 from fsm_agent.integrations.mcp.entries import folded
 from fsm_agent.support.text import clip
+from fsm_agent.tools.schemas import Schema
 from fsm_agent.tools.signatures import MAX_REASONS
-
-Schema = dict[str, Any]
 
 
 class Validator:
-    """Called with arguments, it gives those to judge and to send, or raises a `ValueError`.
+    """A tool's `validate`: returns the arguments with their defaults, or raises a `ValueError`.
 
     A keyword that cannot be applied, such as a remote `$ref`, gives a warning and is left to the
     server. All the others still apply.
@@ -48,19 +47,19 @@ class Validator:
         for error in self._checker.iter_errors(arguments):
             # A skipped keyword counts as met, which can make these two fail wrongly.
             if not (self._skipped and error.validator in ("oneOf", "not")):
-                yield clip(error.message, 300) + (
-                    f" - at `{error.json_path}`" if error.path else ""
-                )
+                place = f" - at `{error.json_path}`" if error.path else ""
+                yield clip(error.message, 300) + place
         # Some servers take `Path` for `path`, which would get past a policy on `path`.
-        names = [
-            name for part in self._parts(self._schema, arguments) for name in _properties(part)
-        ]
+        parts = self._parts(self._schema, arguments)
+        names = [name for part in parts for name in _properties(part)]
         spelling = {folded(name): name for name in names}
         for name in arguments:
             if name not in names and folded(name) in spelling:
                 yield f"{name!r} must be written {spelling[folded(name)]!r}"
 
     def _tolerant(self, keyword: str, check: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
+        """A keyword's check that passes, with one warning, where the original would raise."""
+
         def apply(*given: Any) -> Iterator[Any]:
             try:
                 yield from check(*given) or ()
@@ -75,7 +74,7 @@ class Validator:
         return apply
 
     def _completed(self, value: Any, schema: object, defaulted: tuple[int, ...]) -> Any:
-        """`defaulted` has the schemas whose defaults enclose `value`, so that recursion ends."""
+        """A copy of `value` with its defaults. `defaulted` ends a default that holds itself."""
         parts = list(self._parts(schema, value))
         if isinstance(value, float) and any(_takes_integers_only(part) for part in parts):
             return int(value) if value.is_integer() else value  # a policy on 5 must catch 5.0

@@ -22,7 +22,7 @@ SHOWN_DIAGNOSTICS = 2_000
 
 
 class Session:
-    """An SDK client in a task of its own, since its failure cancels the task that it is in."""
+    """Runs an SDK client in a separate task, because a failing client cancels its own task."""
 
     def __init__(self, transport: Stdio | Http) -> None:
         self.transport = transport
@@ -65,7 +65,7 @@ class Session:
 
 
 class Connection:
-    """A session, and a new one whenever the server has forgotten it. Errors omit `secrets`."""
+    """Calls a server's tools, and starts a new session when one expires. Errors omit `secrets`."""
 
     tools: list[wire.Tool]
     instructions: str
@@ -129,7 +129,7 @@ class Connection:
         return await self.call(name, arguments, context, resend=False)
 
     def _current(self) -> Session:
-        """It never waits, so calls that find a session expired all get the same new one."""
+        """The session to use. It never waits, so concurrent calls share one new session."""
         if not self._sessions or (self._sessions[-1].expired and not self._closed):
             self._sessions = [each for each in self._sessions if not each.task.done()]
             self._sessions.append(Session(self._transport()))
@@ -148,6 +148,7 @@ class Connection:
     def _explain(
         self, session: Session, what: str, error: BaseException | None, diagnose: bool = True
     ) -> str:
+        """An error message. `diagnose` adds the server's last output or its HTTP status."""
         cause = f": {redact(_cause(error), self._secrets).rstrip('.')}" if error else ""
         more = redact(session.transport.diagnostics(), self._secrets) if diagnose else ""
         if len(more) > SHOWN_DIAGNOSTICS:

@@ -1,6 +1,5 @@
 """Reads one entry of an `mcpServers` block, as editors and other agents write it."""
 
-import contextlib
 import difflib
 import functools
 import os
@@ -9,10 +8,26 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import msgspec
+
 from fsm_agent.config import durations
+from fsm_agent.config.section import snake_case
+from fsm_agent.config.unknown_keys import _looks_like_guard
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import suggestion
 
+_Scalar = str | bool | int | float
+# The keys of an entry, each with its type and the words for that in an error.
+_KEYS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("command", "cwd", "url", "description"), (_Scalar, "be text")),
+    **dict.fromkeys(("args", "tools", "exclude"), (list[_Scalar], "be a list, such as [a, b]")),
+    **dict.fromkeys(("env", "headers"), (dict[Any, _Scalar], "map names to texts")),
+    **dict.fromkeys(("approval", "disabled", "enabled"), (bool, "be true or false")),
+    **dict.fromkeys(("type", "transport"), (str, "be stdio or http (the older sse is not spoken)")),
+    "allow": (list[_Scalar] | bool, "be a list, such as [a, b]"),
+    "timeout": (int | float | str, "be a duration, such as 30s or 5m"),
+}
+_NO_ARGUMENTS = {"type", "transport", "disabled", "enabled", "description"}
 _ALIASES = {
     **dict.fromkeys(("autoapprove", "alwaysallow"), "allow"),
     **dict.fromkeys(("includetools", "enabledtools", "allowedtools"), "tools"),
@@ -20,15 +35,9 @@ _ALIASES = {
     **dict.fromkeys(("httpurl", "serverurl"), "url"),
 }
 _GUARDS = ("approval", "allow", "tools", "exclude", "disabled", "enabled")
-_GUARD_WORDS = re.compile(
-    "approv|allow|deny|block|inclu|exclu|disab|confirm|permi|readonly|sandbox"
-)
-_TRANSPORTS = {
-    "stdio": "command",
-    "local": "command",
-    "http": "url",
-    "streamablehttp": "url",
-    "remote": "url",
+_TRANSPORTS = {  # each with the key that it needs
+    **dict.fromkeys(("stdio", "local"), "command"),
+    **dict.fromkeys(("http", "streamablehttp", "remote"), "url"),
 }
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 
@@ -43,16 +52,21 @@ def read_entry(name: str, entry: object) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for written, value in entry.items():
         key = _ALIASES.get(folded(written), folded(written))
-        if key not in _READERS:
-            complaint = f"{place}: unknown key {written!r}.{suggestion(key, _READERS)}"
-            if _looks_like_a_guard(key, value):
+        if key not in _KEYS:
+            complaint = f"{place}: unknown key {written!r}.{suggestion(key, _KEYS)}"
+            if _restricts(snake_case(str(written))):
                 raise ConfigError(f"{complaint} It looks like a restriction, so it is not ignored.")
             warnings.warn(complaint, stacklevel=3)
         elif value is not None or key == "tools":  # an emptied list must not mean all tools
             try:
-                found[key] = _merged(key, found.get(key), _READERS[key](value))
-            except ValueError as error:
-                raise ConfigError(f"{place}: {written!r} {error}.") from None
+                value = _read(key, value)
+            except (ValueError, LookupError, ConfigError):  # whose text could quote the value
+                raise ConfigError(f"{place}: {written!r} must {_KEYS[key][1]}.") from None
+            if key in _GUARDS and found.get(key) not in (None, value):  # under another of its names
+                if key == "tools" or {type(value), type(found[key])} != {tuple}:
+                    raise ConfigError(f"{place}: {written!r} sets {key!r} a second time. Keep one.")
+                value = found[key] + value
+            found[key] = value
     if found.get("disabled") or found.get("enabled") is False:  # in another spelling
         return {"disabled": True}
     for key in ("type", "transport"):
@@ -66,19 +80,40 @@ def folded(word: object) -> str:
     return str(word).lower().replace("_", "").replace("-", "")
 
 
-def _looks_like_a_guard(key: str, value: object) -> bool:
-    names_tools = "tool" in key and isinstance(value, list | tuple | Mapping)
-    mistyped = difflib.get_close_matches(key, _GUARDS, cutoff=0.8)
-    return bool(names_tools or mistyped or _GUARD_WORDS.search(key))
+def _restricts(key: str) -> bool:
+    """Whether an unknown key resembles a guard of a configuration, or of a server."""
+    names = (*_GUARDS, "include", "blocklist")
+    mistyped = any(difflib.get_close_matches(word, names, cutoff=0.8) for word in key.split("_"))
+    return mistyped or _looks_like_guard(key)
 
 
-def _merged(key: str, earlier: object, value: object) -> object:
-    """The value of a key that may have been given already, under another of its names."""
-    if key not in _GUARDS or earlier in (None, value):
-        return value
-    if key != "tools" and isinstance(earlier, tuple) and isinstance(value, tuple):
-        return earlier + value
-    raise ValueError(f"sets {key!r} a second time. Keep one")
+def _read(key: str, value: Any) -> object:
+    """The value of a known key, as `MCPServer` takes it."""
+    value = msgspec.convert(value, _KEYS[key][0])
+    if key in ("type", "transport"):
+        return _TRANSPORTS[folded(value)]
+    if key == "timeout":
+        return _seconds(value)
+    if key == "tools" and value == ["*"]:  # as other programs write "all"
+        return None
+    return value if key in _GUARDS and isinstance(value, bool) else _map_texts(str, value)
+
+
+def _seconds(value: float | str) -> float:
+    if not isinstance(value, str):
+        return value if value < 1_000 else value / 1_000  # both units are in wide use
+    if not any(map(str.isalpha, value)):
+        raise ValueError("text must name its unit")
+    return durations.seconds(value, "timeout")
+
+
+def _map_texts(change: Callable[[str], str], value: Any) -> Any:
+    """Apply `change` to a scalar as text, or to each one in a list or a mapping."""
+    if isinstance(value, dict):
+        return {str(name): _map_texts(change, each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(_map_texts(change, each) for each in value)
+    return change(str(value).lower() if isinstance(value, bool) else str(value))
 
 
 def _with_variables(place: str, found: dict[str, Any]) -> dict[str, Any]:
@@ -100,90 +135,8 @@ def _with_variables(place: str, found: dict[str, Any]) -> dict[str, Any]:
             used.add(value.strip())
         return value or fallback or ""
 
-    def filled(key: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: filled(key, each) for name, each in value.items()}
-        if isinstance(value, tuple):
-            return tuple(filled(key, each) for each in value)
-        return _VARIABLE.sub(functools.partial(lookup, key), value)
-
     for key in ("env", "headers", "url", "command", "args", "cwd"):  # the last three consult `env`
         if key in found:
-            found[key] = filled(key, found[key])
+            fill = functools.partial(_VARIABLE.sub, functools.partial(lookup, key))
+            found[key] = _map_texts(fill, found[key])
     return found | {"secrets": tuple(used)}
-
-
-def _text(value: object) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if not isinstance(value, str | int | float):
-        raise ValueError("must be text")
-    return str(value)
-
-
-def _texts(value: object) -> tuple[str, ...]:
-    if not isinstance(value, list | tuple) or not all(map(_is_scalar, value)):
-        raise ValueError("must be a list of texts, such as [first, second]")
-    return tuple(map(_text, value))
-
-
-def _table(value: object) -> dict[str, str]:
-    if not isinstance(value, Mapping) or not all(map(_is_scalar, value.values())):
-        raise ValueError("must map names to texts, such as {NAME: value}")
-    return {str(name): _text(each) for name, each in value.items()}
-
-
-def _is_scalar(value: object) -> bool:
-    return isinstance(value, str | int | float)
-
-
-def _flag(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError("must be true or false")
-    return value
-
-
-def _allowed(value: object) -> tuple[str, ...] | bool:
-    return value if isinstance(value, bool) else _texts(value)
-
-
-def _selection(value: object) -> tuple[str, ...] | None:
-    """Other programs write ["*"] for all tools."""
-    return None if _texts(value) == ("*",) else _texts(value)
-
-
-def _transport(value: object) -> str:
-    """The key that this transport needs."""
-    if folded(value) not in _TRANSPORTS:
-        raise ValueError("must be stdio or http (streamable HTTP; the older sse is not spoken)")
-    return _TRANSPORTS[folded(value)]
-
-
-def _seconds(value: object) -> float:
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return value if value < 1_000 else value / 1_000  # both units are in wide use
-    if isinstance(value, str) and any(map(str.isalpha, value)):  # text must name its unit
-        with contextlib.suppress(ConfigError):  # which would quote the value
-            return durations.seconds(value, "timeout")
-    raise ValueError("must be a duration, such as 30s or 5m")
-
-
-_READERS: dict[str, Callable[[object], object]] = {
-    "command": _text,
-    "args": _texts,
-    "env": _table,
-    "cwd": _text,
-    "url": _text,
-    "headers": _table,
-    "approval": _flag,
-    "allow": _allowed,
-    "tools": _selection,
-    "exclude": _texts,
-    "timeout": _seconds,
-    "type": _transport,
-    "transport": _transport,
-    "disabled": _flag,
-    "enabled": _flag,
-    "description": _text,
-}
-_NO_ARGUMENTS = {"type", "transport", "disabled", "enabled", "description"}

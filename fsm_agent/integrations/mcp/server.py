@@ -82,6 +82,7 @@ class MCPServer:
         async with connection.Connection(self.name, transport, hidden) as server:
             listed = {each.name: each for each in server.tools}
             instructions = self._without_secrets(server.instructions)
+            instructions = translation.instructions_of(self.name, instructions)
             yield [
                 Tool(
                     translation.schema_of(listed[name]),
@@ -91,7 +92,7 @@ class MCPServer:
                     timeout=self.timeout,
                     source=self.name,
                     secrets=self.secrets,
-                    instructions=translation.instructions_of(self.name, instructions),
+                    instructions=instructions,
                 )
                 for name, approval in self._select(listed).items()
             ]
@@ -100,16 +101,12 @@ class MCPServer:
         """The names of the tools to offer, each with whether it needs approval."""
         for key in ("tools", "exclude"):
             for name in sorted({*(getattr(self, key) or ())} - {*listed}):
-                hint = printable(clip(suggestion(name, listed), 2_000))
-                raise ConfigError(
-                    f"MCP server {self.name!r} has no tool {name!r} for {key!r}.{hint}"
-                )
+                raise ConfigError(self._no_such_tool(name, f"for {key!r}", listed))
         wanted = {*(listed if self.tools is None else self.tools)} - {*self.exclude}
         allowed = {*listed} if self.allow is True else {*(self.allow or ())}
         # A wrong name here waives nothing, so the run is safe to go on.
         for name in sorted(allowed - {*listed}):
-            hint = printable(clip(suggestion(name, listed), 2_000))
-            complaint = f"MCP server {self.name!r} has no tool {name!r} to allow.{hint}"
+            complaint = self._no_such_tool(name, "to allow", listed)
             _log.warning(complaint)
             warnings.warn(complaint, stacklevel=1)  # the log is silent unless it is configured
         if allowed and wanted - allowed and not self.approval:
@@ -123,6 +120,10 @@ class MCPServer:
             listed, key=lambda name: legal_name(name) != name and legal_name(name) in wanted
         )
         return {name: self.approval and name not in allowed for name in names if name in wanted}
+
+    def _no_such_tool(self, name: str, purpose: str, listed: Collection[str]) -> str:
+        hint = printable(clip(suggestion(name, listed), 2_000))
+        return f"MCP server {self.name!r} has no tool {name!r} {purpose}.{hint}"
 
     def _without_secrets(self, text: str) -> str:
         return redact(text, sorted(self.secrets, key=len, reverse=True))

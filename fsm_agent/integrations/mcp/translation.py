@@ -38,7 +38,7 @@ def result_from(answer: wire.CallToolResult) -> ToolResult:
 
 
 def _holds(texts: list[str], data: object) -> bool:
-    """Whether the texts are the data already: one of them whole, or each as an item of a list."""
+    """Whether the texts already contain the data, in one text or as one list item each."""
     parsed = [*map(_parsed, texts)]
     forms = [texts, "\n".join(texts), *texts, parsed, *parsed]
     # SDKs wrap a result that is no object, as in {"result": 5}, and send it bare as text.
