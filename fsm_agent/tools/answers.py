@@ -25,13 +25,13 @@ class AnswerType(Generic[T]):
 
     def __init__(self, kind: type[T]) -> None:
         try:
-            self._type = JsonType(kind)
+            self._shape = JsonType(kind)
         except TypeError as error:
             name = getattr(kind, "__name__", kind)
             raise ConfigError(f"{name} cannot be the type of an answer: {error}.") from None
         self.instruction = (
             "Give your final answer as JSON alone, with no other text. It must fit this schema: "
-            + msgspec.json.encode(self._type.schema, enc_hook=str).decode()
+            + msgspec.json.encode(self._shape.schema, enc_hook=str).decode()
         )
 
     def parse(self, text: str) -> T:
@@ -39,7 +39,7 @@ class AnswerType(Generic[T]):
         if len(text) > MAX_CHARACTERS:
             raise InvalidAnswerError(f"The answer is longer than {MAX_CHARACTERS:,} characters.")
         try:
-            value: T = self._type.convert(*_data(encodable(text).removeprefix("\ufeff")))
+            value: T = self._shape.convert(*_data(encodable(text).removeprefix("\ufeff")))
         except arguments.RepeatedKeyError as error:
             raise InvalidAnswerError(f"The answer is ambiguous: {error}.") from None
         except msgspec.DecodeError as error:
