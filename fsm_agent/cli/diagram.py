@@ -9,7 +9,7 @@ from fsm_agent.config import Config
 from fsm_agent.core.machine import VOCABULARY, load_machine
 from fsm_agent.diagrams.dot import to_dot, to_svg
 from fsm_agent.diagrams.mermaid import to_mermaid
-from fsm_agent.diagrams.picture import fold
+from fsm_agent.diagrams.picture import picture_of
 from fsm_agent.diagrams.review import Failure, Verdict, to_html
 from fsm_agent.diagrams.values import Values
 from fsm_agent.errors import InputError
@@ -52,7 +52,7 @@ def diagram(
     if form == "html":
         text = to_html(machine.spec, values, VOCABULARY, _verdict(configured, spec), before)
     else:
-        text = _WRITERS[form](fold(machine.spec, values, before))
+        text = _WRITERS[form](picture_of(machine.spec, values, before))
     if output:
         common.write_file(output, text)
         common.say(f"Wrote {output}")

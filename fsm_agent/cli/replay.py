@@ -15,10 +15,10 @@ from fsm_agent.cli.timeline import timeline
 from fsm_agent.errors import InputError
 from fsm_agent.support.text import counted, preview, printable
 from fsm_agent.transcripts.replay import Replay
-from fsm_agent.transcripts.replay.frames import Playback
-from fsm_agent.transcripts.replay.library import play, unseen
+from fsm_agent.transcripts.replay.api import play, policy_warnings
 from fsm_agent.transcripts.replay.overrides import Overrides
 from fsm_agent.transcripts.replay.page import Page
+from fsm_agent.transcripts.replay.timeline import DetailedReplay
 
 
 @click.command()
@@ -52,11 +52,11 @@ def replay(
     report, page = _Report(as_json), Page()
     for outcome in _outcomes(files, overrides):
         report.add(outcome)
-        if html is not None and isinstance(outcome, Playback):
+        if html is not None and isinstance(outcome, DetailedReplay):
             page.offer(outcome)
     report.finish()
     if report.replayed:
-        for complaint in unseen(overrides, report.tools):
+        for complaint in policy_warnings(overrides, report.tools):
             common.warn(complaint)
         if html is not None:
             common.write_file(html, page.html())
@@ -70,9 +70,9 @@ class _Report:
     def __init__(self, as_json: bool) -> None:
         self.status, self.replayed, self.tools = Status.FINE, 0, set[str]()
         self._as_json, self._summary, self._unreadable = as_json, Summary(), 0
-        self._only: Playback | None = None
+        self._only: DetailedReplay | None = None
 
-    def add(self, outcome: Playback | InputError) -> None:
+    def add(self, outcome: DetailedReplay | InputError) -> None:
         if isinstance(outcome, InputError):
             say(f"Error: {outcome}", "red")
             self.status, self._unreadable = Status.BAD_INPUT, self._unreadable + 1
@@ -113,7 +113,7 @@ def _list_findings(found: Replay) -> None:
         print(printable(f"{preview(name, 400)}: {preview(line, 1_000)}"))
 
 
-def _outcomes(files: Sequence[str], overrides: Overrides) -> Iterator[Playback | InputError]:
+def _outcomes(files: Sequence[str], overrides: Overrides) -> Iterator[DetailedReplay | InputError]:
     with Progress(
         TextColumn("{task.description}"),
         BarColumn(),

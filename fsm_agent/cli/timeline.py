@@ -9,8 +9,8 @@ from fsm_agent.cli.common import plain
 from fsm_agent.conversation.messages import Message
 from fsm_agent.support.text import counted, preview
 from fsm_agent.transcripts.replay import findings
-from fsm_agent.transcripts.replay.frames import Frame, Item, Moment, Playback
 from fsm_agent.transcripts.replay.report import Violation
+from fsm_agent.transcripts.replay.timeline import Decision, DetailedReplay, Frame, Item
 
 STYLES = {"good": "green", "warn": "yellow", "bad": "red", "muted": "dim"}
 MAX_TURNS = 200  # turns; of a longer run, only those at its ends and around its findings
@@ -21,10 +21,10 @@ MAX_LINES = 44  # of messages in one turn
 _GUTTER = 7
 
 
-def timeline(playback: Playback, width: int) -> Iterator[Text]:
-    replay = playback.replay
+def timeline(detailed: DetailedReplay, width: int) -> Iterator[Text]:
+    replay = detailed.replay
     yield plain(f"{preview(replay.id, 200)} ({replay.format}): {findings.size(replay)}", "bold")
-    turns = [list(frames) for _, frames in itertools.groupby(playback.reel.frames, _turn_of)]
+    turns = [list(frames) for _, frames in itertools.groupby(detailed.timeline.frames, _turn_of)]
     wanted = _turns_to_show(turns)
     for (shown, played), group in itertools.groupby(
         enumerate(turns), lambda each: (each[0] in wanted, _played(each[1]))
@@ -86,7 +86,7 @@ def _lines(item: Item) -> Iterator[tuple[str, str]]:
     match item:
         case Violation():
             yield f"! {item}", "bold red"
-        case Moment() if not item.completes:
+        case Decision() if not item.completes:
             yield f"! {item}", "bold red" if item.kind == "refusal" else "bold yellow"
         case Message(role="assistant"):
             if item.content.strip() or not item.tool_calls:

@@ -17,7 +17,7 @@ _LIKENESSES: tuple[Callable[[Row], Hashable], ...] = (
 
 
 @frozen
-class Entry:
+class ComparedRow:
     """`rank` is a row's place among the rows for its state and event, or 0 if it is alone."""
 
     row: Row
@@ -26,9 +26,9 @@ class Entry:
     was: str = ""
 
 
-def entries(spec: Spec, before: Spec | None = None) -> list[Entry]:
+def entries(spec: Spec, before: Spec | None = None) -> list[ComparedRow]:
     """An entry for each row of `spec` in order, then one for each row that only `before` has."""
-    new, old = _rivals(spec.rows), _rivals((before or spec).rows)
+    new, old = _by_state_and_event(spec.rows), _by_state_and_event((before or spec).rows)
     compared = {pair: iter(_compare(new.get(pair, []), old.get(pair, []))) for pair in new | old}
     kept = [next(compared[row.source, row.event]) for row in spec.rows]
     return kept + [entry for rest in compared.values() for entry in rest]
@@ -60,7 +60,7 @@ def _events_of(state: str, pairs: Iterable[tuple[str, str]]) -> list[str]:
     return sorted(event for each, event in pairs if each == state)
 
 
-def _rivals(rows: Iterable[Row]) -> dict[tuple[str, str], list[Row]]:
+def _by_state_and_event(rows: Iterable[Row]) -> dict[tuple[str, str], list[Row]]:
     """Order matters only among the rows for one state and event."""
     rivals = defaultdict(list)
     for row in rows:
@@ -68,7 +68,7 @@ def _rivals(rows: Iterable[Row]) -> dict[tuple[str, str], list[Row]]:
     return dict(rivals)
 
 
-def _compare(new: Sequence[Row], old: Sequence[Row]) -> list[Entry]:
+def _compare(new: Sequence[Row], old: Sequence[Row]) -> list[ComparedRow]:
     origins = _origins(new, old)
     order = [origins[place] for place in sorted(origins)]
     blocks = SequenceMatcher(None, order, sorted(order), autojunk=False).get_matching_blocks()
@@ -84,9 +84,9 @@ def _compare(new: Sequence[Row], old: Sequence[Row]) -> list[Entry]:
             if origin not in in_order:
                 marks["reordered"] = f"number {origin + 1}"
         rank = place + 1 if len(new) > 1 else 0
-        found.append(Entry(row, rank, tuple(marks), ", ".join(marks.values())))
+        found.append(ComparedRow(row, rank, tuple(marks), ", ".join(marks.values())))
     gone = sorted(set(range(len(old))) - set(order))
-    return found + [Entry(old[origin], 0, ("removed",)) for origin in gone]
+    return found + [ComparedRow(old[origin], 0, ("removed",)) for origin in gone]
 
 
 def _origins(new: Sequence[Row], old: Sequence[Row]) -> dict[int, int]:

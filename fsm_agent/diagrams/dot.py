@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable
 
-from fsm_agent.diagrams.lines import LEGEND, Line, legible, narrow
+from fsm_agent.diagrams.labels import LEGEND, Line, legible, narrow
 from fsm_agent.diagrams.picture import Edge, Node, Note, Picture
 from fsm_agent.support.extras import require
 

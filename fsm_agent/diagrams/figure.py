@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from attrs import frozen
 
+from fsm_agent.diagrams.labels import Line
 from fsm_agent.diagrams.layout import HEAD, LINE, PAD, Box, Point, Route, lay_out
-from fsm_agent.diagrams.lines import Line
 from fsm_agent.diagrams.page import escape
-from fsm_agent.diagrams.picture import fold
+from fsm_agent.diagrams.picture import picture_of
 from fsm_agent.diagrams.values import Values
 from fsm_agent.spec.table import Row, Spec
 
@@ -30,21 +30,21 @@ class Figure:
 
 
 def draw(spec: Spec, values: Values, before: Spec | None = None) -> Figure:
-    picture = fold(spec, values, before)
+    picture = picture_of(spec, values, before)
     layout = lay_out(picture)
-    pen = _Pen()
-    parts = [pen.edge(route) for route in layout.routes]
-    parts += [pen.node(box, box.node.name == picture.initial) for box in layout.boxes]
+    writer = _SvgWriter()
+    parts = [writer.edge(route) for route in layout.routes]
+    parts += [writer.node(box, box.node.name == picture.initial) for box in layout.boxes]
     svg = (
         f'<svg class="machine" viewBox="0 0 {layout.width} {layout.height}" '
         f'width="{layout.width}" role="group" aria-label="The states and rows of the machine">\n'
         + "\n".join(parts)
         + "\n</svg>"
     )
-    return Figure(svg, pen.rows, pen.states)
+    return Figure(svg, writer.rows, writer.states)
 
 
-class _Pen:
+class _SvgWriter:
     def __init__(self) -> None:
         self.rows: dict[Row, str] = {}
         self.states: dict[str, str] = {}

@@ -51,17 +51,17 @@ class Layout:
 
 
 def lay_out(picture: Picture) -> Layout:
-    return _Plan(picture).layout()
+    return _Planner(picture).layout()
 
 
-class _Plan:
+class _Planner:
     def __init__(self, picture: Picture) -> None:
         self._nodes = {node.name: node for node in picture.nodes}
         self._edges = {(edge.source, edge.target): edge for edge in picture.edges}
-        self._hub = picture.cycle[0]
-        rails = {self._hub, TERMINATED}
+        self._start = picture.cycle[0]
+        rails = {self._start, TERMINATED}
         inner = [edge for edge in picture.edges if not {edge.source, edge.target} & rails]
-        self._spine = {edge.source: edge for edge in inner if edge.main}
+        self._main_edges = {edge.source: edge for edge in inner if edge.main}
         others = [edge for edge in inner if not edge.main]
         sides = [name for name in self._nodes if name not in rails and name not in picture.cycle]
         self._column = _arrange(picture.cycle[1:], sides, others)
@@ -70,42 +70,42 @@ class _Plan:
         self._place_columns()
 
     def _place_columns(self) -> None:
-        start = 0 if self._hub == TERMINATED else _node_width(self._nodes[self._hub])
-        self._hub_right = _MARGIN + start
+        start = 0 if self._start == TERMINATED else _node_width(self._nodes[self._start])
+        self._start_right = _MARGIN + start
         lefts = [edge for name in self._column for edge in self._on_left(name)]
-        self._left = self._hub_right + _widest([*lefts, *self._spine.values()]) + 3 * PAD
+        self._left = self._start_right + _widest([*lefts, *self._main_edges.values()]) + 3 * PAD
         widths = [_node_width(self._nodes[name]) + self._indent(name) for name in self._column]
         for pair in pairwise(self._column):
-            labels = sum(_widest([edge]) + 2 * PAD for edge in self._upright(*pair))
+            labels = sum(_widest([edge]) + 2 * PAD for edge in self._vertical(*pair))
             widths.append(_INDENT + 2 * PAD + labels)
         self._right = self._left + max(widths, default=0)
         rights = [edge for name in self._column for edge in self._on_right(name)]
         self._first_lane = self._right + _widest(rights) + 2 * PAD
         self._end_left = max(
             self._first_lane + _LANE * len(self._lanes) + PAD,
-            self._hub_right + _widest(self._between(self._hub, TERMINATED)) + 3 * PAD,
+            self._start_right + _widest(self._between(self._start, TERMINATED)) + 3 * PAD,
         )
 
     def layout(self) -> Layout:
         routes, top = [], _MARGIN
-        for edge in self._between(self._hub, TERMINATED):
-            routes.append(_level(edge, self._hub, self._hub_right, self._end_left, top))
-            top += _slot(edge)
+        for edge in self._between(self._start, TERMINATED):
+            routes.append(_horizontal(edge, self._start, self._start_right, self._end_left, top))
+            top += _edge_height(edge)
         boxes = self._stack(top + _GAP)
         for name, box in boxes.items():
             routes += self._side_routes(box, boxes)
-            if edge_down := self._spine.get(name):
+            if edge_down := self._main_edges.get(name):
                 x = self._left + _INDENT // 2
                 points = ((x, box.bottom), (x, boxes[edge_down.target].top))
                 label = (x - _widest([edge_down]) - PAD, box.bottom + PAD // 2)
                 routes.append(Route(edge_down, points, label))
         for upper, lower in pairwise(boxes.values()):
-            routes += self._upright_routes(upper, lower)
-        hub, end = self._nodes[self._hub], self._nodes[TERMINATED]
+            routes += self._vertical_routes(upper, lower)
+        hub, end = self._nodes[self._start], self._nodes[TERMINATED]
         bottoms = [box.bottom for box in boxes.values()]
         bottom = max(top + _GAP, *bottoms, *(_MARGIN + _node_height(each) for each in (hub, end)))
         right = self._end_left + _node_width(end)
-        boxes[hub.name] = Box(hub, _MARGIN, _MARGIN, self._hub_right, bottom)
+        boxes[hub.name] = Box(hub, _MARGIN, _MARGIN, self._start_right, bottom)
         boxes[end.name] = Box(end, self._end_left, _MARGIN, right, bottom)
         return Layout(right + _MARGIN, bottom + _MARGIN, tuple(boxes.values()), tuple(routes))
 
@@ -113,34 +113,36 @@ class _Plan:
         boxes = {}
         for name, below in pairwise([*self._column, ""]):
             node = self._nodes[name]
-            left = sum(map(_slot, self._on_left(name)))
-            right = sum(map(_slot, self._on_right(name))) + (LINE if name in self._lanes else 0)
+            left = sum(map(_edge_height, self._on_left(name)))
+            right = sum(map(_edge_height, self._on_right(name))) + (
+                LINE if name in self._lanes else 0
+            )
             bottom = top + max(_node_height(node), left + PAD // 2, right + PAD // 2)
             boxes[name] = Box(node, self._left + self._indent(name), top, self._right, bottom)
-            leaving = self._upright(name, below) + list(filter(None, [self._spine.get(name)]))
-            top = bottom + max((_slot(edge) + PAD // 2 for edge in leaving), default=_GAP)
+            leaving = self._vertical(name, below) + list(filter(None, [self._main_edges.get(name)]))
+            top = bottom + max((_edge_height(edge) + PAD // 2 for edge in leaving), default=_GAP)
         return boxes
 
     def _side_routes(self, box: Box, boxes: dict[str, Box]) -> list[Route]:
         name, routes, top = box.node.name, [], box.top
         for edge in self._on_left(name):
-            routes.append(_level(edge, self._hub, self._hub_right, box.left, top))
-            top += _slot(edge)
+            routes.append(_horizontal(edge, self._start, self._start_right, box.left, top))
+            top += _edge_height(edge)
         top = box.top + (LINE if name in self._lanes else 0)
         for edge in self._on_right(name):
-            route = _level(edge, name, box.right, self._end_left, top)
+            route = _horizontal(edge, name, box.right, self._end_left, top)
             if TERMINATED not in (edge.source, edge.target):
                 x = self._first_lane + _LANE * self._lanes.index(edge.target)
                 y, arrival = route.points[0][1], boxes[edge.target].top + PAD
                 points = ((box.right, y), (x, y), (x, arrival), (box.right, arrival))
                 route = Route(edge, points, route.label)
             routes.append(route)
-            top += _slot(edge)
+            top += _edge_height(edge)
         return routes
 
-    def _upright_routes(self, upper: Box, lower: Box) -> list[Route]:
+    def _vertical_routes(self, upper: Box, lower: Box) -> list[Route]:
         routes, x = [], self._left + _INDENT + 2 * PAD
-        for edge in self._upright(upper.node.name, lower.node.name):
+        for edge in self._vertical(upper.node.name, lower.node.name):
             down = ((x, upper.bottom), (x, lower.top))
             points = down if edge.source == upper.node.name else down[::-1]
             routes.append(Route(edge, points, (x + PAD * 3 // 4, upper.bottom + PAD // 2)))
@@ -150,11 +152,11 @@ class _Plan:
     def _between(self, one: str, other: str) -> list[Edge]:
         return [self._edges[pair] for pair in ((one, other), (other, one)) if pair in self._edges]
 
-    def _upright(self, upper: str, lower: str) -> list[Edge]:
+    def _vertical(self, upper: str, lower: str) -> list[Edge]:
         return [edge for edge in self._between(upper, lower) if not edge.main]
 
     def _on_left(self, name: str) -> list[Edge]:
-        return [] if self._hub == TERMINATED else self._between(self._hub, name)
+        return [] if self._start == TERMINATED else self._between(self._start, name)
 
     def _on_right(self, name: str) -> list[Edge]:
         detours = [edge for edge in self._detours if edge.source == name]
@@ -189,15 +191,15 @@ def _detours(column: Sequence[str], edges: Iterable[Edge]) -> list[Edge]:
     ]
 
 
-def _level(edge: Edge, on_left: str, left: int, right: int, top: int) -> Route:
+def _horizontal(edge: Edge, on_left: str, left: int, right: int, top: int) -> Route:
     """A level edge, with its label above it. `on_left` names the state at its left end."""
-    y = top + _slot(edge) - PAD // 3
+    y = top + _edge_height(edge) - PAD // 3
     points = ((left, y), (right, y))
     label = (left + PAD + 2, top + PAD // 3)
     return Route(edge, points if edge.source == on_left else points[::-1], label)
 
 
-def _slot(edge: Edge) -> int:
+def _edge_height(edge: Edge) -> int:
     return LINE * len(edge.lines) + PAD
 
 
@@ -217,10 +219,10 @@ def _node_height(node: Node) -> int:
 
 def _width(text: str, size: float) -> int:
     """A little more than the text takes in Helvetica or Arial."""
-    return round(size * sum(map(_advance, text)))
+    return round(size * sum(map(_character_width, text)))
 
 
-def _advance(character: str) -> float:
+def _character_width(character: str) -> float:
     if character in "fijlrt ,./:()[]":
         return 0.31
     if character in "mwMW":

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from fsm_agent.diagrams.lines import LEGEND, Line, legible, narrow
+from fsm_agent.diagrams.labels import LEGEND, Line, legible, narrow
 from fsm_agent.diagrams.picture import ANY, Edge, Node, Note, Picture
 from fsm_agent.spec.table import TERMINATED
 
@@ -15,7 +15,7 @@ _KEYWORD = re.compile(
 )
 # What Mermaid's parser, Markdown or HTML could take for syntax. It is written as an entity.
 _SYNTAX = re.compile(r"[^\w ,]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) |^ | $", re.IGNORECASE)
-_OURS = re.compile(r"[\[\]()/]")
+_BRACKETS = re.compile(r"[\[\]()/]")
 _STYLES = {
     "main": "fill:#3b82f62b,stroke:#3b82f6,stroke-width:3px",
     "side": "fill:#8888881a,stroke:#888888",
@@ -39,7 +39,7 @@ def to_mermaid(picture: Picture) -> str:
         label = "<br>".join(_styled(text, line, edge.main) for text, line in narrow(edge.lines))
         out.append(f"{ids[edge.source]} --> {ids[edge.target]} : {label}")
     for node in nodes:
-        out.append(f'state "{_ours(node.title)}" as {ids[node.name]}')
+        out.append(f'state "{_spec_text(node.title)}" as {ids[node.name]}')
         if node.lines:
             body = "<br>".join(_styled(line.brief, line) for line in node.lines)
             out.append(f"{ids[node.name]} : {body}")
@@ -62,12 +62,12 @@ def _identity(name: str, place: int) -> str:
 def _shared_rows(node: Node, picture: Picture) -> Iterator[str]:
     """These are a note here, since Mermaid would put a node in the way of the edges."""
     yield f"<b>{node.title}</b>"
-    yield f"<i>{_ours(' '.join(node.caption))}</i>"
+    yield f"<i>{_spec_text(' '.join(node.caption))}</i>"
     yield from (_styled(line.brief, line) for line in node.lines)
     for edge in picture.edges:
         if edge.source == ANY:
             yield from (
-                f"{_styled(line.brief, line)} → {_ours(edge.target)}" for line in edge.lines
+                f"{_styled(line.brief, line)} → {_spec_text(edge.target)}" for line in edge.lines
             )
 
 
@@ -97,15 +97,17 @@ def _styled(text: str, line: Line | None, main: bool = False) -> str:
     tags = {"b": main}
     if line:
         tags = {"b": main or bool(line.mark), "i": line.off, "s": line.mark == "removed"}
-    text = _ours(text)
+    text = _spec_text(text)
     for tag, wanted in tags.items():
         text = f"<{tag}>{text}</{tag}>" if wanted else text
     return text
 
 
-def _ours(text: str) -> str:
+def _spec_text(text: str) -> str:
     """Text made of a spec's names, whose brackets can form no link."""
-    return _SYNTAX.sub(lambda found: found[0] if _OURS.match(found[0]) else _entity(found), text)
+    return _SYNTAX.sub(
+        lambda found: found[0] if _BRACKETS.match(found[0]) else _entity(found), text
+    )
 
 
 def _text(text: str) -> str:

@@ -11,8 +11,8 @@ from pathlib import PurePath
 
 from attrs import evolve, frozen
 
-from fsm_agent.diagrams.changes import Entry, entries, other_changes, state_mark
-from fsm_agent.diagrams.lines import Line, legible, line_of
+from fsm_agent.diagrams.changes import ComparedRow, entries, other_changes, state_mark
+from fsm_agent.diagrams.labels import Line, legible, line_of
 from fsm_agent.diagrams.values import Values
 from fsm_agent.spec.table import TERMINATED, Row, Spec
 from fsm_agent.support.text import counted
@@ -74,7 +74,7 @@ class Picture:
     notes: tuple[Note, ...]
 
 
-def fold(spec: Spec, values: Values, before: Spec | None = None) -> Picture:
+def picture_of(spec: Spec, values: Values, before: Spec | None = None) -> Picture:
     """The picture of a spec, with what has changed since `before` marked."""
     table = entries(spec, before)
     states = tuple(dict.fromkeys(spec.states + (before or spec).states))
@@ -119,7 +119,7 @@ def change_note(spec: Spec, before: Spec) -> Note:
     return Note(f"Changes from {old} to {new}", tuple(items) or ("none",))
 
 
-def _groups(table: Sequence[Entry]) -> Iterator[tuple[str, list[Entry]]]:
+def _groups(table: Sequence[ComparedRow]) -> Iterator[tuple[str, list[ComparedRow]]]:
     """The entries that share a line, with the node that they are drawn from."""
     alike = defaultdict(list)
     for entry in table:
@@ -132,7 +132,7 @@ def _groups(table: Sequence[Entry]) -> Iterator[tuple[str, list[Entry]]]:
             yield ANY, group
 
 
-def _scope(group: Sequence[Entry], waiting: Sequence[str]) -> str:
+def _scope(group: Sequence[ComparedRow], waiting: Sequence[str]) -> str:
     sources = list(dict.fromkeys(entry.row.source for entry in group))
     others = [state for state in waiting if state not in sources]
     if len(others) > len(sources):

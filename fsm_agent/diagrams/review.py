@@ -7,9 +7,9 @@ from pathlib import Path, PurePath
 
 from attrs import evolve, frozen
 
-from fsm_agent.diagrams.changes import Entry, entries
+from fsm_agent.diagrams.changes import ComparedRow, entries
 from fsm_agent.diagrams.figure import Figure, draw
-from fsm_agent.diagrams.lines import LEGEND, raised
+from fsm_agent.diagrams.labels import LEGEND, superscript
 from fsm_agent.diagrams.page import escape, page
 from fsm_agent.diagrams.picture import change_note
 from fsm_agent.diagrams.values import OFF, UNLIMITED, Values
@@ -122,8 +122,10 @@ def _verification(verdict: Verdict) -> str:
     )
 
 
-def _table(table: Sequence[Entry], figure: Figure, values: Values, vocabulary: Vocabulary) -> str:
-    def apart_from_source(entry: Entry) -> tuple[int, Entry]:
+def _table(
+    table: Sequence[ComparedRow], figure: Figure, values: Values, vocabulary: Vocabulary
+) -> str:
+    def apart_from_source(entry: ComparedRow) -> tuple[int, ComparedRow]:
         return entry.row.line, evolve(entry, row=evolve(entry.row, source=""))
 
     rows = []
@@ -138,7 +140,7 @@ def _table(table: Sequence[Entry], figure: Figure, values: Values, vocabulary: V
         cells = (
             "" if gone else str(line),
             sources + (change and f"<strong>{escape(change)}</strong>"),
-            f"<code>{escape(values.label(row.event))}</code>{raised(entry.rank)}",
+            f"<code>{escape(values.label(row.event))}</code>{superscript(entry.rank)}",
             _words(row.guards, vocabulary.guards, values),
             escape(row.target) if row.target else '<span class="muted">stays</span>',
             _words(row.actions, vocabulary.actions, values),

@@ -7,10 +7,10 @@ from attrs import Factory, define
 from fsm_agent.runtime.journal.format import MARK
 from fsm_agent.support.text import preview
 from fsm_agent.transcripts import formats, limits
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields, ShapeError, mismatch, objects_of
 from fsm_agent.transcripts.formats.format import Format
-from fsm_agent.transcripts.records import Bracket, Broken, Record
+from fsm_agent.transcripts.json_stream import Bracket, Broken, Record
 from fsm_agent.transcripts.transcript import Transcript, Unreadable
 
 _ID_FIELDS = ("id", "session_id", "instance_id", "thread_id")
@@ -147,13 +147,13 @@ class Runs:
         if not (format := formats.of_items(events.items)):
             yield from self._refuse(events.items)
             return
-        draft = Draft()
-        format.read(events.items, Fields({}), draft)
-        for line, cause in draft.faults:
+        builder = Builder()
+        format.read(events.items, Fields({}), builder)
+        for line, cause in builder.faults:
             yield Unreadable(self._file, line, f"read as {format.name}, {cause}")
-        if len(draft.faults) < len(events.items):
-            draft.note("unreadable records", events.broken + len(draft.faults))
-            yield self._finish(draft, format, events.items[0].line, None)
+        if len(builder.faults) < len(events.items):
+            builder.note("unreadable records", events.broken + len(builder.faults))
+            yield self._finish(builder, format, events.items[0].line, None)
 
     def _refuse(self, items: list[Fields]) -> _Outcomes:
         return (Unreadable(self._file, item.line, _unknown(item)) for item in items)
@@ -165,23 +165,25 @@ class Runs:
             return Unreadable(self._file, wrapper.line, "this run has no messages.")
         if not format:
             return Unreadable(self._file, wrapper.line, _unknown(items[0]))
-        draft = Draft()
+        builder = Builder()
         try:
-            draft.id = next(filter(None, map(wrapper.id, _ID_FIELDS)), "")
-            format.read(items, wrapper, draft)
+            builder.id = next(filter(None, map(wrapper.id, _ID_FIELDS)), "")
+            format.read(items, wrapper, builder)
         except ShapeError as error:
-            draft.faults.append((wrapper.line, str(error)))
-        if draft.faults:
-            line, cause = draft.faults[0]
+            builder.faults.append((wrapper.line, str(error)))
+        if builder.faults:
+            line, cause = builder.faults[0]
             return Unreadable(self._file, line, f"read as {format.name}, {cause}")
-        return self._finish(draft, format, wrapper.line, _success(wrapper))
+        return self._finish(builder, format, wrapper.line, _success(wrapper))
 
-    def _finish(self, draft: Draft, format: Format, line: int, success: bool | None) -> Transcript:
+    def _finish(
+        self, builder: Builder, format: Format, line: int, success: bool | None
+    ) -> Transcript:
         self._on_that_line = self._on_that_line + 1 if line == self._last_line else 1
         self._last_line = line
         ordinal = f"#{self._on_that_line}" if self._on_that_line > 1 else ""
-        draft.id = draft.id or f"{self._file}:{line}{ordinal}"
-        return draft.finish(self._file, line, format.name, success)
+        builder.id = builder.id or f"{self._file}:{line}{ordinal}"
+        return builder.finish(self._file, line, format.name, success)
 
 
 def _unwrap(value: object, wrapper: Fields) -> tuple[Format | None, list[Fields]] | None:

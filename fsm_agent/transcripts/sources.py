@@ -12,7 +12,7 @@ from fsm_agent.runtime.journal.format import MARK
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.text import encodable
 from fsm_agent.transcripts import chunks, limits
-from fsm_agent.transcripts.records import Scanner
+from fsm_agent.transcripts.json_stream import Scanner
 from fsm_agent.transcripts.runs import Runs
 from fsm_agent.transcripts.transcript import JournalFile, Transcript, Unreadable
 

@@ -2,7 +2,7 @@ from attrs import evolve
 from hypothesis import given
 
 from fsm_agent.diagrams.changes import entries
-from fsm_agent.diagrams.picture import change_note, fold
+from fsm_agent.diagrams.picture import change_note, picture_of
 from tests.diagrams.specs import BUNDLED, edited, rewired, small, tables, values_of
 
 CUT = "from: A, event: replied, when: [output_cut], to: Terminated"
@@ -67,7 +67,7 @@ def test_the_note_has_the_changes_that_no_edge_shows():
 
 
 def test_a_removed_state_is_still_drawn():
-    titles = [node.title for node in fold(BUNDLED, values_of(), rewired()).nodes]
+    titles = [node.title for node in picture_of(BUNDLED, values_of(), rewired()).nodes]
     assert "Cooling (removed)" in titles
 
 

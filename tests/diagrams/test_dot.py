@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 from fsm_agent.diagrams.dot import to_dot, to_svg
-from fsm_agent.diagrams.picture import fold
+from fsm_agent.diagrams.picture import picture_of
 from fsm_agent.errors import MissingExtraError
 from tests import needs
 from tests.diagrams import specs
@@ -21,7 +21,7 @@ def shown(picture):
 
 @pytest.mark.parametrize("spec", [BUNDLED, specs.keywords()], ids=["bundled", "keywords"])
 def test_graphviz_reads_the_same_graph(spec):
-    picture = fold(spec, values_of())
+    picture = picture_of(spec, values_of())
     graph = needs.module("pygraphviz").AGraph(string=to_dot(picture))
     assert set(graph.nodes()) == {"_start", *(node.name for node in picture.nodes)}
     edges = [("_start", spec.initial), *((edge.source, edge.target) for edge in picture.edges)]
@@ -29,14 +29,14 @@ def test_graphviz_reads_the_same_graph(spec):
 
 
 def test_the_svg_shows_values_and_changes():
-    text = shown(fold(specs.rewired(), values_of(), BUNDLED))
+    text = shown(picture_of(specs.rewired(), values_of(), BUNDLED))
     for words in ("tokens_spent (500,000)", *specs.REWIRED):
         assert specs.squeezed(words) in text
 
 
 def test_markup_stays_text():
     values = specs.hostile_values()
-    text = shown(fold(specs.rewired('<b>"x".yaml'), values, BUNDLED))
+    text = shown(picture_of(specs.rewired('<b>"x".yaml'), values, BUNDLED))
     for words in ('to <b>"x".yaml', *values.policies):
         assert specs.squeezed(words) in text
 
@@ -44,4 +44,4 @@ def test_markup_stays_text():
 def test_svg_without_the_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     with pytest.raises(MissingExtraError, match=r"\.\[svg\]"):
-        to_svg(fold(BUNDLED, values_of()))
+        to_svg(picture_of(BUNDLED, values_of()))

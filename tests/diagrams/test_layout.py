@@ -3,7 +3,7 @@ from itertools import combinations, pairwise
 from hypothesis import example, given
 
 from fsm_agent.diagrams.layout import lay_out
-from fsm_agent.diagrams.picture import fold
+from fsm_agent.diagrams.picture import picture_of
 from tests.diagrams.specs import BUNDLED, keywords, rewired, tables, values_of
 
 
@@ -23,7 +23,7 @@ def on_border(box, point):
 @example(BUNDLED, rewired())
 @example(keywords(), BUNDLED)
 def test_every_edge_joins_its_states_and_crosses_none(spec, other):
-    for picture in (fold(spec, values_of()), fold(spec, values_of(), other)):
+    for picture in (picture_of(spec, values_of()), picture_of(spec, values_of(), other)):
         layout = lay_out(picture)
         boxes = {box.node.name: box for box in layout.boxes}
         assert sorted(boxes) == sorted(node.name for node in picture.nodes)

@@ -9,7 +9,7 @@ import pytest
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.settings import Settings
 from fsm_agent.diagrams.mermaid import to_mermaid
-from fsm_agent.diagrams.picture import fold
+from fsm_agent.diagrams.picture import picture_of
 from tests import needs
 from tests.diagrams import specs
 from tests.diagrams.specs import BUNDLED, squeezed, values_of
@@ -30,12 +30,12 @@ def package(request):
 
 def test_mermaid_parses_the_output(package):
     pictures = [
-        fold(BUNDLED, values_of()),
-        fold(BUNDLED, values_of(Settings(limits=Limits(tokens=0, seconds=0.5)))),
-        fold(specs.keywords(), specs.hostile_values()),
-        fold(specs.rewired(specs.HOSTILE[1]), values_of(), BUNDLED),
-        fold(BUNDLED, values_of(), specs.keywords()),
-        fold(specs.small(["Terminated"], "from: Terminated, event: stop"), values_of()),
+        picture_of(BUNDLED, values_of()),
+        picture_of(BUNDLED, values_of(Settings(limits=Limits(tokens=0, seconds=0.5)))),
+        picture_of(specs.keywords(), specs.hostile_values()),
+        picture_of(specs.rewired(specs.HOSTILE[1]), values_of(), BUNDLED),
+        picture_of(BUNDLED, values_of(), specs.keywords()),
+        picture_of(specs.small(["Terminated"], "from: Terminated, event: stop"), values_of()),
     ]
     script = Path(__file__).with_name("parse_mermaid.mjs")
     answer = subprocess.run(
@@ -54,7 +54,7 @@ def test_mermaid_shows_names_changes_and_markup_as_written(package, tab):
     tab.add_script_tag(path=package / "dist" / "mermaid.min.js")
 
     values = specs.hostile_values()
-    picture = fold(specs.rewired('<b>"x".yaml'), values, BUNDLED)
+    picture = picture_of(specs.rewired('<b>"x".yaml'), values, BUNDLED)
     text, elements = tab.evaluate(DRAW, to_mermaid(picture))
     assert elements == 0
     # No tag of ours shows as text.
@@ -62,7 +62,7 @@ def test_mermaid_shows_names_changes_and_markup_as_written(package, tab):
     for words in ('to <b>"x".yaml', "tokens_spent (500,000)", *values.policies, *specs.REWIRED):
         assert squeezed(words) in squeezed(text)
 
-    tab.evaluate(DRAW, to_mermaid(fold(specs.keywords(), values_of())))
+    tab.evaluate(DRAW, to_mermaid(picture_of(specs.keywords(), values_of())))
     labels = tab.locator("p, text").all_text_contents()
     assert set(specs.KEYWORDS) <= set(labels)
     assert labels.count("next") == len(specs.KEYWORDS)

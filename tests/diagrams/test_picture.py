@@ -5,8 +5,8 @@ from hypothesis import given
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.machine import VOCABULARY
 from fsm_agent.core.settings import LoopDetection, Retry, Settings
-from fsm_agent.diagrams.lines import narrow
-from fsm_agent.diagrams.picture import ANY, fold
+from fsm_agent.diagrams.labels import narrow
+from fsm_agent.diagrams.picture import ANY, picture_of
 from tests.diagrams.specs import BUNDLED, edited, small, tables, values_of
 
 
@@ -17,7 +17,7 @@ def lines_of(picture):
 
 def check_nothing_is_lost(spec):
     drawn = Counter()
-    for source, target, line in lines_of(fold(spec, values_of())):
+    for source, target, line in lines_of(picture_of(spec, values_of())):
         drawn.update(line.rows)
         for row in line.rows:
             assert source in (row.source, ANY)
@@ -36,7 +36,7 @@ def test_every_row_of_any_spec_is_on_exactly_one_line(spec):
 
 
 def test_narrow_labels_keep_every_word():
-    for edge in fold(BUNDLED, values_of()).edges:
+    for edge in picture_of(BUNDLED, values_of()).edges:
         texts = list(narrow(edge.lines))
         headings = [text for text, line in texts if line is None]
         for line in edge.lines:
@@ -45,7 +45,7 @@ def test_narrow_labels_keep_every_word():
 
 
 def test_shared_rows_are_drawn_once_and_name_their_exceptions():
-    lines = [(source, str(line)) for source, _, line in lines_of(fold(BUNDLED, values_of()))]
+    lines = [(source, str(line)) for source, _, line in lines_of(picture_of(BUNDLED, values_of()))]
     assert [each for each in lines if each[1].startswith(("cancel", "deadline"))] == [
         (ANY, "cancel / finish_cancelled"),
         (ANY, "deadline (300 s) / finish_max_duration (not in Paused)"),
@@ -58,7 +58,7 @@ def test_a_row_of_a_few_among_many_states_names_those_few():
         "from: [A, B, C, D, E, F, G, H, I], event: steer",
         "from: [A, B, C, D], event: stop, to: Terminated",
     )
-    (edge,) = fold(spec, values_of()).edges
+    (edge,) = picture_of(spec, values_of()).edges
     assert str(edge.lines[0]) == "stop (only in A, B, C, D)"
 
 
@@ -69,7 +69,7 @@ def test_rival_rows_show_the_order_in_which_they_are_tried():
         "from: A, event: replied, when: [has_calls], to: B",
         "from: A, event: replied, to: Terminated",
     )
-    assert [[str(line) for line in edge.lines] for edge in fold(spec, values_of()).edges] == [
+    assert [[str(line) for line in edge.lines] for edge in picture_of(spec, values_of()).edges] == [
         ["replied¹ [output_cut]", "replied³ [else]"],
         ["replied² [has_calls]"],
     ]
@@ -77,9 +77,9 @@ def test_rival_rows_show_the_order_in_which_they_are_tried():
 
 def test_the_main_cycle_follows_the_spec():
     usual = ("Ready", "AwaitingModel", "Streaming", "ExecutingTools")
-    assert fold(BUNDLED, values_of()).cycle == usual
+    assert picture_of(BUNDLED, values_of()).cycle == usual
     always_ask = edited(("to: ExecutingTools, do: [judge_calls, run_tools]", "to: Paused"))
-    assert fold(always_ask, values_of()).cycle == (*usual[:3], "Paused", usual[3])
+    assert picture_of(always_ask, values_of()).cycle == (*usual[:3], "Paused", usual[3])
     renamed = small(
         ["Boot", "Idle", "Think", "Act", "Terminated"],
         "from: Boot, event: next, to: Idle",
@@ -88,7 +88,7 @@ def test_the_main_cycle_follows_the_spec():
         "from: Think, event: replied, to: Act, do: [run_tools]",
         "from: Act, event: tool_done, to: Idle",
     )
-    assert fold(renamed, values_of()).cycle == ("Idle", "Think", "Act")
+    assert picture_of(renamed, values_of()).cycle == ("Idle", "Think", "Act")
 
 
 def test_edges_show_the_configured_values():
@@ -97,7 +97,7 @@ def test_edges_show_the_configured_values():
         loop_detection=LoopDetection(max_repeats_before_stop=9),
         retry=Retry(retries=2),
     )
-    lines = [line for *_, line in lines_of(fold(BUNDLED, values_of(settings)))]
+    lines = [line for *_, line in lines_of(picture_of(BUNDLED, values_of(settings)))]
     text = "\n".join(map(str, lines))
     for shown in ("(7)", "(1,234,567)", "(1.5 s)", "(score over 9)", "can_retry (up to 2)"):
         assert shown in text
@@ -113,6 +113,6 @@ def test_what_is_unlimited_or_off_is_shown_as_such():
         )
     )
     assert set(values.beside) <= {*VOCABULARY.guards, *VOCABULARY.events}
-    off = "\n".join(str(line) for *_, line in lines_of(fold(BUNDLED, values)) if line.off)
+    off = "\n".join(str(line) for *_, line in lines_of(picture_of(BUNDLED, values)) if line.off)
     for name in values.beside:
         assert f"{name} (unlimited)" in off or f"{name} (off)" in off

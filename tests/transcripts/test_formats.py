@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.transcripts.formats import FORMATS
-from fsm_agent.transcripts.records import Scanner
+from fsm_agent.transcripts.json_stream import Scanner
 from fsm_agent.transcripts.runs import Runs
 from fsm_agent.transcripts.sources import read_transcripts
 from fsm_agent.transcripts.transcript import Transcript, Unreadable, is_unrecorded

@@ -15,7 +15,7 @@ from fsm_agent import Agent, Limits, LoopDetection, Patterns, Requires, Retry, U
 from fsm_agent.errors import ConfigError, DivergenceError, InputError, JournalError, TranscriptError
 from fsm_agent.providers.model import ModelError
 from fsm_agent.providers.scripted import ScriptedModel, call
-from fsm_agent.transcripts.replay.library import play
+from fsm_agent.transcripts.replay.api import play
 from fsm_agent.transcripts.replay.overrides import Overrides
 from tests.needs import ROOT
 from tests.transcripts.recordings import (

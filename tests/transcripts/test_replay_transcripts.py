@@ -10,7 +10,7 @@ import pytest
 from fsm_agent import replay
 from fsm_agent.errors import InputError, SpecError, TranscriptError
 from fsm_agent.spec.reader import bundled_path
-from fsm_agent.transcripts.replay.library import play
+from fsm_agent.transcripts.replay.api import play
 from fsm_agent.transcripts.replay.overrides import Overrides
 from tests import needs
 from tests.transcripts.examples import assistant, user

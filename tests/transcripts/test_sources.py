@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fsm_agent.errors import TranscriptError
 from fsm_agent.transcripts import chunks, limits
-from fsm_agent.transcripts.records import Scanner
+from fsm_agent.transcripts.json_stream import Scanner
 from fsm_agent.transcripts.sources import read_transcripts
 from fsm_agent.transcripts.transcript import JournalFile, Transcript, Unreadable
 from tests.transcripts import examples as ex

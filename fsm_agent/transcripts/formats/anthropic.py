@@ -1,7 +1,7 @@
 """Anthropic's Messages. Results come in a user message, which is not the user's."""
 
 from fsm_agent.conversation.messages import HARNESS
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.format import Format
 from fsm_agent.transcripts.formats.parts import blocks_of, result_of, text_of, usage_of
@@ -12,43 +12,43 @@ def is_plain_request(record: Fields, items: list[Fields]) -> bool:
     return "system" in record and not any("tool_calls" in item for item in items)
 
 
-def read_reply(message: Fields, draft: Draft, key: str = "") -> None:
-    draft.reply(text_of(message, "content", draft), usage_of(message.object("usage")), key)
+def read_reply(message: Fields, builder: Builder, key: str = "") -> None:
+    builder.reply(text_of(message, "content", builder), usage_of(message.object("usage")), key)
     for block in blocks_of(message, "tool_use"):
-        draft.call(block.id("id"), block.required("name"), block.json("input"))
+        builder.call(block.id("id"), block.required("name"), block.json("input"))
 
 
-def read_input(message: Fields, draft: Draft, marks: tuple[str, ...] = ()) -> None:
+def read_input(message: Fields, builder: Builder, marks: tuple[str, ...] = ()) -> None:
     """Read a user message. Text beside results, or that starts with a mark, is the harness's."""
     results = blocks_of(message, "tool_result")
     for block in results:
-        text = result_of(block, "content", draft)
-        draft.result(block.id("tool_use_id"), text, is_error=block.flag("is_error"))
-    text = text_of(message, "content", draft)
+        text = result_of(block, "content", builder)
+        builder.result(block.id("tool_use_id"), text, is_error=block.flag("is_error"))
+    text = text_of(message, "content", builder)
     blocks = [block.text("text") for block in blocks_of(message, "text")] or [text]
     marked = all(block.lstrip().startswith(marks) for block in blocks)
     if not (results or marked or message.text("name") == HARNESS):
-        draft.person(text)
+        builder.person(text)
     elif text:
-        draft.harness(text)
+        builder.harness(text)
 
 
-def _read_message(message: Fields, draft: Draft) -> None:
+def _read_message(message: Fields, builder: Builder) -> None:
     match message.speaker("role"):
         case "assistant":
-            read_reply(message, draft)
+            read_reply(message, builder)
         case "user":
-            read_input(message, draft)
+            read_input(message, builder)
         case "system":
-            draft.system(text_of(message, "content", draft))
+            builder.system(text_of(message, "content", builder))
         case role:
-            draft.skip(role)
+            builder.skip(role)
 
 
-def _read(items: list[Fields], wrapper: Fields, draft: Draft) -> None:
-    if system := text_of(wrapper, "system", draft):
-        draft.system(system)
-    draft.each(items, _read_message)
+def _read(items: list[Fields], wrapper: Fields, builder: Builder) -> None:
+    if system := text_of(wrapper, "system", builder):
+        builder.system(system)
+    builder.each(items, _read_message)
 
 
 def _owns(item: Fields) -> bool:

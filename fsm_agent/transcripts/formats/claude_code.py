@@ -1,6 +1,6 @@
 """Claude Code's session logs and `stream-json` output: Anthropic messages, a block a line."""
 
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats import anthropic
 from fsm_agent.transcripts.formats.format import Format
@@ -34,27 +34,27 @@ def _is_aside(item: Fields) -> bool:
     return item.peek("isSidechain") is True or "parent_tool_use_id" in item
 
 
-def _read(items: list[Fields], _: Fields, draft: Draft) -> None:
+def _read(items: list[Fields], _: Fields, builder: Builder) -> None:
     # A sub-agent's own log is all side chain.
     has_main = any("message" in item and not _is_aside(item) for item in items)
     seen: set[str] = set()
     prompted: set[str] = set()
 
-    def read_line(item: Fields, draft: Draft) -> None:
+    def read_line(item: Fields, builder: Builder) -> None:
         uuid, parent = item.text("uuid"), item.text("parentUuid")
-        draft.id = draft.id or item.text("sessionId") or item.text("session_id")
+        builder.id = builder.id or item.text("sessionId") or item.text("session_id")
         if has_main and _is_aside(item):
-            draft.note("lines of sub-agents (side chains), left out")
+            builder.note("lines of sub-agents (side chains), left out")
         elif uuid and uuid in seen:
-            draft.note("repeated lines, left out")
+            builder.note("repeated lines, left out")
         else:
             seen.add(uuid)
             if parent and _is_prompt(item):
-                draft.note("rewinds, whose abandoned turns ran and are kept", parent in prompted)
+                builder.note("rewinds, whose abandoned turns ran and are kept", parent in prompted)
                 prompted.add(parent)
-            _read_entry(item, draft)
+            _read_entry(item, builder)
 
-    draft.each(items, read_line)
+    builder.each(items, read_line)
 
 
 def _is_prompt(item: Fields) -> bool:
@@ -62,19 +62,19 @@ def _is_prompt(item: Fields) -> bool:
     return bool(message and not anthropic.FORMAT.owns(message) and not item.flag("isMeta"))
 
 
-def _read_entry(item: Fields, draft: Draft) -> None:
+def _read_entry(item: Fields, builder: Builder) -> None:
     match item.required("type"):
         case "assistant":
             message = item.object("message")
-            anthropic.read_reply(message, draft, message.text("id") or item.text("requestId"))
+            anthropic.read_reply(message, builder, message.text("id") or item.text("requestId"))
         case "user":
             is_meta = any(map(item.flag, ("isMeta", "isCompactSummary", "isSynthetic")))
             marks = _EVERYTHING if is_meta else _HARNESS_MARKS
-            anthropic.read_input(item.object("message"), draft, marks)
+            anthropic.read_input(item.object("message"), builder, marks)
         case "system" if item.text("subtype") == "compact_boundary":
-            draft.compacted()
+            builder.compacted()
         case kind:
-            draft.skip(kind)
+            builder.skip(kind)
 
 
 FORMAT = Format("claude_code", _owns, _read, session=_session)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats import openai_responses
 from fsm_agent.transcripts.formats.format import Format
@@ -20,38 +20,38 @@ _HARNESS_MARKS = (
 )
 
 
-def _read(items: list[Fields], _: Fields, draft: Draft) -> None:
+def _read(items: list[Fields], _: Fields, builder: Builder) -> None:
     prompts: Counter[tuple[int, str]] = Counter()
 
     def prompt(text: str, stream: str, other: str) -> None:
         """Take a person's message from the stream that has it first."""
-        prompts[draft.turns, stream] += 1
-        if prompts[draft.turns, stream] > prompts[draft.turns, other]:
-            draft.person(text)
+        prompts[builder.turns, stream] += 1
+        if prompts[builder.turns, stream] > prompts[builder.turns, other]:
+            builder.person(text)
 
-    def read_line(item: Fields, draft: Draft) -> None:
+    def read_line(item: Fields, builder: Builder) -> None:
         payload = item.object("payload")
         match item.required("type"), payload.peek("type"):
             case "response_item", _ if payload.peek("role") == "user":
-                text = text_of(payload, "content", draft)
+                text = text_of(payload, "content", builder)
                 if text.lstrip().startswith(_HARNESS_MARKS):
-                    draft.harness(text)
+                    builder.harness(text)
                 else:
                     prompt(text, "items", "display")
             case "response_item", _:
-                openai_responses.read_item(payload, draft)
+                openai_responses.read_item(payload, builder)
             case "event_msg", "user_message":
                 prompt(payload.text("message"), "display", "items")
             case "event_msg", "token_count":
-                draft.charge(usage_of(payload.object("info").object("last_token_usage")))
-            case "session_meta", _ if not draft.id:
-                draft.id = payload.id("id")
+                builder.charge(usage_of(payload.object("info").object("last_token_usage")))
+            case "session_meta", _ if not builder.id:
+                builder.id = payload.id("id")
             case "compacted", _:
-                draft.compacted()
+                builder.compacted()
             case kind, _:
-                draft.skip(kind)
+                builder.skip(kind)
 
-    draft.each(items, read_line)
+    builder.each(items, read_line)
 
 
 FORMAT = Format(

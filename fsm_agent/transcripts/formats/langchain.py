@@ -1,7 +1,7 @@
 """LangChain messages: flat, as `{type, data}`, or as `{lc, id, kwargs}`."""
 
 from fsm_agent.conversation.messages import Usage
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.format import Format
 from fsm_agent.transcripts.formats.parts import add_chat_calls, result_of, text_of
@@ -23,10 +23,10 @@ def _unwrap(record: Fields) -> list[Fields] | None:
     return None
 
 
-def _read(items: list[Fields], wrapper: Fields, draft: Draft) -> None:
+def _read(items: list[Fields], wrapper: Fields, builder: Builder) -> None:
     if isinstance(thread := wrapper.peek("metadata", "thread_id"), str):
-        draft.id = draft.id or thread
-    draft.each(items, _read_message)
+        builder.id = builder.id or thread
+    builder.each(items, _read_message)
 
 
 def _kind(item: Fields) -> str:
@@ -35,24 +35,24 @@ def _kind(item: Fields) -> str:
     return name.removesuffix("Chunk").removesuffix("Message").lower()
 
 
-def _read_message(item: Fields, draft: Draft) -> None:
+def _read_message(item: Fields, builder: Builder) -> None:
     message = item.object("kwargs") or item.object("data") or item
     match _kind(item):
         case "system":
-            draft.system(text_of(message, "content", draft))
+            builder.system(text_of(message, "content", builder))
         case "human":
-            draft.user(text_of(message, "content", draft), message.text("name"))
+            builder.user(text_of(message, "content", builder), message.text("name"))
         case "ai":
-            draft.reply(text_of(message, "content", draft), _usage(message))
+            builder.reply(text_of(message, "content", builder), _usage(message))
             for call in message.objects("tool_calls") + message.objects("invalid_tool_calls"):
-                draft.call(call.id("id"), call.text("name") or "unknown", call.json("args"))
-            if not draft.awaited:
-                add_chat_calls(message.object("additional_kwargs"), draft)
+                builder.call(call.id("id"), call.text("name") or "unknown", call.json("args"))
+            if not builder.awaited:
+                add_chat_calls(message.object("additional_kwargs"), builder)
         case "tool" | "function":
-            text, failed = result_of(message, "content", draft), message.text("status") == "error"
-            draft.result(message.id("tool_call_id"), text, is_error=failed)
+            text, failed = result_of(message, "content", builder), message.text("status") == "error"
+            builder.result(message.id("tool_call_id"), text, is_error=failed)
         case kind:
-            draft.skip(kind)
+            builder.skip(kind)
 
 
 def _usage(message: Fields) -> Usage | None:

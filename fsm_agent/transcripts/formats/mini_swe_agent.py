@@ -2,7 +2,7 @@
 
 import re
 
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields, dumps
 from fsm_agent.transcripts.formats import openai_chat, openai_responses
 from fsm_agent.transcripts.formats.format import Format
@@ -24,50 +24,50 @@ def _unwrap(record: Fields) -> list[Fields] | None:
     return record.objects("messages") if is_ours else None
 
 
-def _read_message(message: Fields, draft: Draft) -> None:
+def _read_message(message: Fields, builder: Builder) -> None:
     extra = message.object("extra")
-    draft.now = draft.now or extra.time("timestamp") or extra.object("response").time("created")
+    builder.now = builder.now or extra.time("timestamp") or extra.object("response").time("created")
     match message.text("role"):
         case "assistant":
-            _read_reply(message, extra, draft)
+            _read_reply(message, extra, builder)
         case "user" | "exit":
-            _read_input(text_of(message, "content", draft), draft)
+            _read_input(text_of(message, "content", builder), builder)
         case "" if message.text("object") == "response":
-            draft.inputs += 1  # each response is a turn of its own
+            builder.inputs += 1  # each response is a turn of its own
             for item in message.objects("output"):
-                openai_responses.read_item(item, draft)
-            draft.charge(usage_of(message.object("usage")))
+                openai_responses.read_item(item, builder)
+            builder.charge(usage_of(message.object("usage")))
         case "" if "type" in message:
-            openai_responses.read_item(message, draft)
+            openai_responses.read_item(message, builder)
         case _:
-            openai_chat.read_message(message, draft)
+            openai_chat.read_message(message, builder)
 
 
-def _read_reply(message: Fields, extra: Fields, draft: Draft) -> None:
-    text = text_of(message, "content", draft)
-    draft.reply(text, usage_of(extra.object("response").object("usage")))
-    add_chat_calls(message, draft)
-    if draft.awaited:
+def _read_reply(message: Fields, extra: Fields, builder: Builder) -> None:
+    text = text_of(message, "content", builder)
+    builder.reply(text, usage_of(extra.object("response").object("usage")))
+    add_chat_calls(message, builder)
+    if builder.awaited:
         return
     commands = [action.text("command") for action in extra.objects("actions")]
     if "actions" not in extra:
         commands = [body.strip() for _, _, body in spans(text, _FENCE, "\n```")]
         if len(commands) != 1:
-            draft.note("replies without exactly one command, which ran nothing")
+            builder.note("replies without exactly one command, which ran nothing")
             return
     for command in commands:
-        draft.call("", "bash", dumps({"command": command}))
+        builder.call("", "bash", dumps({"command": command}))
 
 
-def _read_input(text: str, draft: Draft) -> None:
-    if text.startswith(_PERSON_MARKS) or not draft.turns:
-        draft.person(text)
-    elif draft.awaited:
-        draft.result("", text)
+def _read_input(text: str, builder: Builder) -> None:
+    if text.startswith(_PERSON_MARKS) or not builder.turns:
+        builder.person(text)
+    elif builder.awaited:
+        builder.result("", text)
     else:
-        draft.harness(text)
+        builder.harness(text)
 
 
 FORMAT = Format(
-    "mini_swe_agent", _owns, lambda items, _, draft: draft.each(items, _read_message), _unwrap
+    "mini_swe_agent", _owns, lambda items, _, builder: builder.each(items, _read_message), _unwrap
 )

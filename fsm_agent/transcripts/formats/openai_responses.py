@@ -1,6 +1,6 @@
 """Items of OpenAI's Responses. Nothing marks a turn: model-made items in a row are one."""
 
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.format import Format
 from fsm_agent.transcripts.formats.parts import blocks_of, result_of, text_of, usage_of
@@ -9,42 +9,42 @@ _CALLS = ("function_call", "custom_tool_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 
 
-def read_item(item: Fields, draft: Draft) -> None:
-    kind, turn = item.text("type") or "message", ("after", draft.inputs)
+def read_item(item: Fields, builder: Builder) -> None:
+    kind, turn = item.text("type") or "message", ("after", builder.inputs)
     if kind == "message" and "role" in item:
-        _read_message(item, draft)
+        _read_message(item, builder)
     elif kind in _CALLS:
-        draft.reply("", key=turn)
+        builder.reply("", key=turn)
         arguments = item.json("arguments") or item.json("input")
-        draft.call(item.id("call_id") or item.id("id"), item.required("name"), arguments)
+        builder.call(item.id("call_id") or item.id("id"), item.required("name"), arguments)
     elif kind in _RESULTS:
-        draft.result(item.id("call_id"), result_of(item, "output", draft))
+        builder.result(item.id("call_id"), result_of(item, "output", builder))
     elif kind == "reasoning":
-        draft.reply("", key=turn)
-        draft.note("blocks of reasoning, left out")
+        builder.reply("", key=turn)
+        builder.note("blocks of reasoning, left out")
     elif kind.endswith("_call"):
-        draft.reply(f"[{kind}]", key=turn)
-        draft.note("calls of the provider's own tools, not counted as tool calls")
+        builder.reply(f"[{kind}]", key=turn)
+        builder.note("calls of the provider's own tools, not counted as tool calls")
     elif kind == "agent_message":
-        draft.harness(text_of(item, "content", draft))
+        builder.harness(text_of(item, "content", builder))
     elif kind == "compaction":
-        draft.compacted()
+        builder.compacted()
     else:
-        draft.inputs += kind.endswith("_output")
-        draft.skip(kind)
+        builder.inputs += kind.endswith("_output")
+        builder.skip(kind)
 
 
-def _read_message(item: Fields, draft: Draft) -> None:
-    text = text_of(item, "content", draft)
+def _read_message(item: Fields, builder: Builder) -> None:
+    text = text_of(item, "content", builder)
     match item.speaker("role"):
         case "assistant":
-            draft.reply(text, key=("after", draft.inputs))
+            builder.reply(text, key=("after", builder.inputs))
         case "user":
-            draft.user(text, item.text("name"))
+            builder.user(text, item.text("name"))
         case "system" | "developer":
-            draft.system(text)
+            builder.system(text)
         case role:
-            draft.skip(role)
+            builder.skip(role)
 
 
 def _halves(record: Fields) -> tuple[Fields, Fields]:
@@ -70,17 +70,17 @@ def _unwrap(record: Fields) -> list[Fields] | None:
     return items if any(_owns(item) or "role" in item for item in items) else None
 
 
-def _read(items: list[Fields], wrapper: Fields, draft: Draft) -> None:
+def _read(items: list[Fields], wrapper: Fields, builder: Builder) -> None:
     request, response = _halves(wrapper)
-    if instructions := text_of(request, "instructions", draft):
-        draft.system(instructions)
-    draft.id = draft.id or response.id("id")
-    draft.each(items, read_item)
+    if instructions := text_of(request, "instructions", builder):
+        builder.system(instructions)
+    builder.id = builder.id or response.id("id")
+    builder.each(items, read_item)
     usage = usage_of(response.object("usage"))
-    if draft.turns == 1:
-        draft.charge(usage)
+    if builder.turns == 1:
+        builder.charge(usage)
     elif usage:
-        draft.note("usage figures that belong to no one reply, left out")
+        builder.note("usage figures that belong to no one reply, left out")
 
 
 def _owns(item: Fields) -> bool:

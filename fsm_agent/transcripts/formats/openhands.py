@@ -1,6 +1,6 @@
 """OpenHands events: `action` and `observation` in version 0, and `kind` in the SDK of version 1."""
 
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.format import Format
 from fsm_agent.transcripts.formats.parts import text_of, usage_of
@@ -15,42 +15,42 @@ def _owns(item: Fields) -> bool:
     return has_source and "step_id" not in item and any(isinstance(name, str) for name in named)
 
 
-def _read_event(event: Fields, draft: Draft) -> None:
+def _read_event(event: Fields, builder: Builder) -> None:
     if "kind" in event:
-        _read_sdk_event(event, draft)
+        _read_sdk_event(event, builder)
     elif "action" in event:
-        _read_action(event, draft)
+        _read_action(event, builder)
     else:
-        _read_observation(event, draft)
+        _read_observation(event, builder)
 
 
-def _read_user(text: str, draft: Draft) -> None:
-    (draft.harness if text.startswith(_STAND_IN_USER) else draft.person)(text)
+def _read_user(text: str, builder: Builder) -> None:
+    (builder.harness if text.startswith(_STAND_IN_USER) else builder.person)(text)
 
 
-def _read_action(event: Fields, draft: Draft) -> None:
+def _read_action(event: Fields, builder: Builder) -> None:
     action, args = event.text("action"), event.object("args")
     by_agent = event.text("source") == "agent"
     if action == "system":
-        draft.system(args.text("content"))
+        builder.system(args.text("content"))
     elif action == "condensation":
-        draft.compacted()
+        builder.compacted()
     elif action == "message" and not by_agent:
-        _read_user(args.text("content"), draft)
+        _read_user(args.text("content"), builder)
     elif action in _BOOKKEEPING or not by_agent:
-        draft.skip(action)
+        builder.skip(action)
     elif metadata := event.object("tool_call_metadata"):
-        _read_call(metadata, args, draft)
+        _read_call(metadata, args, builder)
     elif action in ("message", "finish"):
-        draft.reply(args.text("content") or args.text("final_thought") or args.text("thought"))
+        builder.reply(args.text("content") or args.text("final_thought") or args.text("thought"))
     else:
-        draft.reply(args.text("thought"))
-        draft.call(f"event_{event.id('id')}", action, args.without("thought"))
+        builder.reply(args.text("thought"))
+        builder.call(f"event_{event.id('id')}", action, args.without("thought"))
 
 
-def _read_call(metadata: Fields, args: Fields, draft: Draft) -> None:
+def _read_call(metadata: Fields, args: Fields, builder: Builder) -> None:
     response, call_id = metadata.object("model_response"), metadata.id("tool_call_id")
-    draft.reply(args.text("thought"), usage_of(response.object("usage")), response.id("id"))
+    builder.reply(args.text("thought"), usage_of(response.object("usage")), response.id("id"))
     written = (
         call.object("function").json("arguments")
         for choice in response.objects("choices")
@@ -58,57 +58,57 @@ def _read_call(metadata: Fields, args: Fields, draft: Draft) -> None:
         if call.id("id") == call_id
     )
     arguments = next(written, "") or args.without("thought")
-    draft.call(call_id, metadata.required("function_name"), arguments)
+    builder.call(call_id, metadata.required("function_name"), arguments)
 
 
-def _read_observation(event: Fields, draft: Draft) -> None:
+def _read_observation(event: Fields, builder: Builder) -> None:
     kind = event.required("observation")
     call_id = event.object("tool_call_metadata").id("tool_call_id")
     if kind in _BOOKKEEPING or not (call_id or "cause" in event or kind == "error"):
-        draft.skip(kind)
+        builder.skip(kind)
     elif call_id or "cause" in event:
         extras = event.object("extras")
         code = extras.peek("metadata", "exit_code") or extras.peek("exit_code")
         failed = kind in ("error", "user_rejected") or (isinstance(code, int) and code > 0)
         call_id = call_id or f"event_{event.id('cause')}"
-        draft.result(call_id, event.text("content"), is_error=failed)
+        builder.result(call_id, event.text("content"), is_error=failed)
     else:
-        draft.harness(event.text("content"))
+        builder.harness(event.text("content"))
 
 
-def _read_sdk_event(event: Fields, draft: Draft) -> None:
+def _read_sdk_event(event: Fields, builder: Builder) -> None:
     call_id = event.id("tool_call_id")
     match event.text("kind"):
         case "SystemPromptEvent":
-            draft.system(text_of(event, "system_prompt", draft))
+            builder.system(text_of(event, "system_prompt", builder))
         case "MessageEvent":
-            _read_sdk_message(event, draft)
+            _read_sdk_message(event, builder)
         case "ActionEvent":
-            draft.reply(text_of(event, "thought", draft), key=event.id("llm_response_id"))
-            draft.call(call_id, event.required("tool_name"), _sdk_arguments(event))
+            builder.reply(text_of(event, "thought", builder), key=event.id("llm_response_id"))
+            builder.call(call_id, event.required("tool_name"), _sdk_arguments(event))
         case "ObservationEvent":
             seen = event.object("observation")
-            text = text_of(seen, "content" if "content" in seen else "output", draft)
+            text = text_of(seen, "content" if "content" in seen else "output", builder)
             text = text if "content" in seen or "output" in seen else seen.without("kind")
-            draft.result(call_id, text, is_error=seen.flag("is_error"))
+            builder.result(call_id, text, is_error=seen.flag("is_error"))
         case "AgentErrorEvent" | "UserRejectObservation" if call_id:
             text = event.text("error") or event.text("rejection_reason")
-            draft.result(call_id, text, is_error=True)
+            builder.result(call_id, text, is_error=True)
         case "Condensation":
-            draft.compacted()
+            builder.compacted()
         case kind:
-            draft.skip(kind)
+            builder.skip(kind)
 
 
-def _read_sdk_message(event: Fields, draft: Draft) -> None:
-    text = text_of(event.object("llm_message"), "content", draft)
+def _read_sdk_message(event: Fields, builder: Builder) -> None:
+    text = text_of(event.object("llm_message"), "content", builder)
     match event.text("source"):
         case "agent":
-            draft.reply(text, key=event.id("llm_response_id"))
+            builder.reply(text, key=event.id("llm_response_id"))
         case "user":
-            _read_user(text, draft)
+            _read_user(text, builder)
         case _:
-            draft.harness(text)
+            builder.harness(text)
 
 
 def _sdk_arguments(event: Fields) -> str:
@@ -119,4 +119,4 @@ def _sdk_arguments(event: Fields) -> str:
     return (call.object("function") or call).json("arguments")
 
 
-FORMAT = Format("openhands", _owns, lambda items, _, draft: draft.each(items, _read_event))
+FORMAT = Format("openhands", _owns, lambda items, _, builder: builder.each(items, _read_event))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from fsm_agent.conversation.messages import Usage
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields, dumps
 
 _CALLS = ("tool_use", "tool_result", "toolCall", "tool_call", "function_call")
@@ -13,7 +13,7 @@ _REASONING = ("thinking", "redacted_thinking", "reasoning")
 _MEDIA = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
 
 
-def text_of(item: Fields, key: str, draft: Draft) -> str:
+def text_of(item: Fields, key: str, builder: Builder) -> str:
     """Content that is text, a block or a list of blocks. Calls in it are the reader's to find."""
     value = item.peek(key)
     if value is None or isinstance(value, str):
@@ -23,19 +23,19 @@ def text_of(item: Fields, key: str, draft: Draft) -> str:
     texts = []
     for index, block in enumerate(value if isinstance(value, list) else [value]):
         if isinstance(block, dict):
-            texts.append(_block_text(Fields(block, f"{item.place(key)}[{index}]"), draft))
+            texts.append(_block_text(Fields(block, f"{item.place(key)}[{index}]"), builder))
         else:
             texts.append(block if isinstance(block, str) else dumps(block))
     return "\n".join(filter(None, texts))
 
 
-def result_of(item: Fields, key: str, draft: Draft) -> str:
+def result_of(item: Fields, key: str, builder: Builder) -> str:
     """A tool's answer: content, or else any data, which is kept as JSON."""
     value = item.peek(key)
     first = value[0] if isinstance(value, list) and value else value
     kind = first.get("type") if isinstance(first, dict) else None
     is_content = kind in ("text", "input_text", "output_text", *_MEDIA)
-    return text_of(item, key, draft) if is_content else item.json(key)
+    return text_of(item, key, builder) if is_content else item.json(key)
 
 
 def blocks_of(item: Fields, *kinds: str) -> list[Fields]:
@@ -48,14 +48,14 @@ def blocks_of(item: Fields, *kinds: str) -> list[Fields]:
     ]
 
 
-def add_chat_calls(item: Fields, draft: Draft) -> None:
+def add_chat_calls(item: Fields, builder: Builder) -> None:
     """Add the calls of a message in the manner of Chat Completions."""
     for call in item.objects("tool_calls"):
         function = call.object("function") or call.object("custom") or call
         arguments = function.json("arguments") or function.json("input")
-        draft.call(call.id("id"), function.required("name"), arguments)
+        builder.call(call.id("id"), function.required("name"), arguments)
     if function := item.object("function_call"):
-        draft.call("", function.required("name"), function.json("arguments"))
+        builder.call("", function.required("name"), function.json("arguments"))
 
 
 def usage_of(usage: Fields) -> Usage | None:
@@ -83,17 +83,17 @@ def spans(text: str, opener: re.Pattern[str], closer: str) -> Iterator[tuple[int
         yield opened.start(), at, text[opened.end() : end]
 
 
-def _block_text(block: Fields, draft: Draft) -> str:
+def _block_text(block: Fields, builder: Builder) -> str:
     kind = block.text("type")
     if kind in _CALLS:
         return ""
     if kind in _REASONING:
-        draft.note("blocks of reasoning, left out")
+        builder.note("blocks of reasoning, left out")
         return ""
     if "text" in block or "refusal" in block:
         return block.text("text") or block.text("refusal")
     if not kind:
         return dumps(block.data)
     # The digest keeps two screenshots different results.
-    draft.note("images and other blocks, replaced by a digest")
+    builder.note("images and other blocks, replaced by a digest")
     return f"[{kind} {hashlib.sha256(ascii(block.data).encode()).hexdigest()[:12]}]"

@@ -1,7 +1,7 @@
 """pi's session logs, or their bare messages. Entries are read in the order they happened."""
 
 from fsm_agent.conversation.messages import Usage
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.format import Format
 from fsm_agent.transcripts.formats.parts import blocks_of, text_of
@@ -17,52 +17,52 @@ def _owns(item: Fields) -> bool:
     return _is_header(item) or is_entry or is_bare
 
 
-def _read(items: list[Fields], _: Fields, draft: Draft) -> None:
+def _read(items: list[Fields], _: Fields, builder: Builder) -> None:
     parents: set[str] = set()
 
-    def read_entry(entry: Fields, draft: Draft) -> None:
+    def read_entry(entry: Fields, builder: Builder) -> None:
         if parent := entry.id("parentId"):
-            draft.note("branches, whose abandoned turns ran and are kept", parent in parents)
+            builder.note("branches, whose abandoned turns ran and are kept", parent in parents)
             parents.add(parent)
         if "role" in entry:
-            _read_message(entry, draft)
+            _read_message(entry, builder)
         else:
-            _read_entry(entry, draft)
+            _read_entry(entry, builder)
 
-    draft.each(items, read_entry)
+    builder.each(items, read_entry)
 
 
-def _read_entry(entry: Fields, draft: Draft) -> None:
+def _read_entry(entry: Fields, builder: Builder) -> None:
     match entry.required("type"):
         case "session":
-            draft.id = entry.id("id")
+            builder.id = entry.id("id")
         case "message":
-            _read_message(entry.object("message"), draft)
+            _read_message(entry.object("message"), builder)
         case "custom_message":
-            draft.harness(text_of(entry, "content", draft))
+            builder.harness(text_of(entry, "content", builder))
         case "branch_summary":
-            draft.harness(entry.text("summary"))
+            builder.harness(entry.text("summary"))
         case "compaction":
-            draft.compacted()
+            builder.compacted()
         case kind:
-            draft.skip(kind)
+            builder.skip(kind)
 
 
-def _read_message(message: Fields, draft: Draft) -> None:
-    text = text_of(message, "content", draft)
+def _read_message(message: Fields, builder: Builder) -> None:
+    text = text_of(message, "content", builder)
     match message.required("role"):
         case "user":
-            draft.person(text)
+            builder.person(text)
         case "assistant":
-            draft.reply(text, _usage(message.object("usage")))
+            builder.reply(text, _usage(message.object("usage")))
             for block in blocks_of(message, "toolCall"):
-                draft.call(block.id("id"), block.required("name"), block.json("arguments"))
+                builder.call(block.id("id"), block.required("name"), block.json("arguments"))
         case "toolResult":
-            draft.result(message.id("toolCallId"), text, is_error=message.flag("isError"))
+            builder.result(message.id("toolCallId"), text, is_error=message.flag("isError"))
         case "custom" | "hookMessage":
-            draft.harness(text)
+            builder.harness(text)
         case role:
-            draft.skip(role)
+            builder.skip(role)
 
 
 def _usage(usage: Fields) -> Usage | None:

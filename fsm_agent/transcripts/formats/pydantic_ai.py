@@ -1,46 +1,46 @@
 """pydantic-ai's message history: requests and responses, each made of parts."""
 
 from fsm_agent.conversation.messages import Usage
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.format import Format
 from fsm_agent.transcripts.formats.parts import text_of
 
 
-def _read_message(message: Fields, draft: Draft) -> None:
-    draft.id = draft.id or message.id("conversation_id")
+def _read_message(message: Fields, builder: Builder) -> None:
+    builder.id = builder.id or message.id("conversation_id")
     parts = message.objects("parts")
     if message.required("kind") != "response":
-        if not draft.inputs and (instructions := message.text("instructions")):
-            draft.system(instructions)
+        if not builder.inputs and (instructions := message.text("instructions")):
+            builder.system(instructions)
         for part in parts:
-            draft.now = part.time("timestamp") or draft.now
-            _read_input(part, draft)
+            builder.now = part.time("timestamp") or builder.now
+            _read_input(part, builder)
         return
     texts = [part.text("content") for part in parts if part.peek("part_kind") == "text"]
-    draft.reply("\n".join(texts), _usage(message.object("usage")))
+    builder.reply("\n".join(texts), _usage(message.object("usage")))
     for part in parts:
         if (kind := part.required("part_kind")) == "tool-call":
-            draft.call(part.id("tool_call_id"), part.required("tool_name"), _arguments(part))
+            builder.call(part.id("tool_call_id"), part.required("tool_name"), _arguments(part))
         elif kind != "text":
-            draft.skip(kind)
+            builder.skip(kind)
 
 
-def _read_input(part: Fields, draft: Draft) -> None:
+def _read_input(part: Fields, builder: Builder) -> None:
     match part.required("part_kind"):
         case "system-prompt":
-            draft.system(part.text("content"))
+            builder.system(part.text("content"))
         case "user-prompt":
-            draft.person(text_of(part, "content", draft))
+            builder.person(text_of(part, "content", builder))
         case "tool-return":
             failed = part.text("outcome") not in ("", "success")
-            draft.result(part.id("tool_call_id"), part.json("content"), is_error=failed)
+            builder.result(part.id("tool_call_id"), part.json("content"), is_error=failed)
         case "retry-prompt" if "tool_name" in part:
-            draft.result(part.id("tool_call_id"), part.json("content"), is_error=True)
+            builder.result(part.id("tool_call_id"), part.json("content"), is_error=True)
         case "retry-prompt":
-            draft.harness(part.json("content"))
+            builder.harness(part.json("content"))
         case kind:
-            draft.skip(kind)
+            builder.skip(kind)
 
 
 def _arguments(part: Fields) -> str:
@@ -59,5 +59,5 @@ def _usage(usage: Fields) -> Usage | None:
 FORMAT = Format(
     "pydantic_ai",
     owns=lambda item: item.peek("kind") in ("request", "response") and "parts" in item,
-    read=lambda items, _, draft: draft.each(items, _read_message),
+    read=lambda items, _, builder: builder.each(items, _read_message),
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 from fsm_agent.conversation.arguments import nests_deeper
 from fsm_agent.transcripts import limits
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.format import Format
 from fsm_agent.transcripts.formats.parts import spans
@@ -17,31 +17,31 @@ _RESPONSE = re.compile("<tool_response>")
 _NAME = re.compile(r"""["']name["']\s{0,9}:\s{0,9}["']([^"']{1,200})["']""")
 
 
-def _read_turn(turn: Fields, draft: Draft) -> None:
+def _read_turn(turn: Fields, builder: Builder) -> None:
     match turn.speaker("from"):
         case "system":
-            draft.system(turn.text("value"))
-        case "human" | "user" if draft.awaited and _RESPONSE.match(turn.text("value").lstrip()):
-            _read_results(turn.text("value"), draft)
+            builder.system(turn.text("value"))
+        case "human" | "user" if builder.awaited and _RESPONSE.match(turn.text("value").lstrip()):
+            _read_results(turn.text("value"), builder)
         case "human" | "user":
-            draft.person(turn.text("value"))
+            builder.person(turn.text("value"))
         case "gpt" | "assistant":
-            text, calls = _split(_spoken(turn.text("value"), draft), _CALL, "</tool_call>")
-            _add_reply(text, calls, draft)
+            text, calls = _split(_spoken(turn.text("value"), builder), _CALL, "</tool_call>")
+            _add_reply(text, calls, builder)
         case "function_call":
-            text, calls = _split(_spoken(turn.json("value"), draft), _CALL, "</tool_call>")
-            _add_reply(text if calls else "", calls or [text], draft)
+            text, calls = _split(_spoken(turn.json("value"), builder), _CALL, "</tool_call>")
+            _add_reply(text if calls else "", calls or [text], builder)
         case "tool" | "observation" | "function_response":
-            _read_results(turn.json("value"), draft)
+            _read_results(turn.json("value"), builder)
         case speaker:
-            draft.skip(speaker)
+            builder.skip(speaker)
 
 
-def _spoken(text: str, draft: Draft) -> str:
+def _spoken(text: str, builder: Builder) -> str:
     """The text without its leading reasoning, which may quote calls that were never made."""
     text = text.lstrip()
     if _THINK.match(text) and "</think>" in text:
-        draft.note("blocks of reasoning, left out")
+        builder.note("blocks of reasoning, left out")
         return text.partition("</think>")[2]
     return text
 
@@ -55,29 +55,31 @@ def _split(text: str, opener: re.Pattern[str], closer: str) -> tuple[str, list[s
     return "".join([*outside, text[at:]]).strip(), inside
 
 
-def _add_reply(text: str, bodies: list[str], draft: Draft) -> None:
-    draft.reply(text)
+def _add_reply(text: str, bodies: list[str], builder: Builder) -> None:
+    builder.reply(text)
     for body in bodies:
         value = _parsed(body)
         for call in value if isinstance(value, list) else [value]:
             if isinstance(call, dict) and isinstance(call.get("name"), str):
                 fields = Fields(call)
-                draft.call("", call["name"], fields.json("arguments") or fields.json("parameters"))
+                builder.call(
+                    "", call["name"], fields.json("arguments") or fields.json("parameters")
+                )
             else:
                 # It still takes its place, or every later result would go to the wrong call.
                 name = _NAME.search(body) if call is value else None
-                draft.call("", name[1] if name else "unknown", body if call is value else "")
-                draft.note("calls that are not valid JSON")
+                builder.call("", name[1] if name else "unknown", body if call is value else "")
+                builder.note("calls that are not valid JSON")
 
 
-def _read_results(text: str, draft: Draft) -> None:
+def _read_results(text: str, builder: Builder) -> None:
     bodies = _split(text, _RESPONSE, "</tool_response>")[1]
     for body in bodies:
         value = _parsed(body)
         is_wrapped = isinstance(value, dict) and "content" in value and "name" in value
-        draft.result("", Fields(value).json("content") if is_wrapped else body)
+        builder.result("", Fields(value).json("content") if is_wrapped else body)
     if not bodies:
-        draft.shared_result(text)
+        builder.shared_result(text)
 
 
 def _parsed(text: str) -> Any:
@@ -92,5 +94,5 @@ def _parsed(text: str) -> Any:
 FORMAT = Format(
     "sharegpt_hermes",
     owns=lambda item: "from" in item and "value" in item.data,
-    read=lambda items, _, draft: draft.each(items, _read_turn),
+    read=lambda items, _, builder: builder.each(items, _read_turn),
 )

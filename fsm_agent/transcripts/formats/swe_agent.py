@@ -1,6 +1,6 @@
 """SWE-agent's `.traj`. `history` and `trajectory` tell the same run, and only one is read."""
 
-from fsm_agent.transcripts.draft import Draft
+from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields, dumps
 from fsm_agent.transcripts.formats.format import Format
 from fsm_agent.transcripts.formats.parts import add_chat_calls, result_of, text_of
@@ -18,47 +18,49 @@ def _unwrap(record: Fields) -> list[Fields] | None:
     return record.objects("history") or record.objects("trajectory")
 
 
-def _read_item(item: Fields, draft: Draft) -> None:
+def _read_item(item: Fields, builder: Builder) -> None:
     if item.flag("is_demo"):
-        draft.note("messages of a demonstration, left out")
+        builder.note("messages of a demonstration, left out")
     elif "role" in item:
-        _read_message(item, draft)
+        _read_message(item, builder)
     else:
-        draft.reply(item.text("thought") or item.text("response"))
-        _add_action(item, draft)
-        (draft.shared_result if draft.awaited else draft.harness)(item.text("observation"))
+        builder.reply(item.text("thought") or item.text("response"))
+        _add_action(item, builder)
+        (builder.shared_result if builder.awaited else builder.harness)(item.text("observation"))
 
 
-def _read_message(message: Fields, draft: Draft) -> None:
+def _read_message(message: Fields, builder: Builder) -> None:
     match message.speaker("role"):
         case "system":
-            draft.system(text_of(message, "content", draft))
+            builder.system(text_of(message, "content", builder))
         case "assistant":
-            draft.reply(text_of(message, "content", draft))
-            add_chat_calls(message, draft)
-            if not draft.awaited:
-                _add_action(message, draft)
+            builder.reply(text_of(message, "content", builder))
+            add_chat_calls(message, builder)
+            if not builder.awaited:
+                _add_action(message, builder)
         case "tool":
             # The ids repeat, and a reply has one call, so order is the safer guide.
-            draft.result("", result_of(message, "content", draft))
-        case "user" if draft.awaited:
-            draft.result("", text_of(message, "content", draft))
+            builder.result("", result_of(message, "content", builder))
+        case "user" if builder.awaited:
+            builder.result("", text_of(message, "content", builder))
         case "user":
-            (draft.harness if draft.turns else draft.person)(text_of(message, "content", draft))
+            (builder.harness if builder.turns else builder.person)(
+                text_of(message, "content", builder)
+            )
         case role:
-            draft.skip(role)
+            builder.skip(role)
 
 
-def _add_action(item: Fields, draft: Draft) -> None:
+def _add_action(item: Fields, builder: Builder) -> None:
     if action := item.text("action").strip():
-        draft.call("", action.split(maxsplit=1)[0], dumps({"command": action}))
+        builder.call("", action.split(maxsplit=1)[0], dumps({"command": action}))
 
 
-def _read(items: list[Fields], wrapper: Fields, draft: Draft) -> None:
-    draft.each(items, _read_item)
+def _read(items: list[Fields], wrapper: Fields, builder: Builder) -> None:
+    builder.each(items, _read_item)
     # The history stops short of the last result.
-    if draft.awaited and len(steps := wrapper.objects("trajectory")) == draft.turns:
-        draft.result("", steps[-1].text("observation"))
+    if builder.awaited and len(steps := wrapper.objects("trajectory")) == builder.turns:
+        builder.result("", steps[-1].text("observation"))
 
 
 FORMAT = Format("swe_agent", _owns, _read, _unwrap)

@@ -13,7 +13,7 @@ from fsm_agent.core import batch
 from fsm_agent.core.control import Call, Slot
 from fsm_agent.core.policies import OtherCalls, Patterns, Policy
 from fsm_agent.core.settings import Settings
-from fsm_agent.transcripts.replay.player import fields_of
+from fsm_agent.transcripts.replay.host import fields_of
 from fsm_agent.transcripts.replay.report import Violation
 
 

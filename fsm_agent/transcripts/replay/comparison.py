@@ -14,9 +14,9 @@ from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.journal.format import BLANK, Encoder, Line, Outcome
 from fsm_agent.runtime.state import RunState
 from fsm_agent.transcripts.replay.audit import Batch
-from fsm_agent.transcripts.replay.frames import Reel
-from fsm_agent.transcripts.replay.player import Player, fields_of
+from fsm_agent.transcripts.replay.host import ReplayHost, fields_of
 from fsm_agent.transcripts.replay.report import Divergence
+from fsm_agent.transcripts.replay.timeline import Timeline
 
 CHANGED = "was changed after it was written: it fails its checksum"
 
@@ -25,9 +25,9 @@ class _DiffersError(Exception):
     """The message completes "step N ..."."""
 
 
-class Comparison(Player):
+class ComparingHost(ReplayHost):
     def __init__(self, opening: Opening, lines: Sequence[Line]) -> None:
-        super().__init__(opening, Reel(opening.machine.spec, opening.settings))
+        super().__init__(opening, Timeline(opening.machine.spec, opening.settings))
         self.batches: list[Batch] = []
         self._lines, self._encoder = lines, Encoder(opening)
         self._at = 0  # the line that is being played
@@ -90,7 +90,7 @@ class Comparison(Player):
         """Keep which calls ran, and with which arguments, for an audit."""
         match entry.event:
             case events.Received(calls=facts) if entry.message:
-                turn = self.reel.frames[-1].turn
+                turn = self.timeline.frames[-1].turn
                 calls = [_judged(c, entry, at) for at, c in enumerate(entry.message.tool_calls)]
                 self.batches.append(Batch(turn, calls, facts, {}))
             case events.Amended(slot=slot):
@@ -111,7 +111,7 @@ class Comparison(Player):
         return f"no row takes its {event.name} in the state {self.run.control.state}"
 
     def _describe(self, outcome: Outcome) -> str:
-        rows = self.reel.spec.rows
+        rows = self.timeline.spec.rows
         taken = [f"'{rows[at]}'" if 0 <= at < len(rows) else f"row {at}" for at in outcome.rows]
         asked = f", with {', '.join(outcome.effects[:20])}" if outcome.effects else ""
         return f"{' then '.join(taken[:20]) or 'no row'} (to {outcome.state}{asked})"

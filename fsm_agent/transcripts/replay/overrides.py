@@ -30,6 +30,6 @@ class Overrides:
     def given(self) -> bool:
         return self != Overrides()
 
-    def laid_over(self, base: Settings) -> Settings:
+    def applied_to(self, base: Settings) -> Settings:
         settings = self.config.laid_over(base) if self.config else base
         return Config(settings_given={"limits": self.limits}).laid_over(settings)

@@ -15,8 +15,8 @@ from fsm_agent.diagrams.values import Values
 from fsm_agent.spec.table import Row, Spec
 from fsm_agent.support.text import clip, counted, preview, printable
 from fsm_agent.transcripts.replay.findings import ending, findings, severity, size
-from fsm_agent.transcripts.replay.frames import Frame, Item, Moment, Playback
 from fsm_agent.transcripts.replay.report import Violation
+from fsm_agent.transcripts.replay.timeline import Decision, DetailedReplay, Frame, Item
 
 MAX_RECORDINGS = 50
 MAX_STEPS = 400_000  # of all the recordings, though the worst one is always kept whole
@@ -28,7 +28,7 @@ MAX_LISTED = 5  # violations above the diagram; all of them are among the messag
 @frozen(order=True)
 class _Kept:
     rank: tuple[tuple[int, ...], int]
-    playback: Playback
+    detailed: DetailedReplay
 
 
 class Page:
@@ -38,12 +38,12 @@ class Page:
         self._kept: list[_Kept] = []
         self._offered = self._steps = 0
 
-    def offer(self, playback: Playback) -> None:
+    def offer(self, detailed: DetailedReplay) -> None:
         self._offered += 1
-        self._steps += len(playback.reel.frames)
-        heapq.heappush(self._kept, _Kept((severity(playback.replay), -self._offered), playback))
+        self._steps += len(detailed.timeline.frames)
+        heapq.heappush(self._kept, _Kept((severity(detailed.replay), -self._offered), detailed))
         while len(self._kept) > (1 if self._steps > MAX_STEPS else MAX_RECORDINGS):
-            self._steps -= len(heapq.heappop(self._kept).playback.reel.frames)
+            self._steps -= len(heapq.heappop(self._kept).detailed.timeline.frames)
 
     @property
     def scope(self) -> str:
@@ -53,28 +53,28 @@ class Page:
         )
 
     def html(self) -> str:
-        playbacks = [each.playback for each in sorted(self._kept, reverse=True)]
-        texts = sum(len(frame.items) for each in playbacks for frame in each.reel.frames)
+        kept = [each.detailed for each in sorted(self._kept, reverse=True)]
+        texts = sum(len(frame.items) for each in kept for frame in each.timeline.frames)
         room = min(max(MAX_TEXT // (texts or 1), SHORTEST_TEXT), LONGEST_TEXT)
         figures: dict[tuple[Spec, Settings], Figure] = {}
         recordings = []
-        for playback in playbacks:
-            spec, settings = key = playback.reel.spec, playback.reel.settings
+        for detailed in kept:
+            spec, settings = key = detailed.timeline.spec, detailed.timeline.settings
             if key not in figures:
                 figures[key] = draw(spec, Values.of(settings.to_dict()))
-            recording = _recording(playback, figures[key], room)
+            recording = _recording(detailed, figures[key], room)
             recordings.append(recording | {"figure": list(figures).index(key)})
         body = [
             _asset("page.html"),
             *(f'<template class="figure">{each.svg}</template>' for each in figures.values()),
             data_block("data", {"scope": self.scope, "recordings": recordings}),
         ]
-        title = f"Replay of {preview(playbacks[0].replay.id) if self._offered == 1 else self.scope}"
+        title = f"Replay of {preview(kept[0].replay.id) if self._offered == 1 else self.scope}"
         return page(title, "\n".join(body), css=_asset("page.css"), script=_asset("page.js"))
 
 
-def _recording(playback: Playback, figure: Figure, room: int) -> dict[str, Any]:
-    replay, reel = playback.replay, playback.reel
+def _recording(detailed: DetailedReplay, figure: Figure, room: int) -> dict[str, Any]:
+    replay, timeline = detailed.replay, detailed.timeline
     rows: dict[Row, int] = {}
     steps = [
         [
@@ -83,7 +83,7 @@ def _recording(playback: Playback, figure: Figure, room: int) -> dict[str, Any]:
             [frame.iterations, frame.tokens, round(frame.elapsed, 2)],
             [card for item in frame.items for card in _cards(item, room)],
         ]
-        for whole in reel.frames
+        for whole in timeline.frames
         for frame in _state_by_state(whole)
     ]
     listed = [(f"Turn {each.turn:,}: {each}.", "bad") for each in replay.violations[:MAX_LISTED]]
@@ -92,7 +92,7 @@ def _recording(playback: Playback, figure: Figure, room: int) -> dict[str, Any]:
     remarks = itertools.chain(
         findings(replay), listed, ((f"Note: {note}.", "muted") for note in replay.notes)
     )
-    limits, (badge, tone) = reel.settings.limits, ending(replay)
+    limits, (badge, tone) = timeline.settings.limits, ending(replay)
     if replay.violations:
         badge, tone = f"{badge}, {counted(len(replay.violations), 'violation')}", "bad"
     return {
@@ -123,7 +123,7 @@ def _state_by_state(frame: Frame) -> list[Frame]:
     bounds = itertools.pairwise([0, *cuts, len(frame.rows)])
     parts = [evolve(frame, items=[], rows=frame.rows[start:end]) for start, end in bounds]
     for item in frame.items:
-        parts[-1 if isinstance(item, Moment) and item.kind == "end" else 0].items.append(item)
+        parts[-1 if isinstance(item, Decision) and item.kind == "end" else 0].items.append(item)
     return parts
 
 
@@ -132,7 +132,7 @@ def _cards(item: Item, room: int) -> list[tuple[str, str, str]]:
     match item:
         case Violation():
             cards = [("violation", str(item), "")]
-        case Moment():
+        case Decision():
             kind = "end" if item.completes else "violation" if item.kind == "refusal" else "moment"
             cards = [(kind, str(item), "")]
         case Message(role="assistant"):

@@ -20,10 +20,10 @@ from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.handlers import scored
 from fsm_agent.runtime.handlers.reply import MAX_CALLS
 from fsm_agent.transcripts.replay.audit import Batch, audit
-from fsm_agent.transcripts.replay.frames import Frame, Playback, Reel
+from fsm_agent.transcripts.replay.host import ReplayHost
 from fsm_agent.transcripts.replay.overrides import Overrides
-from fsm_agent.transcripts.replay.player import Player
 from fsm_agent.transcripts.replay.report import Replay, Violation
+from fsm_agent.transcripts.replay.timeline import DetailedReplay, Frame, Timeline
 from fsm_agent.transcripts.replay.turns import Turn, runs_of, unanswered
 from fsm_agent.transcripts.transcript import Transcript, is_unrecorded
 
@@ -33,64 +33,66 @@ MAX_EFFECTS_IN_A_TURN = 20 * MAX_CALLS
 _COUNTED_FAILURES = re.compile(r"\b[1-9]\d{0,8} (?:tests? )?(?:failed|failing|failures?)\b", re.I)
 
 
-def play_transcript(transcript: Transcript, overrides: Overrides) -> Playback:
-    machine, settings = overrides.machine or load_machine(), overrides.laid_over(UNLIMITED)
-    reel, notes = Reel(machine.spec, settings), Counter[str]()
+def play_transcript(transcript: Transcript, overrides: Overrides) -> DetailedReplay:
+    machine, settings = overrides.machine or load_machine(), overrides.applied_to(UNLIMITED)
+    timeline, notes = Timeline(machine.spec, settings), Counter[str]()
     violations: list[Violation] = []
     stop, usage, saved = None, Usage(), 0
     for turns in runs_of(transcript):
-        reason, spent = _play_run(deque(turns), machine, reel)
+        reason, spent = _play_run(deque(turns), machine, timeline)
         recorded = sum((turn.usage for turn in turns), Usage())
         stop, usage, saved = stop or reason, usage + recorded, saved + recorded.total_tokens - spent
         if settings.policies:
             violations += audit(_batches(turns, settings, notes), settings)
         _note_limits(turns, settings, notes)
     if last := unanswered(transcript):
-        reel.frames.append(Frame(len(transcript.usage) + 1, list(last)))
-    reel.mark(violations)
-    notes["pauses, taken as approved"] = sum(each.kind == "pause" for each in reel.moments)
+        timeline.frames.append(Frame(len(transcript.usage) + 1, list(last)))
+    timeline.mark(violations)
+    notes["pauses, taken as approved"] = sum(each.kind == "pause" for each in timeline.decisions)
     replay = Replay(
         file=transcript.file,
         id=transcript.id,
         format=transcript.format,
         turns=len(transcript.usage),
         tool_calls=tuple(call.name for each in transcript.messages for call in each.tool_calls),
-        interventions=tuple(reel.interventions),
+        interventions=tuple(timeline.interventions),
         stop_reason=stop or StopReason.COMPLETED,
-        stopped_at=reel.stopped_at,
+        stopped_at=timeline.stopped_at,
         usage=usage,
         tokens_saved=saved,
         violations=tuple(violations),
         success=transcript.success,
         notes=(*transcript.notes, *(f"{what}: {n:,}" for what, n in notes.items() if n)),
     )
-    return Playback(replay, reel)
+    return DetailedReplay(replay, timeline)
 
 
-def _play_run(turns: deque[Turn], machine: Machine, reel: Reel) -> tuple[StopReason | None, int]:
+def _play_run(
+    turns: deque[Turn], machine: Machine, timeline: Timeline
+) -> tuple[StopReason | None, int]:
     """What stopped the run, if anything did, and the tokens spent until then."""
     # A refusal would replace the recorded result, and mislead the detector. The audit has them.
-    settings, spent, reason = evolve(reel.settings, policies=()), 0, None
+    settings, spent, reason = evolve(timeline.settings, policies=()), 0, None
     while turns and reason is None:
         left, opening = len(turns), Opening(machine=machine, settings=settings, messages=())
-        player = _TurnPlayer(opening, reel, turns)
-        player.play(player.entries())
-        spent += player.run.control.tokens
-        reason = player.run.result().stop_reason if player.run.ended else None
+        host = _TranscriptHost(opening, timeline, turns)
+        host.play(host.entries())
+        spent += host.run.control.tokens
+        reason = host.run.result().stop_reason if host.run.ended else None
         # A custom spec may complete at an answer that was not the last. The rest is then a run too.
         if reason == StopReason.COMPLETED and len(turns) < left:
             reason = None
     for turn in turns:
-        said = turn.said if reel.frames[-1].turn < turn.number else ()
-        reel.frames.append(Frame(turn.number, [*said, turn.reply, *turn.results]))
+        said = turn.said if timeline.frames[-1].turn < turn.number else ()
+        timeline.frames.append(Frame(turn.number, [*said, turn.reply, *turn.results]))
     return reason, spent
 
 
-class _TurnPlayer(Player):
+class _TranscriptHost(ReplayHost):
     """Answers each of the machine's requests from the recorded turns, which it uses up."""
 
-    def __init__(self, opening: Opening, reel: Reel, turns: deque[Turn]) -> None:
-        super().__init__(opening, reel, turns[0].number - 1)
+    def __init__(self, opening: Opening, timeline: Timeline, turns: deque[Turn]) -> None:
+        super().__init__(opening, timeline, turns[0].number - 1)
         self._turns, self._turn = turns, turns[0]
         self._asked = deque[effects.Effect]([effects.Begin()])
         self._effects = 0  # since the last reply
@@ -107,7 +109,7 @@ class _TurnPlayer(Player):
         self._asked.append(effect)
         self._effects += 1
         if self._effects > MAX_EFFECTS_IN_A_TURN:
-            raise SpecError(f"{self.reel.spec.place}: a turn goes round without end.")
+            raise SpecError(f"{self.timeline.spec.place}: a turn goes round without end.")
 
     def entries(self) -> Iterator[Entry]:
         while self._asked:
@@ -115,7 +117,7 @@ class _TurnPlayer(Player):
                 yield self.interruption(entry) or entry
         if self._turns:
             raise SpecError(
-                f"{self.reel.spec.place}: the run waits for nothing in the state "
+                f"{self.timeline.spec.place}: the run waits for nothing in the state "
                 f"{self.run.control.state}, so it would never go on."
             )
 

@@ -14,18 +14,18 @@ from fsm_agent.runtime.handlers import scored
 from fsm_agent.runtime.journal.format import Line
 from fsm_agent.runtime.journal.resume import recovered
 from fsm_agent.transcripts.replay.comparison import with_verdicts
-from fsm_agent.transcripts.replay.frames import Moment, Reel
-from fsm_agent.transcripts.replay.player import Player
+from fsm_agent.transcripts.replay.host import ReplayHost
 from fsm_agent.transcripts.replay.report import WhatIf
+from fsm_agent.transcripts.replay.timeline import Decision, Timeline
 
 UNKNOWN = "What the model would have done next is unknown."
 
 
-class WhatIfPlayer(Player):
+class WhatIfHost(ReplayHost):
     """The journal gives what the model, the tools and people did. The host's part is made anew."""
 
     def __init__(self, opening: Opening, recorded: Opening) -> None:
-        super().__init__(opening, Reel(opening.machine.spec, opening.settings))
+        super().__init__(opening, Timeline(opening.machine.spec, opening.settings))
         self._recorded, self._recorded_spec = recorded.settings, recorded.machine.spec
         self._held: dict[int, deque[Entry]] = defaultdict(deque)  # news of calls not yet started
         self._unrecorded: deque[Entry] = deque()  # answers to operations that the journal lacks
@@ -54,7 +54,7 @@ class WhatIfPlayer(Player):
     def _fitting(self, lines: Sequence[Line]) -> Iterator[Entry]:
         was_asking = False
         for line in lines:
-            if (event := line.entry.event.for_spec(self.reel.spec)) is None:
+            if (event := line.entry.event.for_spec(self.timeline.spec)) is None:
                 continue
             entry = evolve(line.entry, event=event)
             if isinstance(event, events.Scored | events.FirstChunk | events.Failed):
@@ -112,19 +112,19 @@ class WhatIfPlayer(Player):
         return cut if not before or now < before else entry
 
 
-def first_change(recorded: Sequence[Moment], alternative: Sequence[Moment]) -> WhatIf:
+def first_change(recorded: Sequence[Decision], alternative: Sequence[Decision]) -> WhatIf:
     changed = set(recorded) ^ set(alternative)
     if not changed:
         return WhatIf(None, "Nothing would have changed.")
-    turn = min(moment.turn for moment in changed)
+    turn = min(decision.turn for decision in changed)
     lost, new = (
-        [each for each in dict.fromkeys(moments) if each.turn == turn and each in changed]
-        for moments in (recorded, alternative)
+        [each for each in dict.fromkeys(decisions) if each.turn == turn and each in changed]
+        for decisions in (recorded, alternative)
     )
     would = f"been {_listed(new)}" if new else "gone on"
     where = f", where it was {_listed(lost)}" if lost else ""
     return WhatIf(turn, f"At turn {turn} the run would have {would}{where}. {UNKNOWN}")
 
 
-def _listed(moments: Sequence[Moment]) -> str:
-    return " and ".join(map(str, moments))
+def _listed(decisions: Sequence[Decision]) -> str:
+    return " and ".join(map(str, decisions))

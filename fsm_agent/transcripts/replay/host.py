@@ -13,15 +13,15 @@ from fsm_agent.core.machine import Step
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.loop import drive
 from fsm_agent.runtime.state import RunState
-from fsm_agent.transcripts.replay.frames import Frame, Item, Kind, Moment, Reel
 from fsm_agent.transcripts.replay.report import Intervention
+from fsm_agent.transcripts.replay.timeline import Decision, Frame, Item, Kind, Timeline
 
 
-class Player:
+class ReplayHost:
     """Plays one run. Its turns are numbered on from `turns_before`."""
 
-    def __init__(self, opening: Opening, reel: Reel, turns_before: int = 0) -> None:
-        self.run, self.reel = RunState(opening), reel
+    def __init__(self, opening: Opening, timeline: Timeline, turns_before: int = 0) -> None:
+        self.run, self.timeline = RunState(opening), timeline
         self._turns_before = turns_before
         self._entries: Iterator[Entry] = iter(())
         self._upcoming: list[Item] = list(opening.messages)
@@ -31,11 +31,15 @@ class Player:
         """The host never waits, so the loop runs to its end without an event loop."""
         record = self.run.record
         idle = record.publish, record.view, self._entries
-        record.publish, record.view, self._entries = self._hear, _Unseen(self._show), iter(entries)
+        record.publish, record.view, self._entries = (
+            self._hear,
+            _EmptyView(self._show),
+            iter(entries),
+        )
         try:
             with contextlib.suppress(StopIteration):
                 drive(self.run, self).send(None)
-        finally:  # these refer back to the player, and the cycle would keep the run in memory
+        finally:  # these refer back to the host, and the cycle would keep the run in memory
             record.publish, record.view, self._entries = idle
 
     async def next_entry(self) -> Entry | None:
@@ -46,7 +50,7 @@ class Player:
         turn = self._turns_before + before.iterations + (before.reply is None)
         items, self._upcoming = self._upcoming, []
         frame = Frame(turn, items, step.rows, after.iterations, after.tokens, after.elapsed)
-        self.reel.frames.append(frame)
+        self.timeline.frames.append(frame)
 
     def start(self, effect: effects.Effect) -> None:
         calls = self.run.record.calls
@@ -55,7 +59,7 @@ class Player:
                 self._allowance = allowance
             case effects.Decline(slot, _, int(policy)):
                 self._note("refusal", calls[slot].name, str(self.run.settings.policies[policy]))
-            case effects.Ask(_, slots) if self.reel.frames[-1].rows[0].event != "recovered":
+            case effects.Ask(_, slots) if self.timeline.frames[-1].rows[0].event != "recovered":
                 self._note("pause", ", ".join(dict.fromkeys(calls[at].name for at in slots)))
             case effects.BackOff(_, attempt):
                 self._note("retry", detail=str(attempt))
@@ -95,8 +99,10 @@ class Player:
                 self._show(message)
             case news.LoopDetected(rung, tool, count, strong):
                 self._note(rung, tool, " more strongly" if strong else "", count)
-                turn = self.reel.frames[-1].turn
-                self.reel.interventions.append(Intervention(turn, tool, rung, count, self._waits()))
+                turn = self.timeline.frames[-1].turn
+                self.timeline.interventions.append(
+                    Intervention(turn, tool, rung, count, self._waits())
+                )
 
     def _waits(self) -> bool:
         record = self.run.record
@@ -105,19 +111,19 @@ class Player:
         return bool(traits and traits.waits) or heuristics.is_wait(call.name, fields_of(call))
 
     def _stopped_by_ladder(self, reason: StopReason) -> bool:
-        noted = [each.kind for each in self.reel.frames[-1].items if isinstance(each, Moment)]
+        noted = [each.kind for each in self.timeline.frames[-1].items if isinstance(each, Decision)]
         return reason == StopReason.TOOL_LOOP_TERMINATED and "stop" in noted
 
     def _note(self, kind: Kind, tool: str = "", detail: str = "", count: int = 0) -> None:
-        moment = Moment(self.reel.frames[-1].turn, kind, tool, detail, count)
-        self.reel.moments.append(moment)
-        self._show(moment)
+        decision = Decision(self.timeline.frames[-1].turn, kind, tool, detail, count)
+        self.timeline.decisions.append(decision)
+        self._show(decision)
 
     def _show(self, item: Item) -> None:
-        self.reel.frames[-1].items.append(item)
+        self.timeline.frames[-1].items.append(item)
 
 
-class _Unseen(View):
+class _EmptyView(View):
     """No model reads a replay, so this view stays empty, and collapsing it costs nothing.
 
     It only passes on what is said to the model.

@@ -6,14 +6,14 @@ from itertools import groupby
 
 from attrs import frozen
 
-from fsm_agent.diagrams.changes import Entry
+from fsm_agent.diagrams.changes import ComparedRow
 from fsm_agent.diagrams.values import Values
 from fsm_agent.spec.table import TERMINATED, Row
 from fsm_agent.support.text import printable
 
 LEGEND = "event¹ [guards] / actions. Rows for one state and event are tried in the order ¹ ² ³."
 
-_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _ELSE = "[else]"
 _NARROW = 20  # characters
 _BREAK = re.compile(r" (?=[\[(/])|(?<=,) |(?<=[A-Z]) |(?<=\]) | (?=doing )")
@@ -48,35 +48,35 @@ class Line:
     @property
     def brief(self) -> str:
         """Without the actions, but for a marked row and an `else` off the main cycle."""
-        telling = self.marks or (self.condition == _ELSE and not self.main)
-        return _join(self.trigger, self.actions if telling else "", self.aside)
+        with_actions = self.marks or (self.condition == _ELSE and not self.main)
+        return _join(self.trigger, self.actions if with_actions else "", self.aside)
 
     def __str__(self) -> str:
         return _join(self.trigger, self.detail)
 
 
-def line_of(group: Sequence[Entry], values: Values, scope: str, main: bool) -> Line:
+def line_of(group: Sequence[ComparedRow], values: Values, scope: str, main: bool) -> Line:
     entry = group[0]
     row = entry.row
     value = values.label(row.event).removeprefix(row.event).strip()
     guards = f"[{', '.join(map(values.label, row.guards))}]" if row.guards else ""
     # Elsewhere the target says enough, and the actions would crowd the picture.
-    telling = main or entry.marks or row.target in (None, row.source, TERMINATED)
+    with_actions = main or entry.marks or row.target in (None, row.source, TERMINATED)
     return Line(
         rows=tuple(each.row for each in group),
         marks=entry.marks,
         main=main,
         off=values.switch_off((row.event, *row.guards)),
         event=row.event,
-        rank=raised(entry.rank),
+        rank=superscript(entry.rank),
         condition=_join(value, guards or (_ELSE if entry.rank > 1 else "")),
-        actions=f"/ {', '.join(row.actions)}" if telling and row.actions else "",
+        actions=f"/ {', '.join(row.actions)}" if with_actions and row.actions else "",
         aside=_join(scope, entry.was and f"(was {entry.was})"),
     )
 
 
-def raised(rank: int) -> str:
-    return str(rank).translate(_RAISED) if rank else ""
+def superscript(rank: int) -> str:
+    return str(rank).translate(_SUPERSCRIPTS) if rank else ""
 
 
 def legible(text: str) -> str:

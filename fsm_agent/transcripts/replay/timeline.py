@@ -28,7 +28,7 @@ _PHRASES: dict[Kind, str] = {
 
 
 @frozen
-class Moment:
+class Decision:
     """Something that the machine did to a run. As text it completes "the run was ..."."""
 
     turn: int
@@ -48,7 +48,7 @@ class Moment:
         return f"{phrase} ({self.count:,} times)" if self.count else phrase
 
 
-Item = Message | Moment | Violation
+Item = Message | Decision | Violation
 
 
 @frozen
@@ -64,23 +64,23 @@ class Frame:
 
 
 @define
-class Reel:
+class Timeline:
     """The frames of one recording, which may hold several runs."""
 
     spec: Spec
     settings: Settings
     frames: list[Frame] = Factory(list)
-    moments: list[Moment] = Factory(list)
+    decisions: list[Decision] = Factory(list)
     interventions: list[Intervention] = Factory(list)
 
     @property
     def refusals(self) -> tuple[Violation, ...]:
-        refused = (each for each in self.moments if each.kind == "refusal")
+        refused = (each for each in self.decisions if each.kind == "refusal")
         return tuple(Violation(each.turn, each.tool, each.detail) for each in refused)
 
     @property
     def stopped_at(self) -> int | None:
-        ends = (each for each in self.moments if each.kind in ("stop", "end"))
+        ends = (each for each in self.decisions if each.kind in ("stop", "end"))
         return next((each.turn for each in ends if not each.completes), None)
 
     def mark(self, violations: list[Violation]) -> None:
@@ -96,6 +96,6 @@ class Reel:
 
 
 @frozen
-class Playback:
+class DetailedReplay:
     replay: Replay
-    reel: Reel
+    timeline: Timeline

@@ -12,10 +12,10 @@ from fsm_agent.core.control import StopReason
 from fsm_agent.errors import DivergenceError, InputError, JournalError, TranscriptError
 from fsm_agent.result import Result
 from fsm_agent.support.files import StrPath
-from fsm_agent.transcripts.replay.frames import Playback
 from fsm_agent.transcripts.replay.journal import journals_in, play_journal
 from fsm_agent.transcripts.replay.overrides import Overrides
 from fsm_agent.transcripts.replay.report import Replay
+from fsm_agent.transcripts.replay.timeline import DetailedReplay
 from fsm_agent.transcripts.replay.transcript import play_transcript
 from fsm_agent.transcripts.sources import read_transcripts
 from fsm_agent.transcripts.transcript import JournalFile, Unreadable
@@ -86,7 +86,11 @@ def replay(
     if unreadable and not replays:
         raise unreadable[0]
     tools = (name for each in replays for name in each.tool_calls)
-    for complaint in (*(read.warnings if read else ()), *unreadable, *unseen(overrides, tools)):
+    for complaint in (
+        *(read.warnings if read else ()),
+        *unreadable,
+        *policy_warnings(overrides, tools),
+    ):
         warnings.warn(str(complaint), stacklevel=2)
     return Replays(tuple(replays), tuple(unreadable))
 
@@ -95,7 +99,7 @@ def play(
     path: StrPath,
     overrides: Overrides,
     progress: Callable[[int, int | None], object] | None = None,
-) -> Iterator[Playback | InputError]:
+) -> Iterator[DetailedReplay | InputError]:
     """Replay lazily. What cannot be read is given as an error, and the rest goes on."""
     for source in read_transcripts(path, progress):
         if isinstance(source, Unreadable):
@@ -106,7 +110,7 @@ def play(
             yield play_transcript(source, overrides)
 
 
-def unseen(overrides: Overrides, tools: Iterable[str]) -> list[str]:
+def policy_warnings(overrides: Overrides, tools: Iterable[str]) -> list[str]:
     """A warning for each tool that a policy names and no recording calls: it may be misspelt."""
     policies = overrides.config.settings.policies if overrides.config else ()
     seen = set(tools)
@@ -118,7 +122,9 @@ def unseen(overrides: Overrides, tools: Iterable[str]) -> list[str]:
     ]
 
 
-def _play_journals(source: JournalFile, overrides: Overrides) -> Iterator[Playback | InputError]:
+def _play_journals(
+    source: JournalFile, overrides: Overrides
+) -> Iterator[DetailedReplay | InputError]:
     try:
         for journal in journals_in(source):
             try:

@@ -31,7 +31,7 @@ class _Reply:
     usage: Usage | None = None
 
 
-class Draft:
+class Builder:
     def __init__(self) -> None:
         self.id = ""
         self.now: float | None = None  # the time of the item being read
@@ -56,7 +56,7 @@ class Draft:
             self._latest.popleft()
         return len(self._latest)
 
-    def each(self, items: Iterable[Fields], read: Callable[[Fields, "Draft"], None]) -> None:
+    def each(self, items: Iterable[Fields], read: Callable[[Fields, "Builder"], None]) -> None:
         """Read the items one by one. A fault in one is kept, and the next is still read."""
         for item in items:
             self.now = item.time("timestamp")
