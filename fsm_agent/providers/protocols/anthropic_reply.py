@@ -1,4 +1,4 @@
-"""Streams of Anthropic Messages."""
+"""Reads the streams of Anthropic Messages."""
 
 import io
 from collections import defaultdict
@@ -7,21 +7,11 @@ from typing import Any
 from attrs import define, field
 
 from fsm_agent.conversation import arguments
-from fsm_agent.conversation.messages import Usage
 from fsm_agent.providers.dialects import Dialect
 from fsm_agent.providers.model import Finish, ModelError
 from fsm_agent.providers.protocols import failures
-from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, reported
-from fsm_agent.providers.protocols.values import (
-    Json,
-    argument_text,
-    count,
-    damaged,
-    index,
-    mapping,
-    mappings,
-    string,
-)
+from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, argument_text, index
+from fsm_agent.providers.protocols.values import Json, count, damaged, mapping, mappings, string
 
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",
@@ -31,15 +21,16 @@ _FINISHES: dict[str, Finish] = {
     "compaction": "continue",
 }
 _INPUTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_COUNTS = (*_INPUTS, "output_tokens", "thinking_tokens")
 _CALL_FIELDS = ("id", "name", "input")
 
 
 @define
 class _Block:
-    """A content block as it started, and the text that each of its fields has grown since."""
+    """A content block as it started, and the text that has streamed into each of its fields."""
 
     start: Json
-    grown: dict[str, io.StringIO] = field(factory=lambda: defaultdict(io.StringIO))
+    streamed: dict[str, io.StringIO] = field(factory=lambda: defaultdict(io.StringIO))
     citations: list[Any] = field(factory=list)
     closed: bool = False
 
@@ -49,50 +40,47 @@ class AnthropicDecoder(Decoder):
         super().__init__(origin, output_limit, dialect)
         self._blocks: list[_Block] = []
         self._by_index: dict[int | None, _Block] = {}
-        self._usage: dict[str, int] = {}
-
-    def usage(self) -> Usage | None:
-        usage = self._usage
-        return reported(
-            sum(usage.get(name, 0) for name in _INPUTS),
-            usage.get("output_tokens"),
-            cached=usage.get("cache_read_input_tokens"),
-            written=usage.get("cache_creation_input_tokens"),
-            reasoning=usage.get("thinking_tokens"),
-        )
+        self._counts: dict[str, int] = {}
 
     def _read(self, data: str) -> None:
         if data.startswith("[DONE]"):
             return
         event = self._decode(data, OBJECTS)
+        place = index(event.get("index"))
         match event.get("type"):
             case "content_block_delta":
-                self._grow(self._block(event), mapping(event.get("delta")))
+                if place not in self._by_index:
+                    raise damaged("a block goes on that never started.")
+                self._add_delta(self._by_index[place], mapping(event.get("delta")))
             case "content_block_start":
-                self._open(index(event.get("index")), mapping(event.get("content_block")))
+                self._open(place, mapping(event.get("content_block")))
             case "content_block_stop":
-                if block := self._by_index.get(index(event.get("index"))):
+                if block := self._by_index.get(place):
                     block.closed = True
             case "message_start":
                 if self._blocks:
                     raise damaged("a second message starts inside the first.")
                 message = mapping(event.get("message"))
-                self._count(message)
+                self._read_usage(message)
                 self._identify(message.get("model"), message.get("id"))
             case "message_delta":
-                self._count(event)
+                self._read_usage(event)
                 self._stop(string(mapping(event.get("delta")).get("stop_reason")))
             case "message_stop":
                 self._finish, self.ended = self._finish or "stop", True
             case kind if kind == "error" or event.get("error"):
                 raise failures.from_event(event)
 
-    def _count(self, holder: Json) -> None:
-        usage = mapping(holder.get("usage"))
+    def _read_usage(self, holder: Json) -> None:
+        """Update the counts that an event gives, and restate the usage under OpenAI's names."""
+        usage, counts = mapping(holder.get("usage")), self._counts
         usage = mapping(usage.get("output_tokens_details")) | usage
-        for name in (*_INPUTS, "output_tokens", "thinking_tokens"):
-            if usage.get(name) is not None:
-                self._usage[name] = count(usage[name])
+        counts |= {name: count(usage[name]) for name in _COUNTS if usage.get(name) is not None}
+        self._usage = counts | {
+            "input_tokens": sum(counts.get(name, 0) for name in _INPUTS),
+            "cached_tokens": counts.get("cache_read_input_tokens"),
+            "reasoning_tokens": counts.get("thinking_tokens"),
+        }
 
     def _stop(self, reason: str) -> None:
         if reason == "schema_enforcement_failed":
@@ -100,53 +88,47 @@ class AnthropicDecoder(Decoder):
         if reason:
             self._finish = _FINISHES.get(reason, "stop")
 
-    def _block(self, event: Json) -> _Block:
-        if block := self._by_index.get(index(event.get("index"))):
-            return block
-        raise damaged("a block goes on that never started.")
-
     def _open(self, place: int | None, start: Json) -> None:
-        self._add_part()
-        block = self._by_index[place] = _Block(self._keep(start))
+        self._count_part()
+        block = self._by_index[place] = _Block(self._checked(start))
         self._blocks.append(block)
         kind = string(start.get("type"))
         if not kind:
             raise damaged("a block has no type.")
         if kind in ("text", "thinking"):
-            self._grow(block, {"type": f"{kind}_delta", kind: start.get(kind)})
+            self._add_delta(block, {"type": f"{kind}_delta", kind: start.get(kind)})
 
-    def _grow(self, block: _Block, delta: Json) -> None:
+    def _add_delta(self, block: _Block, delta: Json) -> None:
         match delta.get("type"):
             case "text_delta":
-                self._say(string(delta.get("text")), block.grown["text"])
+                self._add_text(string(delta.get("text")), block.streamed["text"])
             case "thinking_delta":
-                self._think(string(delta.get("thinking")), block.grown["thinking"])
+                self._add_reasoning(string(delta.get("thinking")), block.streamed["thinking"])
             case "input_json_delta":
-                self._argue(string(delta.get("partial_json")), block.grown["input"])
+                self._add_arguments(string(delta.get("partial_json")), block.streamed["input"])
             case "citations_delta":
-                block.citations.append(self._keep(delta.get("citation")))
+                block.citations.append(self._checked(delta.get("citation")))
             case "signature_delta" | "compaction_delta":
                 for name in ("signature", "content", "encrypted_content"):
                     if text := string(delta.get(name)):
-                        self._spend(block.grown[name].write(text))
+                        self._count_characters(block.streamed[name].write(text))
 
     def _contents(self) -> tuple[str, list[Call], Any]:
         """The stored blocks mark only where each call was. The message has the call itself."""
         calls, layout = [], []
         for block in self._blocks:
-            whole = block.start | {name: text.getvalue() for name, text in block.grown.items()}
+            whole = block.start | {name: text.getvalue() for name, text in block.streamed.items()}
             if block.citations:
                 whole["citations"] = mappings(whole.get("citations")) + block.citations
             if whole["type"] == "tool_use":
                 calls.append(_call(block))
                 layout.append({name: whole[name] for name in whole if name not in _CALL_FIELDS})
-            elif "input" not in block.grown or self._fill_input(whole, block):
+            elif "input" not in block.streamed or self._fill_input(whole, block):
                 layout.append(whole)
         if self._finish in ("length", "refused"):
             layout = _without_unanswered(layout)
         text = "".join(block["text"] for block in layout if block["type"] == "text")
-        plain = all(each["type"] in ("text", "tool_use") and not _more(each) for each in layout)
-        return text, calls, None if plain else layout
+        return text, calls, None if all(map(_is_plain, layout)) else layout
 
     def _fill_input(self, whole: Json, block: _Block) -> bool:
         """Give a tool that ran at the provider its input. False if that was cut off."""
@@ -158,14 +140,16 @@ class AnthropicDecoder(Decoder):
 
 
 def _call(block: _Block) -> Call:
-    start, text = block.start, block.grown["input"]
+    start, text = block.start, block.streamed["input"]
     if not text.tell() and start.get("input"):  # sent whole; the usual {} is a placeholder
         text.write(argument_text(start["input"]))
     return Call(string(start.get("id")), string(start.get("name")), text, cut=not block.closed)
 
 
-def _more(block: Json) -> bool:
-    return any(value for name, value in block.items() if name not in ("type", "text"))
+def _is_plain(block: Json) -> bool:
+    """Whether the message's text and calls say all that this block does."""
+    others = (value for name, value in block.items() if name not in ("type", "text"))
+    return block["type"] in ("text", "tool_use") and not any(others)
 
 
 def _without_unanswered(layout: list[Json]) -> list[Json]:

@@ -1,13 +1,11 @@
-"""Requests of Anthropic Messages."""
-
-from typing import Any
+"""Writes the requests of Anthropic Messages."""
 
 import msgspec
 
 from fsm_agent.conversation.messages import Image, Message, ToolSchema
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers.protocols.encoder import CACHE, Encoder, Turn
-from fsm_agent.providers.protocols.values import Json, mappings
+from fsm_agent.providers.protocols.values import Json
 
 DEFAULT_OUTPUT_TOKENS = 16_000  # the protocol has no default of its own
 
@@ -73,24 +71,19 @@ class AnthropicEncoder(Encoder):
         return {"system": [{"type": "text", "text": prompt, **marker}]}, []
 
     def _turn(self, turn: Turn) -> list[Json]:
-        said = _assistant(turn.reply, turn) if turn.reply else []
-        heard = [_result(call_id, result) for call_id, result in turn.results]
-        heard += (block for message in turn.inputs for block in _blocks(message))
-        if not heard and turn.inputs:  # or the reply before would be taken for one to continue
-            heard = [{"type": "text", "text": "(empty)"}]
-        sides = (("assistant", said), ("user", heard))
+        assistant = _assistant(turn.reply, turn) if turn.reply else []
+        user = [_result(call_id, result) for call_id, result in turn.results]
+        user += (block for message in turn.inputs for block in _blocks(message))
+        if not user and turn.inputs:  # or the reply before would be taken for one to continue
+            user = [{"type": "text", "text": "(empty)"}]
+        sides = (("assistant", assistant), ("user", user))
         return [{"role": role, "content": blocks} for role, blocks in sides if blocks]
 
 
 def _assistant(reply: Message, turn: Turn) -> list[Json]:
-    layout = turn.native
-    if not _describes(layout, reply):
-        layout = [
-            {"type": "text", "text": reply.content},
-            *[{"type": "tool_use"}] * len(turn.calls),
-        ]
+    plain = [{"type": "text", "text": reply.content}, *[{"type": "tool_use"}] * len(turn.calls)]
     calls, blocks = iter(turn.calls), []
-    for block in layout:
+    for block in turn.layout("tool_use", _text_of) or plain:
         if block["type"] == "tool_use":
             call = next(calls)
             given = msgspec.json.decode(call.arguments)
@@ -100,27 +93,20 @@ def _assistant(reply: Message, turn: Turn) -> list[Json]:
     return blocks if any(block["type"] not in _THINKING for block in blocks) else []
 
 
-def _describes(layout: Any, reply: Message) -> bool:
-    """Whether stored blocks still match the message's text and calls."""
-    blocks = mappings(layout)
-    kinds = [block.get("type") for block in blocks]
-    texts: list[Any] = [block.get("text") for block in blocks if block.get("type") == "text"]
-    return (
-        blocks == layout
-        and all(isinstance(each, str) for each in kinds + texts)
-        and kinds.count("tool_use") == len(reply.tool_calls)
-        and "".join(texts) == reply.content
-    )
+def _text_of(block: Json) -> str:
+    text = block.get("text")
+    return text if block["type"] == "text" and isinstance(text, str) else ""
 
 
 def _is_accepted(block: Json) -> bool:
+    """Whether the server takes a block: it refuses empty text and unsigned thinking."""
     match block:
-        case {"type": "text", "text": str(text)}:
-            return bool(text.strip())
-        case {"type": "thinking", "thinking": str(), "signature": str(seal)}:
-            return bool(seal)
-        case {"type": "redacted_thinking", "data": str(seal)}:
-            return bool(seal)
+        case {"type": "text"}:
+            return bool(_text_of(block).strip())
+        case {"type": "thinking", "thinking": str(), "signature": str(signature)}:
+            return bool(signature)
+        case {"type": "redacted_thinking", "data": str(data)}:
+            return bool(data)
     return block["type"] not in _THINKING
 
 

@@ -1,4 +1,4 @@
-"""Streams of OpenAI Chat Completions, as the many servers that speak it send them."""
+"""Reads the streams of OpenAI Chat Completions, as the many servers that speak it send them."""
 
 import io
 import re
@@ -8,12 +8,11 @@ from typing import Any
 import msgspec
 
 from fsm_agent.conversation import arguments
-from fsm_agent.conversation.messages import Usage
 from fsm_agent.providers.dialects import Dialect
 from fsm_agent.providers.model import Finish, ModelError
 from fsm_agent.providers.protocols import failures
-from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, reported
-from fsm_agent.providers.protocols.values import Json, argument_text, mapping, mappings, string
+from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, argument_text
+from fsm_agent.providers.protocols.values import Json, mapping, mappings, string
 
 _FINISHES: dict[str, Finish] = {
     "length": "length",
@@ -26,10 +25,10 @@ _FINISHES: dict[str, Finish] = {
     "safety": "refused",
     "sensitive": "refused",
 }
-_BREAKDOWNS = {"error", "abort", "network_error", "insufficient_system_resource"}
+_SERVER_FAILURES = {"error", "abort", "network_error", "insufficient_system_resource"}
 # Gemini's reasons for a call that it discarded. The text before such a call is no answer.
 _LOST_CALL = re.compile("(?i)function_call_filter|malformed_|unexpected_tool_call")
-_GROWING = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_TEXT_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}  # by type of detail
 
 
 class _Function(msgspec.Struct, gc=False):
@@ -79,30 +78,15 @@ class ChatDecoder(Decoder):
     def __init__(self, origin: str, output_limit: int | None, dialect: Dialect) -> None:
         super().__init__(origin, output_limit, dialect)
         self._text = io.StringIO()
-        self._refused = False
         self._reasoning: dict[str, io.StringIO] = defaultdict(io.StringIO)  # by its field's name
         self._details: list[tuple[Json, io.StringIO]] = []
         self._thought = io.StringIO()  # Mistral's, which comes as parts of the content
-        self._thought_seal: Json = {}
+        self._thought_signature: Json = {}
         self._extra: Json | None = None
         self._drafts: list[Call] = []
         self._call_extras: dict[int, Json] = {}
         self._latest: dict[int | None, int] = {}  # the place in the drafts, by index
         self._places: dict[tuple[int | None, str], int] = {}  # the same, by index and id
-        self._usage: Json = {}
-
-    def usage(self) -> Usage | None:
-        usage = self._usage
-        inputs = mapping(usage.get("prompt_tokens_details"))
-        cached = usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
-        return reported(
-            usage.get("prompt_tokens"),
-            usage.get("completion_tokens"),
-            cached=inputs.get("cached_tokens") or cached,
-            written=inputs.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"),
-            reasoning=mapping(usage.get("completion_tokens_details")).get("reasoning_tokens"),
-            total=usage.get("total_tokens"),
-        )
 
     def _read(self, data: str) -> None:
         if data[:6] == "[DONE]":
@@ -131,7 +115,7 @@ class ChatDecoder(Decoder):
         return "error" in (event.get("object"), event.get("type"))
 
     def _finish_for(self, reason: str, upstream: str) -> None:
-        if reason.lower() in _BREAKDOWNS or _LOST_CALL.search(f"{reason} {upstream}"):
+        if reason.lower() in _SERVER_FAILURES or _LOST_CALL.search(f"{reason} {upstream}"):
             raise ModelError(f"The server gave up on the reply: {reason} {upstream}", "retry")
         kind = reason.lower().partition(":")[0]  # Gemini adds its own reason after a colon
         self._end(_FINISHES.get(kind) or _FINISHES.get(upstream.lower(), "stop"))
@@ -145,55 +129,55 @@ class ChatDecoder(Decoder):
 
     def _delta(self, delta: _Delta) -> None:
         if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
-            self._reason(delta)
+            self._reasoning_delta(delta)
         if isinstance(delta.content, str):
-            self._say(delta.content, self._text)
+            self._add_text(delta.content, self._text)
         elif delta.content:
             self._content_parts(delta.content)
         if delta.refusal:
             self._refused = True
-            self._say(delta.refusal, self._text)
+            self._add_text(delta.refusal, self._text)
         if delta.tool_calls:
             for fragment in delta.tool_calls:
                 self._fragment(fragment)
         elif delta.function_call and (delta.function_call.name or delta.function_call.arguments):
             self._fragment(_Fragment(function=delta.function_call))
         if delta.extra_content:
-            self._extra = self._keep(delta.extra_content)
+            self._extra = self._checked(delta.extra_content)
 
     def _content_parts(self, parts: list[Json]) -> None:
         for part in parts:
             if part.get("type") == "thinking":
                 for thought in mappings(part.get("thinking")):
-                    self._think(string(thought.get("text")), self._thought)
+                    self._add_reasoning(string(thought.get("text")), self._thought)
                 if signature := string(part.get("signature")):
-                    self._thought_seal = {"signature": self._keep(signature)}
+                    self._thought_signature = {"signature": self._checked(signature)}
             else:
-                self._say(string(part.get("text")), self._text)
+                self._add_text(string(part.get("text")), self._text)
 
-    def _reason(self, delta: _Delta) -> None:
+    def _reasoning_delta(self, delta: _Delta) -> None:
         """Take the reasoning from one field only: a server that sends several repeats it."""
         detailed = "".join(map(self._detail, delta.reasoning_details or ()))
         if delta.reasoning_content:
-            self._think(delta.reasoning_content, self._reasoning["reasoning_content"])
+            self._add_reasoning(delta.reasoning_content, self._reasoning["reasoning_content"])
         elif delta.reasoning and isinstance(delta.reasoning, str):
-            self._think(delta.reasoning, self._reasoning["reasoning"])
+            self._add_reasoning(delta.reasoning, self._reasoning["reasoning"])
         else:
-            self._think(detailed)
+            self._add_reasoning(detailed)
 
     def _detail(self, fragment: Json) -> str:
         """Add to the last entry if this continues it. Returns the new text."""
-        growing = _GROWING.get(string(fragment.get("type")))
-        text = string(fragment.pop(growing, None)) if growing else ""
+        text_field = _TEXT_FIELDS.get(string(fragment.get("type")))
+        text = string(fragment.pop(text_field, None)) if text_field else ""
         last = self._details[-1][0] if self._details else {}
         alike = all(last.get(name) == fragment.get(name) for name in ("type", "index"))
-        if not (growing and alike) or (text and last.get("signature")):
-            self._add_part()
+        if not (text_field and alike) or (text and last.get("signature")):
+            self._count_part()
             self._details.append(({}, io.StringIO()))
-        entry, grown = self._details[-1]
-        news = {name: value for name, value in fragment.items() if not entry.get(name)}
-        entry.update(self._keep(news) if news else news)
-        self._spend(grown.write(text))
+        entry, streamed = self._details[-1]
+        added = {name: value for name, value in fragment.items() if not entry.get(name)}
+        entry.update(self._checked(added) if added else added)
+        self._count_characters(streamed.write(text))
         return text
 
     def _fragment(self, fragment: _Fragment) -> None:
@@ -206,44 +190,46 @@ class ChatDecoder(Decoder):
                 place = len(self._drafts) - 1
             elif not text:
                 return
-        if place is None or (name and _is_another(self._drafts[place], call_id, text)):
-            if place is not None and _is_echo(self._drafts[place], call_id, name, text):
+        if place is None or (name and _is_new_call(self._drafts[place], call_id, text)):
+            if place is not None and _is_repeat(self._drafts[place], call_id, name, text):
                 return
-            self._add_part()
+            self._count_part()
             place = len(self._drafts)
             self._drafts.append(Call())
         call = self._drafts[place]
         self._latest[fragment.index] = place
         if call_id and not call.id:
-            call.id, self._places[fragment.index, call_id] = self._keep(call_id), place
+            call.id, self._places[fragment.index, call_id] = self._checked(call_id), place
         if name and not call.name:
-            call.name = self._keep(name)
+            call.name = self._checked(name)
         if fragment.extra_content:
-            self._call_extras[place] = self._keep(fragment.extra_content)
-        self._argue(text, call.arguments)
+            self._call_extras[place] = self._checked(fragment.extra_content)
+        self._add_arguments(text, call.arguments)
 
     def _contents(self) -> tuple[str, list[Call], Any]:
         native: Json = {"extra_content": self._extra} if self._extra else {}
-        said = self._drafts or self._text.getvalue().strip()
+        has_output = self._drafts or self._text.getvalue().strip()
         wanted = self._dialect.keeps_reasoning or self._dialect.needs_reasoning
-        if said and self._thought.tell():
+        if has_output and self._thought.tell():
             parts = [{"type": "text", "text": self._thought.getvalue()}]
-            native["thinking"] = [{"type": "thinking", "thinking": parts, **self._thought_seal}]
+            native["thinking"] = [
+                {"type": "thinking", "thinking": parts, **self._thought_signature}
+            ]
         if self._details:
             native["reasoning_details"] = [
-                {**entry, _GROWING[entry["type"]]: grown.getvalue()}
-                if entry.get("type") in _GROWING
+                {**entry, _TEXT_FIELDS[entry["type"]]: streamed.getvalue()}
+                if entry.get("type") in _TEXT_FIELDS
                 else entry
-                for entry, grown in self._details
+                for entry, streamed in self._details
             ]
-        elif self._drafts or (said and wanted):  # most servers want it back only beside calls
+        elif self._drafts or (has_output and wanted):  # most servers want it back only beside calls
             native.update((name, text.getvalue()) for name, text in self._reasoning.items())
         if self._call_extras:
             native["calls"] = [self._call_extras.get(place) for place in range(len(self._drafts))]
         return self._text.getvalue(), self._drafts, native
 
 
-def _is_another(call: Call, call_id: str, text: str) -> bool:
+def _is_new_call(call: Call, call_id: str, text: str) -> bool:
     """Whether a fragment with a name opens a new call, although it has the index of `call`."""
     if not call.name:
         return False
@@ -261,10 +247,7 @@ def _is_another(call: Call, call_id: str, text: str) -> bool:
     return True
 
 
-def _is_echo(call: Call, call_id: str, name: str, text: str) -> bool:
+def _is_repeat(call: Call, call_id: str, name: str, text: str) -> bool:
     """Whether a whole call is sent once more, id and all. It must not run twice."""
-    return bool(call_id) and (call_id, name, text) == (
-        call.id,
-        call.name,
-        call.arguments.getvalue(),
-    )
+    known = call.id, call.name, call.arguments.getvalue()
+    return bool(call_id) and (call_id, name, text) == known

@@ -1,4 +1,4 @@
-"""Requests of OpenAI Chat Completions."""
+"""Writes the requests of OpenAI Chat Completions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from fsm_agent.conversation.messages import Image, Message, ToolSchema
 from fsm_agent.providers.protocols.encoder import Encoder, Turn
 from fsm_agent.providers.protocols.values import Json, mapping, mappings
 
-_RETURNED = {
+_NATIVE_FIELDS = {
     "reasoning_content": str,
     "reasoning": str,
     "reasoning_details": list,
@@ -15,7 +15,7 @@ _RETURNED = {
 }
 # What Gemini takes in place of a signature, on a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-_BRIDGE = {"role": "assistant", "content": "I have the results."}
+_REPLY_TO_RESULTS = {"role": "assistant", "content": "I have the results."}
 
 
 class ChatEncoder(Encoder):
@@ -46,13 +46,13 @@ class ChatEncoder(Encoder):
         later: list[Json] = [{"role": "user", "content": pictures}] if pictures else []
         later += map(_input, turn.inputs)
         if later and turn.results and self.dialect.needs_reply_after_tools:
-            entries.append(_BRIDGE)
+            entries.append(_REPLY_TO_RESULTS)
         return entries + later
 
     def _assistant(self, reply: Message, turn: Turn) -> Json:
         native = {} if turn.stale else mapping(turn.native)
         entry: Json = {"role": "assistant", "content": reply.content}
-        for name, kind in _RETURNED.items():
+        for name, kind in _NATIVE_FIELDS.items():
             if isinstance(native.get(name), kind):
                 entry[name] = native[name]
         if turn.calls:

@@ -26,7 +26,7 @@ from fsm_agent.providers.model import (
 )
 from fsm_agent.providers.protocols import failures
 from fsm_agent.providers.protocols.sse import EventParser
-from fsm_agent.providers.protocols.values import Json, count, damaged, encode, mend
+from fsm_agent.providers.protocols.values import Json, damaged, encode, fix_surrogates, read_usage
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ MAX_PARTS = 4096  # calls, blocks or items
 OBJECTS = msgspec.json.Decoder(Json)
 
 _FIELD = re.compile(r"(?m)^(data|event|id|retry|):")
-_ALIVE = Progress()
+_NO_OUTPUT = Progress()
 
 
 @define
@@ -62,9 +62,11 @@ class Decoder(ABC):
         self._chunks: list[Chunk] = []
         self._finish: Finish | None = None
         self._failure: ModelError | None = None
+        self._usage: Json = {}
+        self._refused = False
         self._characters = self._parts = 0
-        self._irregular = False  # some event was not strict JSON, so text may need mending
-        self._half = self._model = self._id = ""
+        self._irregular = False  # some event was not strict JSON, so it may hold surrogates
+        self._high_surrogate = self._model = self._id = ""
 
     @abstractmethod
     def _read(self, data: str) -> None:
@@ -74,9 +76,9 @@ class Decoder(ABC):
     def _contents(self) -> tuple[str, list[Call], Any]:
         """The text, the calls, and any data that only this provider may get back."""
 
-    @abstractmethod
     def usage(self) -> Usage | None:
         """The tokens reported so far."""
+        return read_usage(self._usage)
 
     @property
     def complete(self) -> bool:
@@ -90,7 +92,7 @@ class Decoder(ABC):
             text = self._to_text(piece)
             events = self._parser.feed(text)
             if self._start is not None:
-                self._start = None if events else self._preamble(self._start + text)
+                self._start = None if events else _preamble(self._start + text)
             for name, data in events:
                 if self.ended:
                     break
@@ -103,17 +105,17 @@ class Decoder(ABC):
         except RecursionError:
             self._failure, self.ended = damaged("an event is nested too deeply."), True
         if self._irregular:
-            self._chunks = [self._mended(chunk) for chunk in self._chunks]
+            self._chunks = [self._with_whole_characters(chunk) for chunk in self._chunks]
         if self._chunks:
             self.has_output = True
             return self._chunks
-        return [] if self.ended or (self._start and _is_foreign(self._start)) else [_ALIVE]
+        return [] if self.ended or (self._start and _is_other_body(self._start)) else [_NO_OUTPUT]
 
     def reply(self) -> Reply:
         """The whole reply, once the stream has no more to give."""
         if self._failure:
             raise self._failure
-        if self._start and _is_foreign(self._start):
+        if self._start and _is_other_body(self._start):
             raise failures.from_other_body(self._start)
         if self._finish is None:
             raise ModelError("The stream ended before the reply was complete.", "retry")
@@ -123,19 +125,17 @@ class Decoder(ABC):
         if finish != "refused" and not all(call.arguments for call in calls):
             finish = "length"
         if self._irregular:
-            text, data = mend(text), json.loads(encode(data), parse_constant=lambda _: None)
+            text, data = (
+                fix_surrogates(text),
+                json.loads(encode(data), parse_constant=lambda _: None),
+            )
         native = Native(self._origin, data) if data else None
         message = Message("assistant", text, tool_calls=calls, native=native)
         return Reply(message, finish, self.usage(), self._model, self._id)
 
     def _identify(self, model: object, reply_id: object) -> None:
-        """Note the provider's names for the model and the reply, unless they are nonsense."""
+        """Keep the provider's names for the model and reply, if they are short and printable."""
         self._model, self._id = _label(model) or self._model, _label(reply_id) or self._id
-
-    def _preamble(self, start: str) -> str:
-        if len(start) > failures.MAX_TEXT and _is_foreign(start):
-            raise failures.from_other_body(start)
-        return start[: failures.MAX_TEXT]
 
     def _calls(self, drafts: list[Call]) -> Iterable[ToolCall]:
         taken = {""}
@@ -146,13 +146,14 @@ class Decoder(ABC):
             elif text.strip() == "null":
                 text = "{}"
             fields = (draft.id, draft.name, text)
-            call_id, name, text = map(mend, fields) if self._irregular else fields
+            call_id, name, text = map(fix_surrogates, fields) if self._irregular else fields
             if call_id.strip() in taken:
                 call_id = f"call_{secrets.token_hex(12)}"
             taken.add(call_id.strip())
             yield ToolCall(call_id, name, text)
 
     def _decode(self, data: str, strict: msgspec.json.Decoder[T]) -> T:
+        """Parse an event strictly, which is fast, and leniently if that fails."""
         try:
             return strict.decode(data)
         except ValueError:
@@ -165,78 +166,71 @@ class Decoder(ABC):
             raise damaged(f"an event cannot be read ({error}): {text}") from None
         return event
 
-    def _mended(self, chunk: Chunk) -> Chunk:
+    def _with_whole_characters(self, chunk: Chunk) -> Chunk:
         if not isinstance(chunk, TextDelta | ReasoningDelta):
             return chunk
-        text, self._half = self._half + chunk.text, ""
+        text, self._high_surrogate = self._high_surrogate + chunk.text, ""
         if "\ud800" <= text[-1] <= "\udbff":
-            text, self._half = text[:-1], text[-1]
-        return type(chunk)(mend(text)) if text else _ALIVE
+            text, self._high_surrogate = text[:-1], text[-1]
+        return type(chunk)(fix_surrogates(text)) if text else _NO_OUTPUT
 
-    def _say(self, text: str, into: io.StringIO) -> None:
+    def _add_text(self, text: str, into: io.StringIO) -> None:
         if text:
-            self._spend(into.write(text))
+            self._count_characters(into.write(text))
             self._chunks.append(TextDelta(text))
 
-    def _think(self, text: str, into: io.StringIO | None = None) -> None:
+    def _add_reasoning(self, text: str, into: io.StringIO | None = None) -> None:
         if text:
-            self._spend(into.write(text) if into else 0)
+            self._count_characters(into.write(text) if into else 0)
             self._chunks.append(ReasoningDelta(text))
 
-    def _argue(self, text: str, into: io.StringIO) -> None:
+    def _add_arguments(self, text: str, into: io.StringIO) -> None:
         if text:
-            self._spend(into.write(text))
+            self._count_characters(into.write(text))
             self._chunks.append(Progress(len(text)))
 
-    def _keep(self, value: T) -> T:
-        """Count data that will be stored, and see that a journal can hold it."""
+    def _checked(self, value: T) -> T:
+        """Return data that will be stored, once it is within the limits of size and nesting."""
         text = encode(value).decode()
-        self._spend(len(text))
+        self._count_characters(len(text))
         if nests_deeper(text, MAX_DEPTH):
             raise ModelError(f"The reply holds data nested more than {MAX_DEPTH} levels deep.")
         return value
 
-    def _spend(self, characters: int) -> None:
+    def _count_characters(self, characters: int) -> None:
         self._characters += characters
         if self._characters > MAX_CHARACTERS:
             raise ModelError(f"The reply is longer than {MAX_CHARACTERS:,} characters.")
 
-    def _add_part(self) -> None:
+    def _count_part(self) -> None:
         self._parts += 1
         if self._parts > MAX_PARTS:
             raise ModelError(f"The reply has more than {MAX_PARTS:,} calls or other parts.")
 
 
-def reported(
-    prompt: object,
-    output: object,
-    *,
-    cached: object,
-    written: object,
-    reasoning: object,
-    total: object = None,
-) -> Usage | None:
-    """The usage from a provider's counts. None if they are absent or all zero."""
-    read, made = count(prompt), count(output)
-    # Gemini and xAI count reasoning in the total, but not in the output.
-    unlisted = max(count(total) - read - made, 0) if read else 0
-    usage = Usage(
-        read,
-        made + unlisted,
-        count(cached),
-        reasoning_tokens=count(reasoning) or (unlisted if made else 0),
-        cache_write_tokens=count(written),
-    )
-    return usage if usage.total_tokens else None
+def argument_text(value: object) -> str:
+    """A call's arguments as text. Some servers send the object itself."""
+    return value if isinstance(value, str) else "" if value is None else encode(value).decode()
+
+
+def index(value: object) -> int | None:
+    return value if isinstance(value, int) else None
 
 
 def _label(value: object) -> str:
     return value if isinstance(value, str) and len(value) <= 256 and value.isprintable() else ""
 
 
-def _is_foreign(start: str | None) -> bool:
+def _preamble(start: str) -> str:
+    """What to keep of a body that has had no event yet. A long one must be an event stream."""
+    if len(start) > failures.MAX_TEXT and _is_other_body(start):
+        raise failures.from_other_body(start)
+    return start[: failures.MAX_TEXT]
+
+
+def _is_other_body(start: str) -> bool:
     """Whether a body that has had no event yet is something other than an event stream."""
-    start = (start or "").lstrip()
+    start = start.lstrip()
     if any(field.startswith(start) for field in ("data", "event", "id", "retry")):
         return False
     return start[:1] in "<{[" or not _FIELD.search(start)

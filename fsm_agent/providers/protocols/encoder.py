@@ -5,7 +5,7 @@ import itertools
 import operator
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from attrs import define, evolve, field, frozen
@@ -16,7 +16,7 @@ from fsm_agent.providers.dialects import Dialect
 from fsm_agent.providers.model import Request
 from fsm_agent.providers.options import ModelOptions
 from fsm_agent.providers.protocols import schemas
-from fsm_agent.providers.protocols.values import Json, encode
+from fsm_agent.providers.protocols.values import Json, encode, mappings
 
 CACHE = {"type": "ephemeral"}
 
@@ -38,6 +38,19 @@ class Turn:
     results: list[tuple[str, Message]]
     inputs: list[Message]
     stale: bool
+
+    def layout(self, call_type: str, text_of: Callable[[Json], str]) -> list[Json]:
+        """The reply's stored blocks, or none if they do not match its text and calls."""
+        blocks = mappings(self.native)
+        kinds = [block.get("type") for block in blocks]
+        matches = (
+            self.reply
+            and blocks == self.native
+            and all(isinstance(kind, str) for kind in kinds)
+            and kinds.count(call_type) == len(self.calls)
+            and "".join(map(text_of, blocks)) == self.reply.content
+        )
+        return blocks if matches else []
 
 
 @define
@@ -61,14 +74,14 @@ class Encoder(ABC):
 
     def __init__(self, model: str, options: ModelOptions, dialect: Dialect, origin: str) -> None:
         self._model, self.options, self.dialect, self.origin = model, options, dialect, origin
-        self._fits = re.compile(dialect.id_pattern).fullmatch
+        self._is_valid_id = re.compile(dialect.id_pattern).fullmatch
         cached = dialect.cached_models and re.search(dialect.cached_models, model, re.IGNORECASE)
         self._fixed = {
             "model": model,
             "stream": True,
             "temperature": options.temperature,
             dialect.limit_field: options.max_output_tokens,
-            # At the top level the marker follows the history without changing a byte of it.
+            # At the top level the marker covers the whole history, which it leaves unchanged.
             "cache_control": CACHE if cached and options.prompt_caching else None,
             **self._settings(),
         }
@@ -129,9 +142,9 @@ class Encoder(ABC):
         for name, value in extra.items():
             ours = fields.get(name)
             both = isinstance(ours, dict) and isinstance(value, dict)
-            fields[name] = _present(ours | value) if both else value
+            fields[name] = _without_none(ours | value) if both else value
         return b'%s,"%s":%s' % (
-            encode(_present(fields))[:-1],
+            encode(_without_none(fields))[:-1],
             self.HISTORY_FIELD,
             encode(entries)[:-1],
         )
@@ -146,7 +159,7 @@ class Encoder(ABC):
             sent = self._wire_id(call.id, taken)
             waiting.setdefault(call.id, []).append(sent)
             name = _NOT_IN_A_NAME.sub("_", call.name[:128]) or "unnamed"
-            calls.append(ToolCall(sent, name, _sendable(call.arguments)))
+            calls.append(ToolCall(sent, name, _valid_arguments(call.arguments)))
         results, inputs = [], []
         for message in messages[bool(reply) :]:
             if message.role == "tool":
@@ -164,7 +177,7 @@ class Encoder(ABC):
     def _wire_id(self, stored: str, taken: set[str]) -> str:
         """An id that the server accepts. It is the same in every request with this history."""
         sent = stored
-        while sent in taken or not self._fits(sent):
+        while sent in taken or not self._is_valid_id(sent):
             seed = f"{len(taken)} {sent}".encode(errors="replace")
             sent = hashlib.sha256(seed).hexdigest()[:9]  # which every dialect accepts
         taken.add(sent)
@@ -172,7 +185,7 @@ class Encoder(ABC):
 
 
 def _joined(head: bytes, parts: list[bytes]) -> bytes:
-    """The whole body, made in one copy: a second would cost fresh pages at every turn."""
+    """The whole body, joined once: it is large, and each copy takes new memory at every turn."""
     pieces = [head, *filter(None, parts), b"]}"]
     if head.endswith(b"["):
         pieces[1] = pieces[1].removeprefix(b",")
@@ -202,11 +215,11 @@ def _same(known: Sequence[ToolSchema], tools: Sequence[ToolSchema]) -> bool:
     return len(known) == len(tools) and all(map(operator.is_, known, tools))
 
 
-def _present(fields: Json) -> Json:
+def _without_none(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _sendable(text: str) -> str:
+def _valid_arguments(text: str) -> str:
     """The arguments, or {} if they are no JSON, for which some servers refuse the request."""
     try:
         return text if arguments.parse(text) else "{}"

@@ -1,4 +1,4 @@
-"""What a provider's error says, and what could help: waiting, a shorter request, or nothing."""
+"""Reads a provider's error, and classes it as `retry`, `context_overflow` or `fatal`."""
 
 import email.utils
 import json
@@ -41,14 +41,14 @@ _OVERFLOW_WORDS = re.compile(
     r"|exceeded model token limit"
     r"|`inputs` tokens \+ `max_new_tokens` must be"
 )
-_SPENT_CODES = {
+_NO_CREDIT_CODES = {
     "insufficient_quota",
     "billing_error",
     "billing_hard_limit_reached",
     "billing_not_active",
 }
-# Faults that last, under a status that invites a retry: an empty account, or llama.cpp's set-up.
-_LASTING_WORDS = re.compile(
+# Fatal although the status calls for a retry: an account with no credit, or llama.cpp's set-up.
+_FATAL_WORDS = re.compile(
     r"insufficient balance|used all available credits|monthly spending limit|--jinja|mmproj"
 )
 # For an error inside a stream, which often has no status.
@@ -135,7 +135,7 @@ def _kind(status: int | None, codes: set[str], words: str, should_retry: str) ->
         return "context_overflow"
     if should_retry in ("true", "false"):
         return "retry" if should_retry == "true" else "fatal"
-    if codes & _SPENT_CODES or _LASTING_WORDS.search(words):
+    if codes & _NO_CREDIT_CODES or _FATAL_WORDS.search(words):
         return "fatal"
     if "tool_use_failed" in codes:  # the fault is in this sample, not in the request
         return "retry"

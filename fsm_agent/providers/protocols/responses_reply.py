@@ -1,4 +1,4 @@
-"""Streams of OpenAI Responses."""
+"""Reads the streams of OpenAI Responses."""
 
 import io
 from collections import defaultdict, deque
@@ -6,20 +6,11 @@ from typing import Any
 
 from attrs import define, field
 
-from fsm_agent.conversation.messages import Usage
 from fsm_agent.providers.dialects import Dialect
 from fsm_agent.providers.model import Finish, ModelError
 from fsm_agent.providers.protocols import failures
-from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, reported
-from fsm_agent.providers.protocols.values import (
-    Json,
-    argument_text,
-    damaged,
-    index,
-    mapping,
-    mappings,
-    string,
-)
+from fsm_agent.providers.protocols.decoder import OBJECTS, Call, Decoder, argument_text, index
+from fsm_agent.providers.protocols.values import Json, damaged, mapping, mappings, string
 
 _CALL_FIELDS = ("call_id", "name", "arguments", "status")
 
@@ -32,7 +23,7 @@ class _Slot:
     item: Json = field(factory=dict)
     streamed: io.StringIO = field(factory=io.StringIO)
     done: bool = False
-    anonymous: bool = False
+    anonymous: bool = False  # it began with a delta that named no item
 
 
 class ResponsesDecoder(Decoder):
@@ -40,20 +31,7 @@ class ResponsesDecoder(Decoder):
         super().__init__(origin, output_limit, dialect)
         self._slots: list[_Slot] = []
         self._by_key: dict[int | str, _Slot] = {}
-        self._indexed = self._refused = False
-        self._usage: Json = {}
-
-    def usage(self) -> Usage | None:
-        usage = self._usage
-        inputs = mapping(usage.get("input_tokens_details"))
-        return reported(
-            usage.get("input_tokens"),
-            usage.get("output_tokens"),
-            cached=inputs.get("cached_tokens"),
-            written=inputs.get("cache_write_tokens"),
-            reasoning=mapping(usage.get("output_tokens_details")).get("reasoning_tokens"),
-            total=usage.get("total_tokens"),
-        )
+        self._indexed = False  # some event has had an output_index
 
     def _read(self, data: str) -> None:
         if data.startswith("[DONE]"):
@@ -65,12 +43,12 @@ class ResponsesDecoder(Decoder):
             case "output_text.delta" | "refusal.delta" as kind:
                 self._refused |= kind == "refusal.delta"
                 slot = self._slot(event, "message")
-                self._say(string(event.get("delta")), slot.streamed)
+                self._add_text(string(event.get("delta")), slot.streamed)
             case "function_call_arguments.delta":
                 slot = self._slot(event, "function_call")
-                self._argue(string(event.get("delta")), slot.streamed)
+                self._add_arguments(string(event.get("delta")), slot.streamed)
             case "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta":
-                self._think(string(event.get("delta")))
+                self._add_reasoning(string(event.get("delta")))
             case "output_item.added" | "output_item.done" as kind:
                 item = mapping(event.get("item"))
                 slot = self._slot(event, string(item.get("type")), item)
@@ -91,15 +69,15 @@ class ResponsesDecoder(Decoder):
         if key not in self._by_key or (key == "" and self._by_key[key].done):
             last = self._slots[-1] if self._slots else None
             alike = last and not last.done and last.item["type"] == kind
-            # Deltas that do not say where they belong are those of the item at hand.
+            # Deltas that do not say where they belong are those of the last item.
             if last and alike and (last.anonymous if item else place is None):
                 return last
-            slot = self._by_key[self._keep(key)] = self._add(place)
+            slot = self._by_key[self._checked(key)] = self._add(place)
             slot.item, slot.anonymous = {"type": kind}, not item and place is None
         return self._by_key[key]
 
     def _add(self, place: int | None) -> _Slot:
-        self._add_part()
+        self._count_part()
         self._slots.append(_Slot(len(self._slots) if place is None else place))
         return self._slots[-1]
 
@@ -108,12 +86,14 @@ class ResponsesDecoder(Decoder):
             raise damaged("an item has no type.")
         if slot.done and slot.item.get("call_id") != item.get("call_id"):
             raise damaged("two items have one place.")
-        slot.item = self._keep({name: value for name, value in item.items() if value is not None})
+        slot.item = self._checked(
+            {name: value for name, value in item.items() if value is not None}
+        )
         slot.done, slot.anonymous = done, False
         if done and item["type"] == "message":
             self._refused |= any(part.get("refusal") for part in mappings(item.get("content")))
             if not slot.streamed.tell():
-                self._say(text_of(item), slot.streamed)
+                self._add_text(text_of(item), slot.streamed)
 
     def _end(self, status: str, response: Json) -> None:
         self._usage = mapping(response.get("usage"))

@@ -1,4 +1,4 @@
-"""Requests of OpenAI Responses. They are stateless: nothing is stored at the provider."""
+"""Writes the requests of OpenAI Responses. Nothing is stored at the provider."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from fsm_agent.conversation.messages import Message, ToolSchema
 from fsm_agent.providers.protocols.encoder import Encoder, Turn
 from fsm_agent.providers.protocols.responses_reply import text_of
-from fsm_agent.providers.protocols.values import Json, mapping, mappings
+from fsm_agent.providers.protocols.values import Json, mapping
 
 # Fields of Chat Completions, and where Responses has them.
 _MOVED = {
@@ -69,10 +69,9 @@ class ResponsesEncoder(Encoder):
 
 
 def _assistant(reply: Message, turn: Turn) -> list[Json]:
-    layout = turn.native
-    if not _describes(layout, reply):
-        text = {"type": "message", "role": "assistant", "content": reply.content}
-        layout = [text, *[{"type": "function_call"}] * len(turn.calls)]
+    text = {"type": "message", "role": "assistant", "content": reply.content}
+    plain = [text, *[{"type": "function_call"}] * len(turn.calls)]
+    layout = turn.layout("function_call", text_of) or plain
     calls, items = iter(turn.calls), []
     for item in layout:
         if item["type"] == "function_call":
@@ -87,21 +86,9 @@ def _assistant(reply: Message, turn: Turn) -> list[Json]:
     return items if len(items) == len(layout) else [_without_id(item) for item in items]
 
 
-def _describes(layout: Any, reply: Message) -> bool:
-    """Whether stored items still match the message's text and calls."""
-    items = mappings(layout)
-    kinds = [item.get("type") for item in items]
-    return (
-        items == layout
-        and all(isinstance(kind, str) for kind in kinds)
-        and kinds.count("function_call") == len(reply.tool_calls)
-        and "".join(map(text_of, items)) == reply.content
-    )
-
-
 def _is_accepted(item: Json) -> bool:
-    if item["type"] == "reasoning":  # without its content the server looks the id up, in vain
-        return isinstance(sealed := item.get("encrypted_content"), str) and bool(sealed)
+    if item["type"] == "reasoning":  # without its content the server looks the id up, and fails
+        return isinstance(content := item.get("encrypted_content"), str) and bool(content)
     return item["type"] != "message" or bool(text_of(item).strip())
 
 

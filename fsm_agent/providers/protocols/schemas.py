@@ -49,6 +49,7 @@ def _members(schema: Json, root: Json, seen: dict[str, Any]) -> tuple[Json, list
 
 
 def _either(branches: list[tuple[Json, list[str]]]) -> tuple[Json, list[str]]:
+    """The properties of any branch of a union, and the names that all branches require."""
     forms: dict[str, list[Any]] = {}
     for properties, _ in branches:
         for name, value in properties.items():

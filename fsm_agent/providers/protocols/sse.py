@@ -1,4 +1,4 @@
-"""Server-sent events. Lines end only at CR and LF: JSON may hold other separators, as U+2028."""
+"""Parses server-sent events. Only CR and LF end a line: JSON may hold others, such as U+2028."""
 
 import io
 
@@ -17,37 +17,34 @@ class EventParser:
         self._after_return = False
         self._name = ""
         self._data: list[str] = []
-        self._size = 0
+        self._line_size = self._data_size = 0
 
     def feed(self, piece: str) -> list[Event]:
+        if "\r" in piece or (self._after_return and piece):
+            start = self._after_return and piece[0] == "\n"  # the rest of a CRLF
+            self._after_return = piece.endswith("\r")
+            piece = piece[start:].replace("\r\n", "\n").replace("\r", "\n")
+        *lines, rest = piece.split("\n")
+        if lines and self._line_size:
+            lines[0] = self._line.getvalue() + lines[0]
+            self._line, self._line_size = io.StringIO(), 0
+        if rest:
+            self._line_size += self._line.write(rest)
         events = []
-        for line in self._lines(piece):
+        for line in lines:
             if not line:
                 if self._data:
                     events.append((self._name, "\n".join(self._data)))
-                self._name, self._data, self._size = "", [], 0
+                self._name, self._data, self._data_size = "", [], 0
                 continue
             field, _, value = line.partition(":")
             if field == "data":
                 self._data.append(value.removeprefix(" "))
-                self._size += len(line)
+                self._data_size += len(line)
             elif field == "event":
                 self._name = value.removeprefix(" ")
-        if self._line.tell() + self._size > MAX_EVENT_CHARACTERS:
+        if self._line_size + self._data_size > MAX_EVENT_CHARACTERS:
             raise ModelError(
                 f"A line or event of the stream is over {MAX_EVENT_CHARACTERS:,} characters."
             )
         return events
-
-    def _lines(self, piece: str) -> list[str]:
-        if self._after_return and piece:
-            piece, self._after_return = piece.removeprefix("\n"), False
-        if "\r" in piece:
-            self._after_return = piece.endswith("\r")
-            piece = piece.replace("\r\n", "\n").replace("\r", "\n")
-        lines = piece.split("\n")
-        rest = lines.pop()
-        if lines and self._line.tell():
-            lines[0], self._line = self._line.getvalue() + lines[0], io.StringIO()
-        self._line.write(rest)
-        return lines
