@@ -66,9 +66,10 @@ class ModelOptions:
     prompt_caching: bool = True
 
     def __attrs_post_init__(self) -> None:
-        heat, limit, effort = self.temperature, self.max_output_tokens, self.reasoning_effort
-        if heat is not None and not (_is(heat, int, float) and 0 <= heat < math.inf):
-            raise refuse("temperature", "a number, 0 or more", heat)
+        limit, effort = self.max_output_tokens, self.reasoning_effort
+        temperature = 0 if self.temperature is None else self.temperature
+        if not (_is(temperature, int, float) and 0 <= temperature < math.inf):
+            raise refuse("temperature", "a number, 0 or more", temperature)
         if limit is not None and not (_is(limit, int) and limit > 0):
             raise refuse("max_output_tokens", "a whole number, 1 or more", limit)
         if effort is not None and not (_is(effort, str) and re.fullmatch("[a-z]+", effort)):

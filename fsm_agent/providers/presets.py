@@ -50,22 +50,17 @@ _OPENAI = Dialect(
 )
 _CLAUDE = Dialect(id_pattern=r"[a-zA-Z0-9_-]+", unique_ids=True, cached_models=".")
 _GEMINI = Dialect(limit_field="max_completion_tokens", needs_signature=True, max_tools=512)
+_OPENAI_API = Preset(
+    "chat",
+    "https://api.openai.com/v1",
+    ("OPENAI_API_KEY",),
+    _OPENAI,
+    url_variable="OPENAI_BASE_URL",
+)
 
 PRESETS = {
-    "openai": Preset(
-        "chat",
-        "https://api.openai.com/v1",
-        ("OPENAI_API_KEY",),
-        _OPENAI,
-        url_variable="OPENAI_BASE_URL",
-    ),
-    "openai-responses": Preset(
-        "responses",
-        "https://api.openai.com/v1",
-        ("OPENAI_API_KEY",),
-        Dialect(**RESPONSES),
-        url_variable="OPENAI_BASE_URL",
-    ),
+    "openai": _OPENAI_API,
+    "openai-responses": evolve(_OPENAI_API, protocol="responses", dialect=Dialect(**RESPONSES)),
     "anthropic": Preset(
         "anthropic",
         "https://api.anthropic.com",

@@ -1,4 +1,4 @@
-"""From a name such as "anthropic/claude-sonnet-4-6" to a model."""
+"""Makes a model from a name such as "anthropic/claude-sonnet-4-6"."""
 
 from typing import TYPE_CHECKING
 

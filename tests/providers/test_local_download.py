@@ -24,7 +24,7 @@ import asyncio, sys
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers.local import LocalModel, background
 
-background.natively = lambda *_: sys.exit(0)
+background.run_in_torch = lambda *_: sys.exit(0)
 try:
     asyncio.run(LocalModel(sys.argv[1]).prepare())
 except ConfigError as error:

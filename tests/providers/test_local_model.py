@@ -35,7 +35,7 @@ def local(folder, limit=12, **options):
 
 
 def network_of(model):
-    return model._slot.engine._network
+    return model._loaded.engine._network
 
 
 def asking(text):

@@ -39,7 +39,7 @@ def test_an_empty_name():
 def test_a_kernel_from_the_hub_is_refused(tmp_path, config):
     (tmp_path / "config.json").write_text(config)
     with pytest.raises(ConfigError, match="kernel"):
-        folder.check_description(tmp_path, "local/x")
+        folder.check_config(tmp_path, "local/x")
 
 
 def test_every_shard_must_be_there_and_be_safetensors(tmp_path):
@@ -101,5 +101,5 @@ def test_what_abandoned_work_held_is_freed_before_the_exit_may_go_on():
         return (lambda: background.check(stop) or tensor)()
 
     with pytest.raises(background.Abandoned):
-        background.natively(stop, compute)
+        background.run_in_torch(stop, compute)
     assert guarded == [True]

@@ -1,4 +1,4 @@
-"""Where a model's requests go."""
+"""Works out a model's URL, key and dialect from its preset, arguments and environment."""
 
 import os
 import re
@@ -100,7 +100,7 @@ def _filled(template: str, provider: str, preset: Preset) -> str:
 
 
 def _parse(text: str, setting: str) -> httpx.URL:
-    """The error does not quote the address, which may hold a password."""
+    """Parse an address. The error does not quote it, since it may hold a password."""
     try:
         url = httpx.URL(str(text).strip())
         if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 65536:

@@ -57,7 +57,7 @@ class Pacing:
             end,
             rate=max(rate * MARGIN, 1 / max(end - start, 1)),
             sample=count,
-            # The limit lies between the two rates. The further apart, the faster it is sought.
+            # The limit lies between the two rates. The wider the gap, the faster the rise.
             slope=0.6 * (1 - rate / refused_at) if last else 2,
             peak=peak,
             capped=at_peak and last is not None and 0 < peak <= last.peak * 1.1,
@@ -81,5 +81,5 @@ class Pacing:
         return self.rate * (self._growth() + self.slope * self._sent / self.sample)
 
     def _growth(self) -> float:
-        """Flat for long, since a refusal costs a pause. Then steep: the limit may have gone."""
+        """A factor that stays near 1, as a 429 costs a pause, then soars in case the limit rose."""
         return 1 + (self._sent / (8 * max(self.sample, 8))) ** 5

@@ -34,8 +34,7 @@ class _LoopClients:
     def __init__(self) -> None:
         self.idle: dict[Client, tuple[object, float]] = {}  # its owner and expiry, oldest first
         self.queue = asyncio.Lock()  # its holder polls for room, which any thread may make
-        self.closed = False
-        self.guard = self._close_at_shutdown()
+        self.finalizer = self._close_at_shutdown()
         self._discarded: list[Client] = []
         self._closer: asyncio.Task[None] | None = None
 
@@ -44,11 +43,10 @@ class _LoopClients:
         try:
             yield
         finally:
-            self.closed = True
+            _loops.pop(asyncio.get_running_loop(), None)
             self._discarded += self.idle
             self.idle.clear()
             await self.close_discarded()
-            _loops.pop(asyncio.get_running_loop(), None)
 
     def discard(self, client: Client) -> None:
         """Close an idle client soon, or with the loop if that ends first."""
@@ -111,8 +109,8 @@ class Pool:
 
     async def give_back(self, client: Client, reusable: bool) -> None:
         _lent.discard(client)
-        own = await _loop_clients()
-        if own.closed or not reusable or _count_clients() >= _allowance.size():
+        own = _loops.get(asyncio.get_running_loop())  # None once the loop is shutting down
+        if own is None or not reusable or _count_clients() >= _allowance.size():
             await client.aclose()
             return
         now = time.monotonic()
@@ -174,7 +172,7 @@ async def _loop_clients() -> _LoopClients:
             if other.is_closed():  # by hand, without shutting its generators down
                 _loops.pop(other, None)
         _loops[loop] = _LoopClients()
-        await anext(_loops[loop].guard)
+        await anext(_loops[loop].finalizer)
     return _loops[loop]
 
 

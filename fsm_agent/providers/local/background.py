@@ -1,4 +1,4 @@
-"""Work on a thread that stops when it is abandoned, and that the process's exit waits for."""
+"""Stops work on a thread when it is cancelled, and makes the process's exit wait for it."""
 
 import atexit
 import contextlib
@@ -18,7 +18,7 @@ _exiting = threading.Event()
 
 
 class Abandoned(BaseException):
-    """Unwinds work that nobody waits for. It is no `Exception`, which a library might swallow."""
+    """Raised in cancelled work. It is no `Exception`, which a library might swallow."""
 
 
 def check(stop: CancelSignal) -> None:
@@ -38,8 +38,8 @@ def holding(lock: threading.Lock, stop: CancelSignal) -> Iterator[None]:
         lock.release()
 
 
-def natively(stop: CancelSignal, function: Callable[[], T]) -> T:
-    """Do work inside torch. A daemon thread that is still there at exit aborts the process."""
+def run_in_torch(stop: CancelSignal, function: Callable[[], T]) -> T:
+    """Call `function`, and delay any exit until it ends: an exit inside torch aborts."""
     ended = threading.Event()
     _running.add(ended)
     forget = stop.listen(lambda: _delay_exit(ended))
@@ -47,7 +47,7 @@ def natively(stop: CancelSignal, function: Callable[[], T]) -> T:
         check(stop)
         return function()
     except BaseException as error:
-        # Freeing a tensor is such work too, and the frames of a traceback hold some.
+        # Freeing a tensor runs in torch too, and the frames of a traceback hold some.
         error.__traceback__ = error.__context__ = None
         raise
     finally:
@@ -57,14 +57,14 @@ def natively(stop: CancelSignal, function: Callable[[], T]) -> T:
 
 
 def _delay_exit(ended: threading.Event) -> None:
-    """Wait before the exit handlers run: an import that ends among them leaves torch half shut."""
+    """Wait before the exit handlers run: torch shuts down badly if its import ends meanwhile."""
     with contextlib.suppress(RuntimeError):  # they have begun, and the one below waits
         threading.Thread(target=ended.wait, args=(EXIT_SECONDS,), daemon=False).start()
 
 
 @atexit.register
-def _wait_for_native_work() -> None:
+def _wait_for_torch() -> None:
     _exiting.set()
-    with contextlib.suppress(KeyboardInterrupt):  # a second Ctrl+C insists
+    with contextlib.suppress(KeyboardInterrupt):  # a second Ctrl+C exits at once
         for ended in list(_running):
             ended.wait(EXIT_SECONDS)

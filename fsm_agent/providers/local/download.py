@@ -20,11 +20,11 @@ from fsm_agent.providers.local import background, folder, memory
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.support.text import describe, preview
 
-ANSWER_SECONDS = 30
+TIMEOUT_SECONDS = 30
 LOG_SECONDS = 10  # between two drawings of the bar where standard error is no terminal
 
 _WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
-_DESCRIPTION = {
+_CONFIG_FILES = {
     *folder.VOCABULARIES,
     folder.INDEX,
     "added_tokens.json",
@@ -57,7 +57,7 @@ class _Blob:
         return min(self.part.stat().st_size, self.size) if self.part.exists() else 0
 
 
-class _Sink:
+class _ReportingFile:
     """A file that reports how far it has grown."""
 
     def __init__(self, file: BinaryIO, report: Callable[[], None]) -> None:
@@ -80,7 +80,7 @@ def cached(repository: str) -> Path | None:
         if not isinstance(config, str):
             return None
         snapshot = Path(config).parent
-        folder.check_description(snapshot, repository)
+        folder.check_config(snapshot, repository)
         folder.weight_bytes(snapshot, repository)
     except (ValueError, OSError):
         return None
@@ -91,17 +91,17 @@ def fetch(repository: str, stop: CancelSignal, announce: Callable[[int, str], No
     """Download what is missing. `announce` first gets the weights' size, and what is to be done."""
     label = f"local/{repository}"
     try:
-        listed = hub.model_info(repository, timeout=ANSWER_SECONDS).siblings or []
+        listed = hub.model_info(repository, timeout=TIMEOUT_SECONDS).siblings or []
         names = sorted({file.rfilename for file in listed})
         blobs = [_locate(repository, name) for name in names if _WEIGHTS.fullmatch(name)]
         if not blobs:
             raise ConfigError(f"{label} {folder.NO_WEIGHTS}")
         announce(sum(blob.size for blob in blobs), _plan(blobs))
-        for name in sorted(_DESCRIPTION.intersection(names)):
+        for name in sorted(_CONFIG_FILES.intersection(names)):
             background.check(stop)
             hub.hf_hub_download(repository, name)
         snapshot = Path(hub.hf_hub_download(repository, "config.json")).parent
-        folder.check_description(snapshot, label)
+        folder.check_config(snapshot, label)
         _fetch_weights(repository, blobs, snapshot, stop)
     except ConfigError:
         raise
@@ -112,13 +112,12 @@ def fetch(repository: str, stop: CancelSignal, announce: Callable[[int, str], No
 
 def _locate(repository: str, name: str) -> _Blob:
     url = hub.hf_hub_url(repository, name)
-    facts = hub.get_hf_file_metadata(url, timeout=ANSWER_SECONDS)
-    if facts.size is None or not re.fullmatch("[0-9a-f]{40,64}", facts.etag or ""):
+    metadata = hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
+    checksum = metadata.etag or ""
+    if metadata.size is None or not re.fullmatch("[0-9a-f]{40,64}", checksum):
         raise OSError(f"the server gave no size or checksum for {name}")
     home = file_download.repo_folder_name(repo_id=repository, repo_type="model")
-    return _Blob(
-        name, url, facts.size, Path(constants.HF_HUB_CACHE, home, "blobs", facts.etag or "")
-    )
+    return _Blob(name, url, metadata.size, Path(constants.HF_HUB_CACHE, home, "blobs", checksum))
 
 
 def _plan(blobs: list[_Blob]) -> str:
@@ -172,7 +171,7 @@ def _fetch_blob(blob: _Blob, report: Callable[[], None]) -> None:
         if file.tell() < blob.size:
             file_download.http_get(
                 blob.url,
-                cast(BinaryIO, _Sink(file, report)),
+                cast(BinaryIO, _ReportingFile(file, report)),
                 resume_size=file.tell(),
                 headers=build_hf_headers(),
                 expected_size=blob.size,

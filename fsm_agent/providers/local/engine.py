@@ -1,4 +1,4 @@
-"""A loaded model: token ids in, token ids out. Importing this imports torch."""
+"""Generates token ids from a loaded model. Importing this imports torch."""
 
 import inspect
 from collections.abc import Iterator, Sequence
@@ -10,13 +10,13 @@ import transformers
 from torch.nn import functional
 
 from fsm_agent.providers.local import background, memory
-from fsm_agent.providers.local.prompt import Prompter
+from fsm_agent.providers.local.prompt import PromptWriter
 from fsm_agent.providers.local.tokens import Vocabulary
 from fsm_agent.support.signal import CancelSignal
 
 PIECE_TOKENS = 256  # of a prompt, read at once
 WIDENED_ROWS = 1024  # of a weight matrix, held in float32 at once
-UNSTATED_WINDOW = 4096
+DEFAULT_WINDOW = 4096
 
 # Cache layers that hold one entry a token. Others (recurrent state) cannot be wound back.
 _REWINDABLE = {"DynamicLayer", "DynamicSlidingWindowLayer"}
@@ -27,13 +27,13 @@ class Engine:
 
     def __init__(self, network: Any, tokenizer: Any) -> None:
         config = network.config.get_text_config()
-        self.window: int = getattr(config, "max_position_embeddings", None) or UNSTATED_WINDOW
+        self.window: int = getattr(config, "max_position_embeddings", None) or DEFAULT_WINDOW
         ends: set[Any] = set()
         for source in (config, network.generation_config, tokenizer):
             stated = getattr(source, "eos_token_id", None)
             ends.update(stated if isinstance(stated, list) else [stated])
         self.vocabulary = Vocabulary(tokenizer, ends - {None})
-        self.prompter = Prompter(self.vocabulary)
+        self.prompts = PromptWriter(self.vocabulary)
         self._network = network
         parameters = inspect.signature(network.forward).parameters
         self._cache_name = next(
@@ -41,7 +41,7 @@ class Engine:
         )
         self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
         self._cache: Any = None
-        self._seen: list[int] = []  # the tokens that the cache stands for
+        self._seen: list[int] = []  # the tokens that are in the cache
         # A list, so that the hooks need no reference to the engine, which would keep it in memory.
         self._stops: list[CancelSignal] = []
         stops = self._stops
@@ -71,10 +71,10 @@ class Engine:
     ) -> Iterator[int]:
         """Yield tokens until the model ends its turn."""
         for start in range(self.rewind(prompt), len(prompt), PIECE_TOKENS):
-            logits = self._read(prompt[start : start + PIECE_TOKENS], stop)
+            logits = self._forward(prompt[start : start + PIECE_TOKENS], stop)
         while (token := _choose(logits, temperature)) not in self.vocabulary.ends:
             yield token
-            logits = self._read([token], stop)
+            logits = self._forward([token], stop)
 
     def _crop(self, surplus: int) -> bool:
         layers = getattr(self._cache, "layers", [None])
@@ -82,16 +82,16 @@ class Engine:
             return False
         windows = [getattr(layer, "sliding_window", None) for layer in layers]
         if any(window and window <= len(self._seen) for window in windows):
-            return False  # the oldest entries have slid out
+            return False  # the oldest entries have been dropped
         self._cache.crop(-surplus)
         return True
 
-    def _read(self, tokens: Sequence[int], stop: CancelSignal) -> torch.Tensor:
+    def _forward(self, tokens: Sequence[int], stop: CancelSignal) -> torch.Tensor:
         background.check(stop)
         # One token is soon done, and finishing it keeps the cache for the next request.
         self._stops[:] = [stop] if len(tokens) > 1 else []
         cache, seen = self._cache, self._seen
-        self._cache, self._seen = None, []  # a pass that breaks off leaves the layers out of step
+        self._cache, self._seen = None, []  # an interrupted pass leaves the cache inconsistent
         with torch.inference_mode():
             output = self._network(
                 input_ids=torch.tensor([tokens], device=self._network.device),
@@ -125,9 +125,9 @@ class _WideningLinear(torch.nn.Linear):
 
 def load(path: Path, weight_bytes: int, stop: CancelSignal) -> Engine:
     library: Any = transformers
-    safely = {"local_files_only": True, "trust_remote_code": False}
-    config = library.AutoConfig.from_pretrained(path, **safely)
-    tokenizer = library.AutoTokenizer.from_pretrained(path, **safely)
+    no_code = {"local_files_only": True, "trust_remote_code": False}
+    config = library.AutoConfig.from_pretrained(path, **no_code)
+    tokenizer = library.AutoTokenizer.from_pretrained(path, **no_code)
     background.check(stop)
     device = _device(weight_bytes)
     network, report = library.AutoModelForCausalLM.from_pretrained(
@@ -135,9 +135,9 @@ def load(path: Path, weight_bytes: int, stop: CancelSignal) -> Engine:
         dtype=_precision(config.dtype, weight_bytes, device),
         use_safetensors=True,
         output_loading_info=True,
-        **safely,
+        **no_code,
     )
-    if missing := sorted(report["missing_keys"]):  # transformers fills these with noise
+    if missing := sorted(report["missing_keys"]):  # transformers fills these with random numbers
         raise ValueError(f"its weights lack {len(missing)} tensors, such as {missing[0]}")
     background.check(stop)
     network.to(device)

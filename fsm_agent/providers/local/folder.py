@@ -1,4 +1,4 @@
-"""What a model's folder must hold."""
+"""Checks that a model's folder holds all that is needed, and nothing that would run code."""
 
 import json
 import re
@@ -13,7 +13,7 @@ VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 NO_WEIGHTS = f"has no {WEIGHTS}. Other formats (pickled .bin, GGUF, ONNX) are not loaded."
 
 
-def check_description(folder: Path, label: str) -> None:
+def check_config(folder: Path, label: str) -> None:
     """Check all but the weights, so that an unfit model is refused before they are fetched."""
     config = _read(folder / "config.json", label)
     if config.get("transformers_weights", WEIGHTS) not in (WEIGHTS, INDEX):

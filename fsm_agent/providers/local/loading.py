@@ -1,10 +1,10 @@
-"""From a model's name to a loaded engine. Nothing heavy is imported until it is needed."""
+"""Finds a model by its name, and loads it. Nothing heavy is imported until it is needed."""
 
 import contextlib
 import importlib.util
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,8 @@ from fsm_agent.support.text import describe, preview, printable
 if TYPE_CHECKING:
     from fsm_agent.providers.local.engine import Engine
 
+_Switch = Callable[[], object]
+
 OTHER_MODELS = """\
 Or name another model, in one of these ways:
   --model ollama/qwen3
@@ -28,12 +30,14 @@ Or name another model, in one of these ways:
 def load(name: str, stop: CancelSignal) -> "Engine":
     label = f"local/{name}"
     for module in ("torch", "transformers"):
-        if not _is_installed(module):  # say so before a download, not after it
-            _require(module, label)
+        if not (sys.modules.get(module) or importlib.util.find_spec(module)):
+            _require(module, label)  # which raises: before a download, not after it
     _require("huggingface_hub.file_download", label)  # sets the log level, so it comes first
-    with _quiet_hub():
+    hub = importlib.import_module("huggingface_hub.utils")
+    has_bars = not hub.are_progress_bars_disabled()
+    with _quiet("huggingface_hub", has_bars, hub.disable_progress_bars, hub.enable_progress_bars):
         path, weight_bytes = _find(name, label, stop)
-    return background.natively(stop, lambda: _start_engine(path, weight_bytes, label, stop))
+    return background.run_in_torch(stop, lambda: _start_engine(path, weight_bytes, label, stop))
 
 
 def _start_engine(path: Path, weight_bytes: int, label: str, stop: CancelSignal) -> "Engine":
@@ -42,8 +46,10 @@ def _start_engine(path: Path, weight_bytes: int, label: str, stop: CancelSignal)
         _require(module, label)
     from fsm_agent.providers.local import engine
 
+    log = importlib.import_module("transformers.utils.logging")
+    has_bars = log.is_progress_bar_enabled()
     try:
-        with _quiet_transformers():
+        with _quiet("transformers", has_bars, log.disable_progress_bar, log.enable_progress_bar):
             return engine.load(path, weight_bytes, stop)
     except Exception as error:
         cause = preview(describe(error), 400)
@@ -68,7 +74,7 @@ def _find(name: str, label: str, stop: CancelSignal) -> tuple[Path, int]:
     if path is None:
         path = download.fetch(name, stop, announce)
         return path, folder.weight_bytes(path, label)
-    folder.check_description(path, label)
+    folder.check_config(path, label)
     size = folder.weight_bytes(path, label)
     where = "in a folder" if named else "cached"
     announce(size, f"{memory.in_words(size)}, {where}, nothing to download")
@@ -91,44 +97,20 @@ def _named_folder(name: str, label: str) -> Path | None:
     return None
 
 
-def _is_installed(module: str) -> bool:
-    return sys.modules.get(module) is not None or importlib.util.find_spec(module) is not None
-
-
 def _require(module: str, label: str) -> None:
     purpose = f"Running {label} in this process"
     extras.require(module, extra="local", purpose=purpose, hint=OTHER_MODELS)
 
 
 @contextlib.contextmanager
-def _only_errors(library: str) -> Iterator[None]:
+def _quiet(library: str, has_bars: bool, hide: _Switch, show: _Switch) -> Iterator[None]:
+    """Turn off a library's warnings and progress bars for a while."""
     logger = logging.getLogger(library)
-    level = logger.level
-    if level == logging.WARNING:  # any other level is the user's own choice
-        logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
-@contextlib.contextmanager
-def _quiet_hub() -> Iterator[None]:
-    utils = importlib.import_module("huggingface_hub.utils")
     with contextlib.ExitStack() as undo:
-        undo.enter_context(_only_errors("huggingface_hub"))
-        if not utils.are_progress_bars_disabled():
-            utils.disable_progress_bars()
-            undo.callback(utils.enable_progress_bars)
-        yield
-
-
-@contextlib.contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    switches = importlib.import_module("transformers.utils.logging")
-    with contextlib.ExitStack() as undo:
-        undo.enter_context(_only_errors("transformers"))
-        if switches.is_progress_bar_enabled():
-            switches.disable_progress_bar()
-            undo.callback(switches.enable_progress_bar)
+        if logger.level == logging.WARNING:  # any other level is the user's own choice
+            logger.setLevel(logging.ERROR)
+            undo.callback(logger.setLevel, logging.WARNING)
+        if has_bars:
+            hide()
+            undo.callback(show)
         yield

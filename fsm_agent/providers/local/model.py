@@ -1,4 +1,4 @@
-"""The provider: loading and generation on threads, behind the `Model` protocol."""
+"""The local provider, which loads a model and generates its replies on threads."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 PROGRESS_SECONDS = 2.0
 
 
-class _Slot:
+class _Loaded:
     """One loaded copy of a model, and the lock for loading or using it."""
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class _Slot:
 
 
 # Never emptied: freeing the weights on a daemon thread, as the process exits, aborts it.
-_slots: dict[str, _Slot] = {}
+_loaded: dict[str, _Loaded] = {}
 
 
 class LocalModel:
@@ -50,14 +50,14 @@ class LocalModel:
         self._source = name
         self._options = options or ModelOptions()
         key = os.path.abspath(name) if os.path.isdir(name) else name
-        self._slot = _slots.setdefault(key, _Slot())
+        self._loaded = _loaded.setdefault(key, _Loaded())
 
     def __repr__(self) -> str:
         return f"LocalModel({self._source!r})"
 
     async def prepare(self) -> None:
         """Download and load the model, once. If this caller is cancelled, the next carries on."""
-        if self._slot.engine is None:
+        if self._loaded.engine is None:
             stop = CancelSignal()
             try:
                 await in_thread(self._load, stop)
@@ -92,10 +92,10 @@ class LocalModel:
             worker.cancel()
 
     def _load(self, stop: CancelSignal) -> "Engine":
-        with background.holding(self._slot.lock, stop):
-            if self._slot.engine is None:
-                self._slot.engine = loading.load(self._source, stop)
-            return self._slot.engine
+        with background.holding(self._loaded.lock, stop):
+            if self._loaded.engine is None:
+                self._loaded.engine = loading.load(self._source, stop)
+            return self._loaded.engine
 
     def _answer(
         self, request: Request, send: Callable[[Chunk | Exception], None], stop: CancelSignal
@@ -103,8 +103,8 @@ class LocalModel:
         with contextlib.suppress(background.Abandoned):
             try:
                 engine = self._load(stop)
-                with background.holding(self._slot.lock, stop):
-                    reply = background.natively(
+                with background.holding(self._loaded.lock, stop):
+                    reply = background.run_in_torch(
                         stop, lambda: self._generate(engine, request, send, stop)
                     )
                 send(reply)
@@ -116,7 +116,7 @@ class LocalModel:
     def _generate(
         self, engine: "Engine", request: Request, send: Callable[[Chunk], None], stop: CancelSignal
     ) -> Reply:
-        prompt = engine.prompter.write(request.messages, request.tools)
+        prompt = engine.prompts.write(request.messages, request.tools)
         tokens = engine.vocabulary.encode(prompt.text)
         room = engine.window - len(tokens)
         if room < 1:

@@ -1,4 +1,4 @@
-"""A conversation as the text that a model continues."""
+"""Writes a conversation as the text that a model continues."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from fsm_agent.providers.local.tokens import Vocabulary
 from fsm_agent.providers.model import ModelError
 from fsm_agent.support.text import describe, preview
 
-UNSEEN_IMAGE = "\n[An image is left out: this model reads only text.]"
+IMAGE_NOTE = "\n[An image is left out: this model reads only text.]"
 
 _PROBE_TOOL = ToolSchema(
     "probe_tool",
@@ -44,43 +44,42 @@ class Prompt:
         return ReplyParser(self.calls, thinking=self.text.rstrip().endswith(THINK))
 
 
-class Prompter:
-    """Tries a chat template once, to learn what it can render: many drop what they do not know."""
+class PromptWriter:
+    """Writes prompts. It first tests the chat template, since many drop what they do not know."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._keeps_system = self._probe_system()
-        self._own_calls = self._probe_calls()
+        self._template_calls = self._probe_calls()
 
     def write(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> Prompt:
         if any(message.images and message.role != "tool" for message in messages):
             raise ModelError("A local model reads only text, and this request has an image.")
-        if self._own_calls:
+        if self._template_calls:
             try:
-                return Prompt(
-                    self._in_own_form(messages, tools), self._own_calls if tools else "none"
-                )
-            except Exception:  # templates refuse all sorts, such as two calls in one reply
+                text = self._with_template_tools(messages, tools)
+                return Prompt(text, self._template_calls if tools else "none")
+            except Exception:  # a template may refuse, for example, two calls in one reply
                 pass
         try:
-            return Prompt(self._in_plain_form(messages, tools), "tagged" if tools else "none")
+            return Prompt(self._with_tools_as_text(messages, tools), "tagged" if tools else "none")
         except Exception as error:
             cause = preview(describe(error), 300)
             raise ModelError(f"The chat template refused the conversation: {cause}") from None
 
-    def _in_own_form(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> str:
-        turns = self._vocabulary.defuse([_structured(message) for message in messages])
-        schemas = self._vocabulary.defuse(
+    def _with_template_tools(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> str:
+        turns = self._vocabulary.escape([_structured(message) for message in messages])
+        schemas = self._vocabulary.escape(
             [{"type": "function", "function": _schema(tool)} for tool in tools]
         )
         return self._vocabulary.render(turns, schemas or None)
 
-    def _in_plain_form(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> str:
+    def _with_tools_as_text(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> str:
         """Use only the roles that every template knows, in alternation, which some demand."""
         parts = [(message.role, self._plain_text(message)) for message in messages]
         if tools:
             place = 1 if parts and parts[0][0] == "system" else 0
-            parts.insert(place, ("system", wording.guide(tools, self._vocabulary.defuse)))
+            parts.insert(place, ("system", wording.guide(tools, self._vocabulary.escape)))
         turns: list[_Turn] = []
         for role, text in parts:
             opens = all(turn["role"] == "system" for turn in turns)
@@ -93,15 +92,15 @@ class Prompter:
         return self._vocabulary.render(turns)
 
     def _plain_text(self, message: Message) -> str:
-        defuse = self._vocabulary.defuse
-        text: str = defuse(_content(message))
+        escape = self._vocabulary.escape
+        text: str = escape(_content(message))
         if message.role == "tool":
             form = wording.FAILURE if message.is_error else wording.RESULT
-            return form.format(name=defuse(message.name or "the tool"), content=text)
+            return form.format(name=escape(message.name or "the tool"), content=text)
         broken = [call for call in message.tool_calls if call.arguments.startswith(CALL)]
-        if calls := [_written(call) for call in message.tool_calls if call not in broken]:
-            text += f"{CALL}[{defuse(', '.join(calls))}]{END_CALL}"
-        return text + "".join(defuse(call.arguments) for call in broken)
+        if calls := [_call_text(call) for call in message.tool_calls if call not in broken]:
+            text += f"{CALL}[{escape(', '.join(calls))}]{END_CALL}"
+        return text + "".join(escape(call.arguments) for call in broken)
 
     def _probe_system(self) -> bool:
         try:
@@ -112,9 +111,9 @@ class Prompter:
     def _probe_calls(self) -> Calls | None:
         """How the template writes calls, if it shows tools and results and its calls parse."""
         try:
-            asked = self._in_own_form(_PROBE[:2], [_PROBE_TOOL])
-            called = self._in_own_form(_PROBE[:3], [_PROBE_TOOL])
-            answered = self._in_own_form(_PROBE, [_PROBE_TOOL])
+            asked = self._with_template_tools(_PROBE[:2], [_PROBE_TOOL])
+            called = self._with_template_tools(_PROBE[:3], [_PROBE_TOOL])
+            answered = self._with_template_tools(_PROBE, [_PROBE_TOOL])
         except Exception:
             return None
         if not all(f"probe_{word}" in answered for word in ("system", "description", "result")):
@@ -131,7 +130,7 @@ class Prompter:
 
 
 def _content(message: Message) -> str:
-    return message.content + UNSEEN_IMAGE * len(message.images)
+    return message.content + IMAGE_NOTE * len(message.images)
 
 
 def _schema(tool: ToolSchema) -> dict[str, Any]:
@@ -157,6 +156,6 @@ def _function(call: ToolCall) -> dict[str, Any]:
         return {"name": call.name, "arguments": {"unparseable": call.arguments}}
 
 
-def _written(call: ToolCall) -> str:
+def _call_text(call: ToolCall) -> str:
     # The arguments keep the model's own spelling, so that its tokens are found in the cache.
     return f'{{"name": {json.dumps(call.name)}, "arguments": {call.arguments.strip() or "{}"}}}'

@@ -21,7 +21,7 @@ _STRING_OR_END = re.compile(rf'"(?:[^"\\\n]++|\\.)*+"|({END_CALL}|(?={CALL}))')
 _NAME = re.compile(r'"name"\s*:\s*"([\w.-]{1,128})"')
 
 
-class _Written(msgspec.Struct, forbid_unknown_fields=True):
+class _WrittenCall(msgspec.Struct, forbid_unknown_fields=True):
     """Unknown fields are forbidden: they may be misplaced arguments, which would be lost."""
 
     name: str
@@ -51,9 +51,9 @@ class ReplyParser:
                 case "start":
                     self._begin()
                 case "thought":
-                    deltas += self._think()
+                    deltas += self._read_thought()
                 case "text":
-                    deltas += self._speak()
+                    deltas += self._read_text()
                 case "calls" | "json":
                     deltas.append(Progress(len(piece)))
         return deltas
@@ -82,14 +82,14 @@ class ReplyParser:
         elif not THINK.startswith(self._held):
             self._state = "text"
 
-    def _think(self) -> list[Delta]:
+    def _read_thought(self) -> list[Delta]:
         end = _start_of(END_THINK, self._held)
         thought, self._held = self._held[:end], self._held[end:]
         if self._held.startswith(END_THINK):
             self._held, self._state = self._held.removeprefix(END_THINK), "start"
         return [ReasoningDelta(thought)] if thought else []
 
-    def _speak(self) -> list[Delta]:
+    def _read_text(self) -> list[Delta]:
         end = len(self._held) if self._form == "none" else _start_of(CALL, self._held)
         if self._held.startswith(CALL, end):
             self._state = "calls"
@@ -136,21 +136,21 @@ def _read_calls(body: str) -> list[ToolCall] | None:
     if arguments.nests_deeper(body, 2 * arguments.MAX_DEPTH):
         return None
     try:
-        written = msgspec.json.decode(body, type=list[_Written] | _Written)
+        written = msgspec.json.decode(body, type=list[_WrittenCall] | _WrittenCall)
         return [_call(each) for each in (written if isinstance(written, list) else [written])]
     except (msgspec.DecodeError, UnicodeError):
         return None
 
 
-def _call(written: _Written) -> ToolCall:
+def _call(written: _WrittenCall) -> ToolCall:
     text = bytes(written.arguments or written.parameters).decode() or "{}"
-    if text.startswith('"'):  # the OpenAI habit: JSON inside a string
+    if text.startswith('"'):  # JSON inside a string, as OpenAI has it
         text = msgspec.json.decode(text, type=str)
     return ToolCall(_new_id(), written.name, text)
 
 
 def _broken(block: str) -> ToolCall:
-    """The whole block stands as the arguments. It starts with a tag, so it can never parse."""
+    """A call that never runs: its arguments are the whole block, which starts with a tag."""
     name = _NAME.search(block)
     return ToolCall(_new_id(), name[1] if name else UNNAMED, block)
 

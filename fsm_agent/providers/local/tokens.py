@@ -9,8 +9,8 @@ from typing import Any
 from fsm_agent.providers.local.reply import TAGS
 from fsm_agent.support.text import encodable
 
-# Stands where a prompt is cut before it is tokenized. Letters and digits survive any template.
-SEAM = f"seam{uuid.uuid4().hex}"
+# Marks where a prompt is split before it is tokenized. Letters and digits survive any template.
+SPLIT = f"split{uuid.uuid4().hex}"
 
 
 class Vocabulary:
@@ -24,19 +24,19 @@ class Vocabulary:
         self._before_control = re.compile(
             f"(?=(?:{'|'.join(map(re.escape, controls)) or '(?!)'}))(.)", re.DOTALL
         )
-        self._silent = {
+        self._hidden = {
             token for token, each in added.items() if each.special and each.content not in TAGS
         }
 
-    def defuse(self, value: Any) -> Any:
-        """Put a seam inside each control token that the strings of some JSON data spell out."""
+    def escape(self, value: Any) -> Any:
+        """Put `SPLIT` inside each control token in some JSON data, so that it is read as text."""
         match value:
             case str():
-                return self._before_control.sub(rf"\g<1>{SEAM}", encodable(value))
+                return self._before_control.sub(rf"\g<1>{SPLIT}", encodable(value))
             case dict():
-                return {self.defuse(key): self.defuse(each) for key, each in value.items()}
+                return {self.escape(key): self.escape(each) for key, each in value.items()}
             case list() | tuple():
-                return [self.defuse(each) for each in value]
+                return [self.escape(each) for each in value]
         return value
 
     def render(self, turns: list[dict[str, Any]], tools: list[Any] | None = None) -> str:
@@ -46,12 +46,12 @@ class Vocabulary:
         return text
 
     def encode(self, prompt: str) -> list[int]:
-        parts = self._tokenizer(prompt.split(SEAM), add_special_tokens=False, verbose=False)
+        parts = self._tokenizer(prompt.split(SPLIT), add_special_tokens=False, verbose=False)
         return [token for part in parts["input_ids"] for token in part]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        spoken = [token for token in tokens if token not in self._silent]
-        text: str = self._tokenizer.decode(spoken, clean_up_tokenization_spaces=False)
+        shown = [token for token in tokens if token not in self._hidden]
+        text: str = self._tokenizer.decode(shown, clean_up_tokenization_spaces=False)
         return text
 
     def first_turn(self, text: str) -> str:

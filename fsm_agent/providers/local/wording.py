@@ -26,8 +26,8 @@ RESULT = "The result of {name}:\n{content}\n\nIf that is enough, answer me now i
 FAILURE = "The result of {name}:\n{content}"
 
 
-def guide(tools: Sequence[ToolSchema], defuse: Callable[[str], str]) -> str:
-    return GUIDE.format(tools=defuse("\n".join(map(_signature, tools))))
+def guide(tools: Sequence[ToolSchema], escape: Callable[[str], str]) -> str:
+    return GUIDE.format(tools=escape("\n".join(map(_signature, tools))))
 
 
 def _signature(tool: ToolSchema) -> str:
