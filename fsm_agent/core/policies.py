@@ -1,19 +1,21 @@
-"""A user's rules about tools. Each is a small automaton whose state is one number, from 0.
-
-`forbids` judges a call before its batch starts, and `after` moves the state on once a call has run.
-Field names are the keys of the configuration file.
-"""
+"""A user's rules about tools. A new kind is one subclass of `Policy`, and needs no other code."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from attrs import field, frozen
+from attrs import NOTHING, field, fields, fields_dict, frozen
 
 from fsm_agent.core import checks
 from fsm_agent.errors import ConfigError
 from fsm_agent.support import patterns
 from fsm_agent.support.text import suggestion
+
+KINDS: dict[str, type["Policy"]] = {}  # by name
+
+_ONE_RULE_EACH = {"one_rule_each": True}  # a configuration may give a list for this field
+_UNMET, _MET_IN_THIS_BATCH, _MET = range(3)  # the marks of `Requires`
 
 
 @frozen
@@ -25,11 +27,80 @@ class OtherCalls:
 
 
 @frozen
-class Requires:
-    """`tool` runs only if `requires` has succeeded, and no tool of `reset_by` has run since."""
+class Policy(ABC):
+    """A rule about when `tool` may run. Its fields are its keys in configurations and journals.
+
+    A kind is written twice. `forbids`, `after` and `rejects` enforce it: they judge a batch before
+    it starts. `is_broken`, `marked` and `admits` say what it means: `verify` and `check_promises`
+    apply them to calls as they start and end. If the halves shared logic, the checks would prove
+    nothing. Each half keeps one number, which starts at 0 and must stay bounded.
+    """
 
     tool: str = field(validator=checks.name)
-    requires: str = field(validator=checks.name)
+
+    def __init_subclass__(cls) -> None:
+        if Policy not in cls.__bases__:
+            return
+        on_arguments = {"arguments", "rejects", "admits"}  # all of these, or none
+        needed = Policy.__abstractmethods__ | (
+            on_arguments if on_arguments & {*vars(cls)} else set()
+        )
+        if missing := needed - vars(cls).keys():
+            raise TypeError(f"The policy {cls.__name__} lacks {', '.join(sorted(missing))}.")
+        KINDS[cls.__name__] = cls
+
+    @property
+    @abstractmethod
+    def tools(self) -> tuple[str, ...]:
+        """`tool`, then every other tool whose calls matter to the rule."""
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The arguments of `tool` that the rule reads."""
+        return ()
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def advice(self) -> str:
+        """What the model should do about a refused call."""
+
+    @abstractmethod
+    def forbids(self, state: int, company: OtherCalls) -> bool:
+        """Whether to refuse a call of `tool`."""
+
+    @abstractmethod
+    def after(self, state: int, tool: str, ok: bool, company: OtherCalls) -> int:
+        """The state once a call has run."""
+
+    def rejects(self, arguments: Mapping[str, Any], timer: patterns.Timer | None = None) -> bool:
+        """Whether to refuse these arguments. A host asks, because events carry no arguments."""
+        return False
+
+    @abstractmethod
+    def is_broken(self, mark: int, tool: str, running: Sequence[str]) -> bool:
+        """Whether the rule is broken if a call starts while those of `running` have not ended."""
+
+    @abstractmethod
+    def marked(self, mark: int, tool: str, ok: bool, beside: Collection[str]) -> int:
+        """The mark once a call has ended. Calls of `beside` ended while it was running."""
+
+    def carried_over(self, mark: int) -> int:
+        """The mark with which the next batch begins."""
+        return mark
+
+    def admits(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether a call of `tool` with these arguments keeps the rule."""
+        return True
+
+
+@frozen
+class Requires(Policy):
+    """`tool` runs only if `requires` has succeeded, and no tool of `reset_by` has run since."""
+
+    requires: str = field(validator=checks.name, metadata=_ONE_RULE_EACH)
     reset_by: tuple[str, ...] = field(default=(), converter=checks.several, validator=checks.texts)
 
     @property
@@ -45,6 +116,18 @@ class Requires:
             return 1
         return 0 if tool in self.reset_by else state
 
+    def is_broken(self, mark: int, tool: str, running: Sequence[str]) -> bool:
+        unmet = tool == self.tool and mark != _MET
+        return unmet or _overlap(self.tool, self.reset_by, tool, running)
+
+    def marked(self, mark: int, tool: str, ok: bool, beside: Collection[str]) -> int:
+        mark = _UNMET if tool in self.reset_by else mark
+        fresh = ok and not any(other in beside for other in self.reset_by)
+        return max(mark, _MET_IN_THIS_BATCH) if tool == self.requires and fresh else mark
+
+    def carried_over(self, mark: int) -> int:
+        return _MET if mark else _UNMET
+
     def __str__(self) -> str:
         since = f" since the last {' or '.join(self.reset_by)}" if self.reset_by else ""
         return f"{self.tool} requires a successful {self.requires}{since}"
@@ -55,11 +138,10 @@ class Requires:
 
 
 @frozen
-class NeverAfter:
+class NeverAfter(Policy):
     """`tool` does not run once `never_after` has run, whether or not that succeeded."""
 
-    tool: str = field(validator=checks.name)
-    never_after: str = field(validator=checks.name)
+    never_after: str = field(validator=checks.name, metadata=_ONE_RULE_EACH)
 
     @property
     def tools(self) -> tuple[str, ...]:
@@ -71,6 +153,13 @@ class NeverAfter:
     def after(self, state: int, tool: str, ok: bool, company: OtherCalls) -> int:
         return 1 if tool == self.never_after else state
 
+    def is_broken(self, mark: int, tool: str, running: Sequence[str]) -> bool:
+        too_late = tool == self.tool and mark > 0
+        return too_late or _overlap(self.tool, [self.never_after], tool, running)
+
+    def marked(self, mark: int, tool: str, ok: bool, beside: Collection[str]) -> int:
+        return max(mark, int(tool == self.never_after))
+
     def __str__(self) -> str:
         return f"{self.tool} never runs after {self.never_after}"
 
@@ -80,10 +169,9 @@ class NeverAfter:
 
 
 @frozen
-class AtMost:
+class AtMost(Policy):
     """`tool` runs at most `at_most` times in a run, whether or not it succeeds."""
 
-    tool: str = field(validator=checks.name)
     at_most: int = field(validator=checks.count)
 
     @property
@@ -95,6 +183,12 @@ class AtMost:
 
     def after(self, state: int, tool: str, ok: bool, company: OtherCalls) -> int:
         return state + 1 if tool == self.tool else state
+
+    def is_broken(self, mark: int, tool: str, running: Sequence[str]) -> bool:
+        return tool == self.tool and mark + running.count(tool) >= self.at_most
+
+    def marked(self, mark: int, tool: str, ok: bool, beside: Collection[str]) -> int:
+        return mark + (tool == self.tool)
 
     def __str__(self) -> str:
         return (
@@ -111,14 +205,13 @@ def _patterns(value: str | Iterable[str] | None) -> tuple[str, ...] | None:
 
 
 @frozen
-class Patterns:
+class Patterns(Policy):
     """All of `argument` must match a pattern of `allow`, if that is given, and none of `deny`.
 
     In `deny` a dot also matches a line break; in `allow` it does not, so a second line cannot ride
     along. A value that is not text is matched as JSON.
     """
 
-    tool: str = field(validator=checks.name)
     argument: str = field(validator=checks.name)
     allow: tuple[str, ...] | None = field(default=None, converter=_patterns, validator=checks.texts)
     deny: tuple[str, ...] = field(default=(), converter=checks.several, validator=checks.texts)
@@ -133,8 +226,11 @@ class Patterns:
     def tools(self) -> tuple[str, ...]:
         return (self.tool,)
 
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return (self.argument,)
+
     def rejects(self, arguments: Mapping[str, Any], timer: patterns.Timer | None = None) -> bool:
-        """Events carry no arguments, so a host asks this and reports the answer as a fact."""
         if self.argument not in arguments:
             return self.allow is not None
         value, timer = arguments[self.argument], timer or patterns.Timer()
@@ -148,6 +244,18 @@ class Patterns:
     def after(self, state: int, tool: str, ok: bool, company: OtherCalls) -> int:
         return state
 
+    def is_broken(self, mark: int, tool: str, running: Sequence[str]) -> bool:
+        return False
+
+    def marked(self, mark: int, tool: str, ok: bool, beside: Collection[str]) -> int:
+        return mark
+
+    def admits(self, arguments: Mapping[str, Any]) -> bool:
+        given = [arguments[name] for name in self.arguments if name in arguments]
+        matches = patterns.Timer().matches
+        allowed = self.allow is None or any(matches(self.allow, value) for value in given)
+        return allowed and not any(matches(self.deny, value, re.DOTALL) for value in given)
+
     def __str__(self) -> str:
         rules = [] if self.allow is None else [f"must match one of {list(self.allow)}"]
         rules += [f"must match none of {list(self.deny)}"] if self.deny else []
@@ -158,23 +266,19 @@ class Patterns:
         return f"Use another {self.argument}."
 
 
-Policy = Requires | NeverAfter | AtMost | Patterns
-
-POLICY_KEYS = (
-    "tool",
-    "requires",
-    "reset_by",
-    "never_after",
-    "at_most",
-    "argument",
-    "allow",
-    "deny",
-)
+POLICY_KEYS = tuple(dict.fromkeys(key for kind in KINDS.values() for key in fields_dict(kind)))
 
 
 def _meets(other: str, tool: str, others: OtherCalls) -> bool:
     """Whether `other` may run before this call. Of two calls of one tool, the first wins."""
     return other in others.earlier or (other != tool and other in others.beside)
+
+
+def _overlap(guarded: str, others: Collection[str], tool: str, running: Sequence[str]) -> bool:
+    """Whether starting `tool` makes `guarded` run at the same time as one of `others`."""
+    if tool == guarded and any(other in others for other in running):
+        return True
+    return tool in others and guarded in running
 
 
 def rejected_by(
@@ -183,13 +287,9 @@ def rejected_by(
     arguments: Mapping[str, Any],
     timer: patterns.Timer | None = None,
 ) -> int | None:
-    """The place of the first policy whose patterns reject these arguments."""
+    """The place of the first policy that rejects these arguments."""
     for place, policy in enumerate(policies):
-        if (
-            policy.tool == tool
-            and isinstance(policy, Patterns)
-            and policy.rejects(arguments, timer)
-        ):
+        if policy.tool == tool and policy.rejects(arguments, timer):
             return place
     return None
 
@@ -203,21 +303,32 @@ def read_policies(entry: Policy | Mapping[str, Any]) -> list[Policy]:
     for key in entry:
         if key not in POLICY_KEYS:
             raise ConfigError(f"a policy has no key {key!r}.{suggestion(str(key), POLICY_KEYS)}")
-    needs = {"reset_by": "requires", "allow": "argument", "deny": "argument"}
+    kinds = KINDS.values()
+    given = {kind: entry.keys() & fields_dict(kind) for kind in kinds if not _lacks(kind, entry)}
+    # Kinds may share keys. One whose keys are all taken by a kind with more is not meant.
+    meant = [kind for kind in given if not any(given[kind] < keys for keys in given.values())]
     for key in entry:
-        if (needed := needs.get(key, "tool")) not in entry:
-            raise ConfigError(f"a policy with {key!r} needs {needed!r} too.")
-    tool, found = entry.get("tool", ""), list[Policy]()
-    for other in checks.several(entry.get("requires", ())):
-        found.append(Requires(tool, other, entry.get("reset_by") or ()))
-    found += [NeverAfter(tool, other) for other in checks.several(entry.get("never_after", ()))]
-    if "at_most" in entry:
-        found.append(AtMost(tool, entry["at_most"]))
-    if "argument" in entry:
-        found.append(Patterns(tool, entry["argument"], entry.get("allow"), entry.get("deny") or ()))
-    if not found:
-        raise ConfigError("a policy needs one of requires, never_after, at_most or argument.")
-    return found
+        if key != "tool" and not any(key in given[kind] for kind in meant):
+            owner = next(kind for kind in kinds if key in fields_dict(kind))
+            raise ConfigError(f"a policy with {key!r} needs {_lacks(owner, entry)[0]!r} too.")
+    if found := [policy for kind in meant for policy in _read(kind, entry)]:
+        return found
+    *others, last = dict.fromkeys(fields(kind)[1].name for kind in kinds)
+    raise ConfigError(f"a policy needs one of {', '.join(others)} or {last}.")
+
+
+def _lacks(kind: type[Policy], entry: Mapping[str, Any]) -> list[str]:
+    return [key.name for key in fields(kind) if key.default is NOTHING and key.name not in entry]
+
+
+def _read(kind: type[Policy], entry: Mapping[str, Any]) -> list[Policy]:
+    rules: list[dict[str, Any]] = [{}]
+    for key in fields(kind):
+        if key.name in entry and (entry[key.name] or key.default != ()):  # null is an empty list
+            several = key.metadata == _ONE_RULE_EACH
+            values = checks.several(entry[key.name]) if several else [entry[key.name]]
+            rules = [rule | {key.name: value} for rule in rules for value in values]
+    return [kind(**rule) for rule in rules]
 
 
 def unknown_names(policies: Iterable[Policy], tools: Iterable[str]) -> list[str]:

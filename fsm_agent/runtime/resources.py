@@ -10,7 +10,7 @@ from attrs import define, field, frozen
 
 from fsm_agent.conversation.history import Input
 from fsm_agent.conversation.messages import ToolCall, Usage
-from fsm_agent.core.policies import Patterns, unknown_names
+from fsm_agent.core.policies import unknown_names
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers.model import Model
@@ -132,11 +132,12 @@ def check_tools(settings: Settings, run: RunState, toolbox: Toolbox) -> None:
         known = toolbox.tools[policy.tool].schema.parameters
         names = known.get("properties")
         closed = names is not None and not known.get("additionalProperties")
-        if isinstance(policy, Patterns) and closed and policy.argument not in (names or ()):
-            raise ConfigError(
-                f"A policy names the argument {policy.argument!r}, which {policy.tool} does not "
-                f"have.{suggestion(policy.argument, names or ())}"
-            )
+        for name in policy.arguments:
+            if closed and name not in (names or ()):
+                raise ConfigError(
+                    f"A policy names the argument {name!r}, which {policy.tool} does not "
+                    f"have.{suggestion(name, names or ())}"
+                )
     for slot in run.control.slots:
         if slot.call.valid and not slot.answered and slot.call.tool not in toolbox.tools:
             raise ConfigError(

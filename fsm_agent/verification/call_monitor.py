@@ -1,13 +1,14 @@
-"""The monitor's books on the calls of the current reply."""
+"""The part of the monitor that follows the calls of the current reply."""
 
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from attrs import define, evolve
 
 from fsm_agent.core import effects, events
 from fsm_agent.core.control import Call
+from fsm_agent.core.policies import Policy
 from fsm_agent.core.settings import Settings
-from fsm_agent.verification import rules
 from fsm_agent.verification.properties import Broken
 
 _AT_THE_END = ("not_started", "interrupted")
@@ -20,7 +21,7 @@ class Entry(NamedTuple):
     rejected: bool = False  # its arguments break a policy
     held_back: bool = False  # it is running, but its tool has not started
     crashed: bool = False  # it was running at a crash, so it may have run
-    beside: frozenset[str] = frozenset()  # the resetting tools that ended while it was running
+    beside: frozenset[str] = frozenset()  # the policies' tools that ended while it was running
 
 
 @define
@@ -36,7 +37,8 @@ class CallMonitor:
         )
 
     def close_batch(self) -> None:
-        self.entries, self.marks = (), rules.new_batch(self.settings.policies, self.marks)
+        self.entries = ()
+        self.marks = tuple(policy.carried_over(mark) for policy, mark in self._policies())
 
     def asked(self, effect: effects.Ask) -> None:
         for slot in effect.slots:
@@ -170,16 +172,21 @@ class CallMonitor:
             and (entry.stage == "running" or (entry.stage == "waiting" and entry.crashed))
         ]
         tool = self.entries[slot].call.tool
-        if policy := rules.broken_by_start(self.settings.policies, self.marks, tool, running):
-            raise Broken("policy", f"{self._name(slot)} starts, which breaks the rule: {policy}.")
+        for policy, mark in self._policies():
+            if policy.is_broken(mark, tool, running):
+                name = self._name(slot)
+                raise Broken("policy", f"{name} starts, which breaks the rule: {policy}.")
 
     def _count_run(self, slot: int, *, ok: bool) -> None:
-        policies, entry = self.settings.policies, self.entries[slot]
-        self.marks = rules.after_run(policies, self.marks, entry.call.tool, ok, entry.beside)
-        if rules.resets(policies, entry.call.tool):
+        tool, beside = self.entries[slot].call.tool, self.entries[slot].beside
+        self.marks = tuple(each.marked(mark, tool, ok, beside) for each, mark in self._policies())
+        if any(tool in policy.tools for policy in self.settings.policies):
             for other, each in enumerate(self.entries):
                 if each.stage == "running":
-                    self._update(other, beside=each.beside | {entry.call.tool})
+                    self._update(other, beside=each.beside | {tool})
+
+    def _policies(self) -> Iterator[tuple[Policy, int]]:
+        return zip(self.settings.policies, self.marks, strict=True)
 
     def _answer(self, slot: int) -> None:
         """Nothing more can follow from an answered call, so its history is dropped."""

@@ -49,8 +49,8 @@ def test_the_default_bounds_reach_every_row_and_find_nothing():
         "last turn": 93,
         "replies": 858,
         "ladder": 131,
-        "batches": 804,
-        "waiting calls": 471,
+        "batches": 818,
+        "waiting calls": 495,
         "turns": 870,
         "long run": 756,
     }
