@@ -13,7 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from fsm_agent.core import effects
 from fsm_agent.errors import FsmAgentError, InputError
-from fsm_agent.integrations.temporal import payloads, wire
+from fsm_agent.integrations.temporal import guards, payloads, wire
 from fsm_agent.integrations.temporal.reporter import ActivityReporter
 from fsm_agent.integrations.temporal.run_cache import CachedRun, RunCache
 from fsm_agent.runtime import handlers
@@ -78,7 +78,7 @@ class Activities:
             run = await cached.catch_up(job.number)
             await cached.connect(run)
             reporter = ActivityReporter(self._client, job.number, run, cached.resources)
-            await _until_halted(reporter, cached, effect)
+            await _until_halted(self._work(reporter, cached, effect), reporter)
             return await reporter.report(payloads.of_current_activity(self._client))
 
     @activity.defn(name=wire.CLOSE)
@@ -90,6 +90,19 @@ class Activities:
                 run, resources, ActivityReporter(self._client, job.number, run, resources)
             ).hooks
             await hooks.close(cached.reader.result(resources.answer), resources.hook_timeout)
+
+    async def _work(
+        self, reporter: ActivityReporter, cached: CachedRun, effect: effects.Operation
+    ) -> None:
+        # Another activity may have brought the shared record past a job that was given up.
+        run = cached.reader.run
+        current = run.control.operation
+        if run.ended or getattr(effect, "operation", current) != current:
+            return
+        if refusal := guards.refusal(effect, run, self._agent, cached.resources):
+            reporter.post(refusal)
+        elif job := handlers.start(effect, Work(reporter.run, cached.resources, reporter)):
+            await job
 
     @contextlib.asynccontextmanager
     async def _attending(self) -> AsyncIterator[CachedRun]:
@@ -117,10 +130,9 @@ async def _beat() -> None:
         activity.heartbeat()
 
 
-async def _until_halted(
-    reporter: ActivityReporter, cached: CachedRun, effect: effects.Operation
-) -> None:
-    jobs = (_work(reporter, cached, effect), reporter.halted.wait(), reporter.dispatch())
+async def _until_halted(work: handlers.Job, reporter: ActivityReporter) -> None:
+    """Do the work and send its progress, until it is done or the run no longer wants it."""
+    jobs = (work, reporter.halted.wait(), reporter.dispatch())
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -130,16 +142,6 @@ async def _until_halted(
         await asyncio.wait(tasks, timeout=GRACE_SECONDS)
     for task in done:
         task.result()
-
-
-async def _work(reporter: ActivityReporter, cached: CachedRun, effect: effects.Operation) -> None:
-    # Another activity may have brought the shared record past a job that was given up.
-    run = cached.reader.run
-    current = run.control.operation
-    if run.ended or getattr(effect, "operation", current) != current:
-        return
-    if job := handlers.start(effect, Work(reporter.run, cached.resources, reporter)):
-        await job
 
 
 def _request(given: Any) -> wire.Request:
