@@ -1,4 +1,4 @@
-"""The arguments of a tool call, which a model writes as text."""
+"""Parses the arguments of a tool call, which a model writes as JSON text."""
 
 import json
 import re

@@ -18,13 +18,10 @@ _ROLES = {"system", "user", "assistant", "tool"}
 
 def to_chat(message: Message) -> dict[str, Any]:
     data: dict[str, Any] = {"role": message.role, "content": message.content}
-    extra: dict[str, Any] = {}
     if message.images and message.role == "user":
         data["content"] = [{"type": "text", "text": message.content}] + [
             {"type": "image_url", "image_url": {"url": image.url}} for image in message.images
         ]
-    elif message.images:
-        extra["images"] = [image.url for image in message.images]
     if message.tool_calls:
         data["tool_calls"] = [
             {
@@ -38,15 +35,14 @@ def to_chat(message: Message) -> dict[str, Any]:
         data["tool_call_id"] = message.tool_call_id
     if message.name:
         data["name"] = message.name
-    if message.is_error:
-        extra["is_error"] = True
-    if message.nudge:
-        extra["nudge"] = message.nudge
-    if message.native:
-        extra["native"] = {"origin": message.native.origin, "data": message.native.data}
-    if message.not_run:
-        extra["not_run"] = list(message.not_run)
-    if extra:
+    extra = {
+        "images": message.role != "user" and [image.url for image in message.images],
+        "is_error": bool(message.is_error),
+        "nudge": message.nudge,
+        "native": message.native and {"origin": message.native.origin, "data": message.native.data},
+        "not_run": list(message.not_run),
+    }
+    if extra := {key: value for key, value in extra.items() if value}:
         data[EXTRA] = extra
     return data
 

@@ -1,4 +1,4 @@
-"""A shorter conversation, for a model whose context has overflowed."""
+"""Shortens a conversation that has overflowed the model's context."""
 
 from collections.abc import Callable, Sequence
 
@@ -50,7 +50,7 @@ def _without_old_turns(
 ) -> list[Message]:
     kept, dropping = [], False
     for message in messages:
-        if message.role != "tool":  # a result shares the fate of its call
+        if message.role != "tool":  # a result is kept or dropped with its call
             dropping = excess > 0 and not keep(message)
         if dropping:
             excess -= size(message)

@@ -1,4 +1,4 @@
-"""What the text of a call or a result shows, where no tool has declared it."""
+"""Guesses from their text whether a call is a wait, and whether a result is a failure."""
 
 import functools
 import re
@@ -48,14 +48,14 @@ def is_wait(name: str, arguments: Mapping[str, Any]) -> bool:
 
 
 def keeps_description(name: str, arguments: Mapping[str, Any]) -> bool:
-    """Whether `description` is the work itself, as in `create_ticket`, and not a caption."""
+    """Whether `description` is the call's content, as in `create_ticket`, and not a comment."""
     return len(arguments) == 1 or (
         bool(_words(name) & _RECORD_WORDS) and "command" not in arguments
     )
 
 
 def edges(text: str) -> str:
-    """The parts of a result where its verdict stands."""
+    """The start and the end of a result, where it says whether it failed."""
     return f"{text[:EDGE]}\n{text[-EDGE:]}" if len(text) > 2 * EDGE else text
 
 

@@ -1,4 +1,4 @@
-"""From what a caller hands over to a conversation that every provider accepts."""
+"""Turns a caller's history and prompt into a conversation that every provider accepts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

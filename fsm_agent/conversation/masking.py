@@ -1,4 +1,4 @@
-"""The parts of a result that change although nothing has happened.
+"""Masks the parts of a result that differ between repeats of one call, such as timestamps.
 
 Counts, percentages, dates, numeric ids and ordinary paths stay, because they show progress.
 Every repetition below is bounded, so masking takes linear time on any text. For speed, a pattern

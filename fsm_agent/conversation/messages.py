@@ -1,4 +1,4 @@
-"""The one message model. Wire formats stay inside the providers and the transcript readers."""
+"""Messages, tool calls and usage, in the one form that all providers translate to and from."""
 
 import base64
 from pathlib import Path
@@ -68,7 +68,7 @@ class ToolSchema:
 
 @frozen
 class Native:
-    """JSON data that only its `origin` may get back, such as signed reasoning."""
+    """A provider's own JSON data, such as signed reasoning. It is sent back only to `origin`."""
 
     origin: str
     data: Any

@@ -1,4 +1,4 @@
-"""How stuck a run looks: one score for each finished batch of tool calls.
+"""Scores each finished batch of tool calls for how much it repeats earlier ones.
 
 The machine's ladder decides what a score leads to. docs/loop-detection.md gives the two rules.
 """
@@ -42,7 +42,9 @@ class Finding:
 
 
 @frozen
-class _Sighting:
+class _Outcome:
+    """A call and its result. `key` is equal for those that repeat each other."""
+
     slot: int
     key: bytes
     answer: bytes  # a digest of the masked result alone
@@ -57,7 +59,7 @@ class _Tally:
 
 
 _UNDECLARED = Traits()
-_NOTHING = Finding()
+_NO_REPEAT = Finding()
 
 
 class Detector:
@@ -75,13 +77,13 @@ class Detector:
         self._tallies: dict[Hashable, _Tally] = {}
         self._recent: dict[bytes, int] = {}
         self._streaks: dict[bytes, int] = {}
-        self._verdicts: dict[bytes, bool] = {}
+        self._fruitless: dict[bytes, bool] = {}
 
     def key(self, call: ToolCall, result: Message) -> Hashable:
         """A value that is equal for calls that repeat each other."""
         if self._match == "arguments":
             return _digest(call.name, arguments.canonical(call.arguments))
-        return self._sight(0, call, result).key
+        return self._outcome_of(0, call, result).key
 
     def observe(self, batch: Sequence[tuple[ToolCall, Message]]) -> Finding:
         """Count one turn's calls, each with its result, and score them."""
@@ -94,51 +96,52 @@ class Detector:
         if self._match == "arguments":
             findings = [self._by_arguments(*each) for each in counted]
         else:
-            findings = self._by_outcome([self._sight(*each) for each in counted])
-        best = max(findings, key=lambda finding: finding.score, default=_NOTHING)
-        return best if best.score else _NOTHING
+            findings = self._by_outcome([self._outcome_of(*each) for each in counted])
+        best = max(findings, key=lambda finding: finding.score, default=_NO_REPEAT)
+        return best if best.score else _NO_REPEAT
 
     def _by_arguments(self, slot: int, call: ToolCall, result: Message) -> Finding:
         if not result.content:
-            return _NOTHING
+            return _NO_REPEAT
         tally = self._tallies.setdefault(self.key(call, result), _Tally())
         tally.total += tally.last_turn != self._turn
         tally.last_turn = self._turn
         return Finding(tally.total, slot, tally.total)
 
-    def _by_outcome(self, sightings: list[_Sighting]) -> list[Finding]:
-        if not sightings:
+    def _by_outcome(self, outcomes: list[_Outcome]) -> list[Finding]:
+        if not outcomes:
             return []
-        distinct: dict[bytes, _Sighting] = {}
-        for sighting in sightings:
-            distinct.setdefault(sighting.key, sighting)
+        distinct: dict[bytes, _Outcome] = {}
+        for outcome in outcomes:
+            distinct.setdefault(outcome.key, outcome)
         # The calls of a batch have no order in time, so a new one or a wait affects them all.
         new = [each for each in distinct.values() if each.key not in self._tallies]
         if new:
             self._recent = {}
-        if any(each.waits for each in sightings):
+        if any(each.waits for each in outcomes):
             self._last_wait = self._turn
         repeats = [self._count(each) for each in distinct.values()]
-        return repeats + self._extend_streaks(sightings, new)
+        return repeats + self._extend_streaks(outcomes, new)
 
-    def _count(self, sighting: _Sighting) -> Finding:
-        tally = self._tallies.setdefault(sighting.key, _Tally())
-        waited = sighting.waits or 0 < tally.last_turn <= self._last_wait
+    def _count(self, outcome: _Outcome) -> Finding:
+        tally = self._tallies.setdefault(outcome.key, _Tally())
+        waited = outcome.waits or 0 < tally.last_turn <= self._last_wait
         tally.last_turn = self._turn
         tally.total += not waited
-        recent = self._recent[sighting.key] = self._recent.get(sighting.key, 0) + 1
-        if waited or _is_empty(sighting.result):
-            return Finding(recent // WAIT_DISCOUNT, sighting.slot, recent)
+        recent = self._recent[outcome.key] = self._recent.get(outcome.key, 0) + 1
+        if waited or _is_empty(outcome.result):
+            return Finding(recent // WAIT_DISCOUNT, outcome.slot, recent)
         score = max(recent, tally.total // SCATTERED_DISCOUNT)
-        return Finding(score, sighting.slot, max(recent, tally.total))
+        return Finding(score, outcome.slot, max(recent, tally.total))
 
-    def _extend_streaks(self, sightings: list[_Sighting], new: list[_Sighting]) -> list[Finding]:
+    def _extend_streaks(self, outcomes: list[_Outcome], new: list[_Outcome]) -> list[Finding]:
+        """Count the turns in a row that got the same error or the same empty search result."""
         before, self._streaks = self._streaks, {}
         if self._last_wait == self._turn:
             return []
-        self._streaks = {each.answer: 1 for each in sightings}
-        # Reading a result for signs is the costly part, so only an answer that recurs is read.
-        again = [each for each in sightings if each.answer in before and self._is_fruitless(each)]
+        self._streaks = {each.answer: 1 for each in outcomes}
+        # Searching a result for errors is costly, so only an answer that recurs is searched.
+        again = [each for each in outcomes if each.answer in before and self._is_fruitless(each)]
         if not again or not all(map(self._is_fruitless, new)):
             return []
         findings = []
@@ -147,15 +150,15 @@ class Detector:
             findings.append(Finding(turns - FRUITLESS_ALLOWANCE, each.slot, turns, fruitless=True))
         return findings
 
-    def _is_fruitless(self, sighting: _Sighting) -> bool:
-        result = sighting.result
+    def _is_fruitless(self, outcome: _Outcome) -> bool:
+        result = outcome.result
         if result.is_error:
             return not _is_empty(result)
-        if sighting.answer not in self._verdicts:
-            self._verdicts[sighting.answer] = heuristics.is_fruitless(result.content)
-        return self._verdicts[sighting.answer]
+        if outcome.answer not in self._fruitless:
+            self._fruitless[outcome.answer] = heuristics.is_fruitless(result.content)
+        return self._fruitless[outcome.answer]
 
-    def _sight(self, slot: int, call: ToolCall, result: Message) -> _Sighting:
+    def _outcome_of(self, slot: int, call: ToolCall, result: Message) -> _Outcome:
         traits = self._traits.get(call.name, _UNDECLARED)
         try:
             fields = arguments.parse(call.arguments)
@@ -167,7 +170,7 @@ class Detector:
         spelling = arguments.canonical(call.arguments, omit=cosmetic)
         answer = _digest(masked(result.content), *(image.url for image in result.images))
         waits = traits.waits or heuristics.is_wait(call.name, fields)
-        return _Sighting(slot, _digest(call.name, spelling) + answer, answer, waits, result)
+        return _Outcome(slot, _digest(call.name, spelling) + answer, answer, waits, result)
 
 
 def _is_empty(result: Message) -> bool:

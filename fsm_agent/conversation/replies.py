@@ -1,4 +1,4 @@
-"""Signs that a reply cannot serve as an answer."""
+"""Recognises a reply that is a tool call written as text."""
 
 import re
 from collections.abc import Collection

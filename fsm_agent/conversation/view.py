@@ -1,4 +1,4 @@
-"""What the model sees of a conversation. The record keeps everything; this may not."""
+"""The conversation as it is sent to the model: with nudges, and perhaps shortened."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,12 +10,12 @@ from fsm_agent.conversation.messages import Message, ToolCall
 
 
 class View:
-    """A message that has not changed stays the same object, which lets providers cache it."""
+    """The next request's messages. An unchanged one stays the same object, for caching."""
 
     def __init__(self, messages: Sequence[Message], task: int, instruction: str = "") -> None:
         self.messages: list[Message] = []
         self.size = 0
-        self._fitted = 0  # the size of the last request that the model accepted
+        self._accepted_size = 0  # the size of the last request that the model accepted
         first = next((at for at, message in enumerate(messages) if message.from_person), 0)
         self._expendable = {id(each): each for each in messages[first + 1 : task]}
         for message in instructed(messages, instruction):
@@ -28,7 +28,7 @@ class View:
         self.size += size(self.messages[-1])
 
     def mark_accepted(self) -> None:
-        self._fitted = self.size
+        self._accepted_size = self.size
 
     def replace(self, old: Message, new: Message) -> None:
         for at in reversed(range(len(self.messages))):
@@ -45,31 +45,35 @@ class View:
             reply = messages[at]
             end = at + 1 + len(reply.tool_calls)
             pairs = zip(reply.tool_calls, messages[at + 1 : end], strict=False)
-            left = [(call, result) for call, result in pairs if not is_repeat(call, _bare(result))]
+            left = [
+                (call, result)
+                for call, result in pairs
+                if not is_repeat(call, _without_nudge(result))
+            ]
             if not left:
                 del messages[at:end]
             elif len(left) < len(reply.tool_calls):
                 calls, results = zip(*left, strict=True)
                 # What the provider signed no longer matches the reply.
                 messages[at:end] = [evolve(reply, tool_calls=calls, native=None), *results]
-        self._become(messages)
+        self._set_messages(messages)
 
     def can_compact(self) -> bool:
         return sum(map(size, self._compacted())) < self.size
 
     def compact(self) -> None:
-        self._become(self._compacted())
+        self._set_messages(self._compacted())
 
     def _compacted(self) -> list[Message]:
-        """There is only one more try, so aim at a size that is known to fit."""
-        target = min(self.size // 2, self._fitted) if self._fitted else self.size // 4
+        """The shortened messages. Only one retry follows, so they aim at a size known to fit."""
+        target = min(self.size // 2, self._accepted_size) if self._accepted_size else self.size // 4
         return compact(self.messages, target, self._is_essential)
 
     def _is_essential(self, message: Message) -> bool:
         person = message.from_person and id(message) not in self._expendable
         return person or message.role == "system"
 
-    def _become(self, messages: list[Message]) -> None:
+    def _set_messages(self, messages: list[Message]) -> None:
         self.messages, self.size = messages, sum(map(size, messages))
 
 
@@ -90,7 +94,7 @@ def _with_nudge(result: Message) -> Message:
     return evolve(result, content=f"{result.content}\n\n{result.nudge}") if result.nudge else result
 
 
-def _bare(result: Message) -> Message:
+def _without_nudge(result: Message) -> Message:
     if not result.nudge:
         return result
     return evolve(result, content=result.content.removesuffix(f"\n\n{result.nudge}"), nudge="")

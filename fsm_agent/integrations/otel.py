@@ -33,7 +33,7 @@ A = TypeVar("A", bound=Agent[Any])
 
 _PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini", "mistral": "mistral_ai"}
 _FINISH_REASONS = {"refused": "content_filter"}
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")  # as `extra_body` names it
+_MAX_TOKENS_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 # The bucket boundaries that the conventions advise.
 _SECONDS = [0.01 * 2**power for power in range(14)]
@@ -78,7 +78,7 @@ def instrument(
 
 @define
 class _Recorder(Tracer):
-    """Each run has a copy of its own, from `keeping_out`."""
+    """Records runs, model calls and tool calls. `keeping_out` makes a copy for each run."""
 
     active = True
 
@@ -179,20 +179,21 @@ class _Recorder(Tracer):
             self._fail(span, "_OTHER", result.error)
 
     def _request_attributes(self, model: str) -> dict[str, Any]:
-        """What the agent's options ask for. They apply only to its own provider."""
+        """The temperature and token limit of the agent's options, if they apply to this model."""
         if self.options is None or not same_provider(model, self.own_model):
             return {}
         body, limit = self.options.extra_body, self.options.max_output_tokens
+        limit = next((body[key] for key in _MAX_TOKENS_KEYS if key in body), limit)
         found = {
             "gen_ai.request.temperature": body.get("temperature", self.options.temperature),
-            "gen_ai.request.max_tokens": next((body[key] for key in _LIMITS if key in body), limit),
+            "gen_ai.request.max_tokens": limit,
         }
         return {key: value for key, value in found.items() if isinstance(value, int | float)}
 
     def _record_reply(
         self, span: "trace.Span", labels: dict[str, str], outcome: Reply | ModelError
     ) -> None:
-        """It adds to `labels` what the outcome tells, for the duration that is recorded later."""
+        """Record a reply or an error. Its model or error type is also added to `labels`."""
         if isinstance(outcome, Reply) and outcome.model:
             labels["gen_ai.response.model"] = outcome.model
             span.set_attribute("gen_ai.response.model", outcome.model)

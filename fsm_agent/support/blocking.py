@@ -1,4 +1,4 @@
-"""Async runs for callers that block. Event loops are kept, and with them their idle connections."""
+"""Runs a coroutine from blocking code. Event loops are reused, to keep their idle connections."""
 
 import asyncio
 import atexit
@@ -50,7 +50,7 @@ def _on_this_thread(job: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
-    """A forked child shares its parent's epoll, and would empty it by closing its own copy."""
+    """An event loop without epoll, which a forked child would share and then empty on closing."""
     loop = asyncio.new_event_loop()
     if sys.platform == "linux" and type(loop) is asyncio.SelectorEventLoop:
         loop.close()

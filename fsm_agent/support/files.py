@@ -1,4 +1,4 @@
-"""Text files as people really save them."""
+"""Reads a text file in any Unicode encoding and with any line endings."""
 
 import json
 import os

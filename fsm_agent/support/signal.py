@@ -1,4 +1,4 @@
-"""A flag that any thread can raise, and that threads and tasks can wait for."""
+"""A cancellation flag that any thread can set, and that threads and tasks can wait for."""
 
 import asyncio
 import contextlib
@@ -21,14 +21,14 @@ class CancelSignal:
         """Raise the signal. It takes no lock, so it is safe in a signal handler too."""
         self._raised = True
         for key in list(self._listeners):
-            self._tell(key)
+            self._notify(key)
 
     def listen(self, listener: Callable[[], object]) -> Callable[[], object]:
-        """Call `listener` once, on the thread that cancels. Returns the way to stop listening."""
+        """Call `listener` once, on the thread that cancels. Returns a function that undoes it."""
         key = object()
         self._listeners[key] = listener
         if self._raised:
-            self._tell(key)
+            self._notify(key)
         return lambda: self._listeners.pop(key, None)
 
     def wait_sync(self, timeout: float | None = None) -> bool:
@@ -54,6 +54,6 @@ class CancelSignal:
         finally:
             forget()
 
-    def _tell(self, key: object) -> None:
+    def _notify(self, key: object) -> None:
         if listener := self._listeners.pop(key, None):
             listener()

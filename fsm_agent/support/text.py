@@ -1,10 +1,10 @@
-"""Shaping of text that came from users, models and tools."""
+"""Shortens, escapes and redacts text that came from users, models and tools."""
 
 import difflib
 import re
 from collections.abc import Iterable
 
-# What people give a server that needs no key. Blanking it would damage ordinary text.
+# Short keys and placeholders, given to servers that need none, are also ordinary text: not blanked.
 _SHORTEST_SECRET = 8
 _PLACEHOLDERS = frozenset(
     (
@@ -35,7 +35,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def cut_mark(characters: int | None) -> str:
-    """What stands for text that was left out. `redact` looks for parts of keys beside it."""
+    """The marker for text that was left out. `redact` looks for parts of keys beside it."""
     number = "many" if characters is None else f"{characters:,}"
     return f"\n[... {number}{CUT_WORDS}...]\n"
 
@@ -47,7 +47,7 @@ def preview(text: str, limit: int = 80) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey instead of showing."""
+    """Escape control characters, so that a terminal shows them and does not act on them."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -90,7 +90,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """An exception as one would quote it: its type and its message."""
+    """An exception's type and message."""
     try:
         message = encodable(str(error))
     except Exception:

@@ -20,7 +20,7 @@ RETRY_SECONDS = 0.02
 
 _NAME = "fsm-agent"
 
-_Job = Callable[[], Callable[[], None]]  # does the work, and returns the way to report it
+_Job = Callable[[], Callable[[], None]]  # does the work, and returns a function that reports it
 _idle: list[queue.SimpleQueue[_Job]] = []
 _scarce = threading.Event()  # the system has refused a thread, so none is kept idle from then on
 
@@ -70,7 +70,7 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 
 def _free_thread() -> queue.SimpleQueue[_Job] | None:
-    """None if the system allows no more threads, and one of ours may yet come free."""
+    """The inbox of an idle or a new thread. None if the system allows no more for the moment."""
     with contextlib.suppress(IndexError):
         return _idle.pop()
     inbox = queue.SimpleQueue[_Job]()

@@ -1,4 +1,7 @@
-"""Reads type annotations: aliases, generics, the fields of records, and their defaults."""
+"""Reads type annotations: aliases, generics, the fields of records, and their defaults.
+
+A "note" is an item of metadata in `Annotated[...]`, such as a constraint or a description.
+"""
 
 import contextlib
 import dataclasses
@@ -43,6 +46,10 @@ def resolved(kind: Any) -> Any:
     return kind
 
 
+def annotate(kind: Any, notes: list[Any]) -> Any:
+    return Annotated[(kind, *notes)] if notes else kind
+
+
 def is_record(kind: Any) -> bool:
     """Whether it is a dataclass, an attrs class, a Struct, a TypedDict or a NamedTuple."""
     cls = get_origin(kind) or kind
@@ -67,7 +74,7 @@ def fields_of(kind: Any) -> Iterator[RecordField]:
 
 
 def with_default(annotation: Any, default: Any) -> tuple[Any, Any]:
-    """The annotation and the default, wherever of the two a pydantic `Field` was written."""
+    """The annotation and the default, given that a pydantic `Field` may stand in either."""
     if is_field(default):
         annotation, default = Annotated[annotation, default], NO_DEFAULT
     elif isinstance(default, msgspec.Meta) or comes_from(default, "annotated_types"):
@@ -167,7 +174,7 @@ def _unqualified(hint: Any) -> tuple[Any, set[str]]:
         return hint, set()
     base, *notes = get_args(hint)
     base, names = _unqualified(base)
-    return Annotated[(base, *notes)] if notes else base, names | {name}
+    return annotate(base, notes), names | {name}
 
 
 def _scopes(kind: Any) -> Iterator[tuple[Any, dict[Any, Any]]]:

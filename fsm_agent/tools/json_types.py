@@ -1,7 +1,7 @@
-"""A Python type as a JSON Schema, and JSON data as a value of that type.
+"""Makes the JSON Schema of a Python type, and converts JSON data to a value of that type.
 
-msgspec does the work. What it would refuse or read too loosely (records, most unions, paths,
-Decimals and pydantic's types) reaches it as a stand-in class with a conversion of its own.
+msgspec does the work. A type that it would refuse or read too loosely (records, most unions, paths,
+Decimals and pydantic's types) is replaced by a stand-in: a class with its own reader and schema.
 """
 
 import contextvars
@@ -22,14 +22,14 @@ import msgspec
 from fsm_agent.conversation.arguments import Digits
 from fsm_agent.support.text import clip, describe
 from fsm_agent.tools import annotations, pydantic_types
-from fsm_agent.tools.annotations import NO_DEFAULT, OWN_DEFAULT, UNIONS, RecordField
+from fsm_agent.tools.annotations import NO_DEFAULT, OWN_DEFAULT, UNIONS, RecordField, annotate
 from fsm_agent.tools.schemas import Schema, constants, default_keyword, inlined, rooted, stray_keys
 
 _Definitions = dict[str, Schema]  # the schemas of the records that hold themselves
 _CONTAINERS = ("builtins", "collections")  # the modules of list[T] and its like
 _UNION: Any = typing.Union
 _STRUCT_OPTIONS = ("tag", "tag_field", "array_like", "forbid_unknown_fields")
-_TWO_PLACES = re.compile(r" - at `\$([^`]*)` - at `\$([^`]*)`")
+_TWO_PATHS = re.compile(r" - at `\$([^`]*)` - at `\$([^`]*)`")
 
 # msgspec passes its hooks nothing but the data, so what one conversion shares is kept here: the
 # digits of its numbers, and what each union has made of each part of the data.
@@ -41,7 +41,7 @@ class MismatchError(ValueError):
 
 
 class JsonType:
-    """One annotation. Making it raises `TypeError` if JSON cannot express or enforce it."""
+    """The schema and converter of an annotation. `TypeError` if JSON cannot express it."""
 
     def __init__(self, annotation: Any) -> None:
         definitions: _Definitions = {}
@@ -52,7 +52,7 @@ class JsonType:
             raise TypeError(str(error)) from None
 
     def schema_within(self, definitions: _Definitions) -> Schema:
-        """The schema as a part of another, to whose definitions it adds its own."""
+        """The schema for use inside a larger one. Recursive types are added to `definitions`."""
         return _schema(self._type, definitions)
 
     def convert(self, data: object, digits: Digits) -> Any:
@@ -63,7 +63,7 @@ class JsonType:
         try:
             return _convert(self._type, data)
         except msgspec.ValidationError as error:
-            raise MismatchError(_one_place(str(error))) from None
+            raise MismatchError(_join_paths(str(error))) from None
         except Exception as error:  # from the validators of the user's own classes
             raise MismatchError(describe(error)) from None
         finally:
@@ -93,11 +93,12 @@ def _read(kind: Any, data: object) -> Any:
     try:
         return kind.read(data)
     except msgspec.ValidationError as error:  # msgspec adds the place only to other errors
-        raise ValueError(_one_place(str(error))) from None
+        raise ValueError(_join_paths(str(error))) from None
 
 
-def _one_place(reason: str) -> str:
-    return _TWO_PLACES.sub(r" - at `$\2\1`", reason)
+def _join_paths(reason: str) -> str:
+    """Join the outer and the inner path that nested conversions leave in an error message."""
+    return _TWO_PATHS.sub(r" - at `$\2\1`", reason)
 
 
 def _schema(kind: Any, definitions: _Definitions) -> Schema:
@@ -167,24 +168,20 @@ def _annotated(kind: Any, records: _Records) -> Any:
     texts = [msgspec.Meta(description=note) for note in notes if isinstance(note, str)]
     metas = [note for note in notes if isinstance(note, msgspec.Meta)]
     if checks := [note for note in notes if pydantic_types.is_note(note)]:
-        adapted = _checked(_noted(base, metas), checks, records) or _pydantic(kind)
-        return _noted(adapted, texts)
-    return _noted(_adapted(base, records), metas + texts)
+        adapted = _with_pydantic_checks(annotate(base, metas), checks, records) or _pydantic(kind)
+        return annotate(adapted, texts)
+    return annotate(_adapted(base, records), metas + texts)
 
 
-def _noted(kind: Any, notes: list[Any]) -> Any:
-    return Annotated[(kind, *notes)] if notes else kind
-
-
-def _checked(base: Any, notes: list[Any], records: _Records) -> _StandIn | None:
-    """A type that is read here, and then judged by pydantic. None if pydantic is to do both."""
-    is_ours = records or any(
+def _with_pydantic_checks(base: Any, notes: list[Any], records: _Records) -> _StandIn | None:
+    """A type that msgspec reads and pydantic then checks. None if pydantic is to do both."""
+    needs_msgspec = records or any(
         isinstance(each, msgspec.Meta)
         or annotations.is_record(each)
         or get_origin(each) is Iterable
         for _, each in annotations.reachable(base)
     )
-    if not (is_ours and all(map(pydantic_types.only_checks, notes))):
+    if not (needs_msgspec and all(map(pydantic_types.only_checks, notes))):
         return None
     try:
         adapted = _adapted(base, dict(records))
@@ -210,22 +207,24 @@ def _union(members: tuple[Any, ...]) -> Any:
 
 
 def _first_of(members: tuple[Any, ...]) -> _StandIn:
+    """A union that msgspec cannot read: the first member that takes the data wins."""
+
     @functools.cache
     def schemas() -> list[Schema]:  # not before the first call: a member may be unfinished
         return [_schema(each, {}) for each in members]
 
     def attempt(data: object) -> tuple[Any, str]:
-        objections = _objections(schemas(), data) if isinstance(data, dict | list) else {}
+        ruled_out = _ruled_out(schemas(), data) if isinstance(data, dict | list) else {}
         reasons = []
-        for member in (each for at, each in enumerate(members) if at not in objections):
+        for member in (each for at, each in enumerate(members) if at not in ruled_out):
             try:
                 return _convert(member, data), ""
             except msgspec.ValidationError as error:
-                reasons.append(clip(_one_place(str(error)), 1_000))
-        return None, "; or ".join(dict.fromkeys(filter(None, [*reasons, *objections.values()])))
+                reasons.append(clip(_join_paths(str(error)), 1_000))
+        return None, "; or ".join(dict.fromkeys(filter(None, [*reasons, *ruled_out.values()])))
 
     def read(data: object) -> Any:
-        # Without this memory, a union within its own members takes exponential time.
+        # Without this cache, a union within its own members takes exponential time.
         outcomes, key = _conversion.get()[1], (id(data), read)
         if key not in outcomes:
             outcomes[key] = *attempt(data), data  # holding the data keeps its id taken
@@ -237,40 +236,38 @@ def _first_of(members: tuple[Any, ...]) -> _StandIn:
     return _stand_in(read, lambda found: {"anyOf": [_schema(each, found) for each in members]})
 
 
-def _objections(schemas: list[Schema], data: Any) -> dict[int, str]:
+def _ruled_out(schemas: list[Schema], data: Any) -> dict[int, str]:
     """The members of a union that may not try to read the data, each with any reason.
 
     A record ignores unknown keys, so it could take an object that was meant for another member.
     """
     if sum(each.get("type") != "null" for each in schemas) < 2:
         return {}
-    objections = {at: why for at, each in enumerate(schemas) if (why := stray_keys(each, data))}
+    ruled_out = {at: why for at, each in enumerate(schemas) if (why := stray_keys(each, data))}
     known = {}
     for at, schema in enumerate(schemas if isinstance(data, dict) else ()):
         if "properties" in schema and not schema.get("additionalProperties"):
             required = schema.get("required", ())
             for key, tag in constants(schema).items():
                 if data.get(key, None if key in required else tag) != tag:
-                    objections[at] = f"`{key}` must be {tag!r}"
+                    ruled_out[at] = f"`{key}` must be {tag!r}"
                     break
             else:
                 known[at] = len(data.keys() & schema["properties"].keys())
-    return {at: "" for at, count in known.items() if count < max(known.values())} | objections
+    return {at: "" for at, count in known.items() if count < max(known.values())} | ruled_out
 
 
 def _record(kind: Any, records: _Records) -> Any:
     """Reads the fields into a Struct of the same shape, and calls the class with them."""
     cls = get_origin(kind) or kind
     name = re.sub(r"\W+", "_", cls.__name__ + "".join(f"_{each}" for each in get_args(kind)))
-    reference: Schema = {"$ref": f"#/$defs/{name}"}
+    in_progress = f"{name}?{id(kind)}"  # a key in the definitions, while its schema is written
     fields = list(annotations.fields_of(kind))
-    mirror: Any = None
+    struct: Any = None
 
     def read(data: object) -> Any:
-        values = {}
-        for each, value in zip(
-            fields, msgspec.structs.astuple(_convert(mirror, data)), strict=True
-        ):
+        values, given = {}, msgspec.structs.astuple(_convert(struct, data))
+        for each, value in zip(fields, given, strict=True):
             if value is not msgspec.UNSET:
                 values[each.keyword] = value
             elif annotations.is_field(each.default):
@@ -278,25 +275,24 @@ def _record(kind: Any, records: _Records) -> Any:
         return cls(**values)
 
     def schema(definitions: _Definitions) -> Schema:
-        # The name with "?" marks a record whose schema is being written: it is met within itself.
-        if mirror is None or f"{name}?{id(kind)}" in definitions:
+        if struct is None or in_progress in definitions:  # the record holds itself
             definitions.setdefault(name, {})
-            return reference
-        definitions[f"{name}?{id(kind)}"] = {}
-        whole = _described(_schema(mirror, definitions), cls, fields)
-        del definitions[f"{name}?{id(kind)}"]
+            return {"$ref": f"#/$defs/{name}"}
+        definitions[in_progress] = {}
+        whole = _described(_schema(struct, definitions), cls, fields)
+        del definitions[in_progress]
         if definitions.get(name) == {}:
             definitions[name] = whole
         return whole
 
     records[kind] = stand_in = _stand_in(read, schema)
     adapted = [_field_type(cls, each, records) for each in fields]
-    if not _takes(cls, fields):  # msgspec can fill it without calling it
+    if not _is_callable_with(cls, fields):  # msgspec can fill it without calling it
         if adapted != [each.annotation for each in fields]:
             raise TypeError(f"{cls.__name__} cannot be made by calling it with its fields")
         del records[kind]
         return kind
-    mirror = _mirror(cls, fields, adapted)
+    struct = _struct_for(cls, fields, adapted)
     return stand_in
 
 
@@ -309,7 +305,7 @@ def _field_type(cls: type, field: RecordField, records: _Records) -> Any:
     return adapted
 
 
-def _takes(cls: Any, fields: list[RecordField]) -> bool:
+def _is_callable_with(cls: Any, fields: list[RecordField]) -> bool:
     try:
         if not issubclass(cls, dict | msgspec.Struct):
             inspect.signature(cls).bind(**{each.keyword: None for each in fields})
@@ -318,7 +314,8 @@ def _takes(cls: Any, fields: list[RecordField]) -> bool:
     return True
 
 
-def _mirror(cls: Any, fields: list[RecordField], adapted: list[Any]) -> Any:
+def _struct_for(cls: Any, fields: list[RecordField], adapted: list[Any]) -> Any:
+    """A Struct with a record's keys and types, in which an omitted field is `OWN_DEFAULT`."""
     options: dict[str, Any] = {"forbid_unknown_fields": getattr(cls, "__closed__", None) is True}
     if issubclass(cls, msgspec.Struct):
         options = {name: getattr(cls.__struct_config__, name) for name in _STRUCT_OPTIONS}

@@ -1,4 +1,4 @@
-"""Validated arguments as plain JSON data: what policies, approvers and the journal see."""
+"""Turns validated arguments into the JSON data that policies, approvers and the journal see."""
 
 import collections
 import dataclasses
@@ -37,7 +37,7 @@ def as_json(values: Mapping[str, Any], written: Mapping[str, Any]) -> dict[str, 
         source = written.get(name, _DEFAULT)
         try:
             if type(value) in _PLAIN or not _is_left_out(value, source):
-                shown[name] = _shown(value, source)
+                shown[name] = _to_json(value, source)
         except Exception:  # it holds itself, or a field cannot be read
             shown[name] = _opaque(value, source)
     return shown
@@ -57,25 +57,27 @@ def paired(value: Any, data: Any) -> Iterator[tuple[Any, Any]]:
         yield from paired(*part)
 
 
-def _shown(value: Any, written: Any) -> Any:
+def _to_json(value: Any, written: Any) -> Any:
+    """A value as JSON data. `written` is its source data, `_DEFAULT` or `UNTRACED`."""
     if type(value) in _PLAIN:
         return value
     if isinstance(value, enum.Enum):
-        return _shown(value.value, written)
+        return _to_json(value.value, written)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(Decimal(value))
     if isinstance(value, set | frozenset):
-        items = [_shown(each, _inside(written)) for each in value]
+        items = [_to_json(each, _source_of_parts(written)) for each in value]
         return sorted(items, key=lambda x: (0, x) if type(x) in (int, float) else (1, _key(x)))
-    parts = _parts(value, written)
-    if parts is None:
-        return _scalar(value, written)
     if _is_root_model(value):
-        return _shown(value.root, written)
+        return _to_json(value.root, written)
+    if (parts := _parts(value, written)) is None:
+        return _scalar(value, written)
     if isinstance(value, _SEQUENCES) or _is_array(value):
-        return [_shown(each, source) for _, each, source in parts]
+        return [_to_json(each, source) for _, each, source in parts]
     return {
-        key if type(key) is str else _key(_shown(key, _inside(written))): _shown(each, source)
+        key if type(key) is str else _key(_to_json(key, _source_of_parts(written))): _to_json(
+            each, source
+        )
         for key, each, source in parts
         if type(each) in _PLAIN or not _is_left_out(each, source)
     }
@@ -95,9 +97,9 @@ def _scalar(value: Any, written: Any) -> Any:
     if isinstance(value, _SCALARS):
         return msgspec.to_builtins(value, enc_hook=str)
     if _is_secret(value):
-        return "<secret>" if written is _DEFAULT else _shown(value.get_secret_value(), written)
+        return "<secret>" if written is _DEFAULT else _to_json(value.get_secret_value(), written)
     if isinstance(value, re.Pattern):
-        return _shown(value.pattern, written)
+        return _to_json(value.pattern, written)
     has_text = any("__str__" in vars(cls) for cls in type(value).__mro__[:-1])  # such as a URL
     if has_text and not isinstance(value, Iterator):
         return _ADDRESS.sub("", str(value))
@@ -105,6 +107,7 @@ def _scalar(value: Any, written: Any) -> Any:
 
 
 def _number(value: Decimal) -> int | float | str:
+    """A Decimal as a JSON number, or as text if a number would lose digits."""
     if value.is_finite() and abs(value.adjusted()) < 300:
         if value == value.to_integral_value():
             return int(value)
@@ -114,8 +117,9 @@ def _number(value: Decimal) -> int | float | str:
 
 
 def _opaque(value: Any, written: Any) -> Any:
+    """An object with no JSON form: what the model wrote for it, or else its class's name."""
     if written is not _DEFAULT and written is not UNTRACED:
-        return _shown(written, UNTRACED)
+        return _to_json(written, UNTRACED)
     named = value if isinstance(value, type | types.FunctionType) else type(value)
     return f"<{named.__module__}.{named.__qualname__}>".replace("<builtins.", "<")
 
@@ -124,13 +128,13 @@ def _key(data: Any) -> str:
     return data if isinstance(data, str) else msgspec.json.encode(data).decode()
 
 
-def _inside(written: Any) -> Any:
+def _source_of_parts(written: Any) -> Any:
     return _DEFAULT if written is _DEFAULT else UNTRACED
 
 
 def _parts(value: Any, written: Any) -> list[tuple[Any, Any, Any]] | None:
     """The key, value and written form of each part of a container or record; else None."""
-    other = _inside(written)
+    other = _source_of_parts(written)
     sources: dict[Any, Any]
     if isinstance(value, _SEQUENCES):
         sources = dict(enumerate(written)) if isinstance(written, list) else {}
@@ -197,5 +201,5 @@ def _is_secret(value: Any) -> bool:
 
 
 def _is_left_out(value: Any, written: Any) -> bool:
-    """Absent rather than masked, so that validating the data again restores the real value."""
+    """A secret default is left out, not masked, so that validating again restores its value."""
     return value is msgspec.UNSET or (written is _DEFAULT and _is_secret(value))

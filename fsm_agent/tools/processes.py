@@ -1,4 +1,4 @@
-"""Child processes that get no keys, whose output is bounded, and that do not outlive their call."""
+"""Runs a child process without secret variables, bounds its output, and ends all it started."""
 
 import asyncio
 import codecs
@@ -92,6 +92,8 @@ def _end_group(group: int) -> bool:
 
 
 class _Output:
+    """Collects the head and the tail of what a process writes."""
+
     def __init__(self) -> None:
         self.wanted = True
         self._kept = ("", "", 0)  # one value, since another thread reads it

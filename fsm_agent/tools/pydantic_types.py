@@ -1,4 +1,4 @@
-"""Validates with pydantic, for its models and for the notes of `Annotated` that it reads."""
+"""Validates with pydantic: its models, and its constraints in `Annotated[...]`."""
 
 import collections.abc
 import datetime
@@ -51,7 +51,7 @@ def is_note(note: object) -> bool:
 
 
 def only_checks(note: Any) -> bool:
-    """Whether a note judges a finished value, and has no say in how the data is read."""
+    """Whether a note only checks the converted value, and does not change how data is read."""
     if is_field(note):
         return note.discriminator is None and all(map(only_checks, note.metadata))
     is_after = type(note).__name__ == "AfterValidator"
@@ -59,13 +59,13 @@ def only_checks(note: Any) -> bool:
 
 
 def checker(base: Any, notes: Iterable[Any]) -> tuple[Callable[[Any], Any], Schema]:
-    """A function that applies notes to a finished value, and their keywords for its schema."""
+    """A function that applies notes to a converted value, and the notes' schema keywords."""
     adapter = _adapter(Annotated[(_outer(base), *notes)])
     schema = adapter.json_schema()
     keywords = {key: value for each in schema.get("anyOf", ()) for key, value in each.items()}
     keywords = {key: value for key, value in keywords.items() if key not in _STRUCTURE}
     keywords |= {key: schema[key] for key in schema if key == "default" or key not in _STRUCTURE}
-    return lambda value: _explained(adapter.validate_python, value), keywords
+    return lambda value: _with_short_errors(adapter.validate_python, value), keywords
 
 
 class Reader:
@@ -82,7 +82,8 @@ class Reader:
                     self._add_member(choice)
 
     def read(self, data: Any, digits: Digits) -> Any:
-        value = self._exactly(data, digits) if digits else self._validated(data)
+        """The value. A union's member must not have been chosen by ignoring the data's keys."""
+        value = self._with_exact_decimals(data, digits) if digits else self._validated(data)
         for part, source in paired(value, data) if self._members else ():
             for cls, schema in self._members.items():
                 is_one = type(part) is cls
@@ -103,25 +104,26 @@ class Reader:
                 names = dict.fromkeys(getattr(cls, "model_fields", ()), Schema())
                 self._members[cls] = schema | {"properties": names | schema["properties"]}
 
-    def _exactly(self, data: Any, digits: Digits) -> Any:
+    def _with_exact_decimals(self, data: Any, digits: Digits) -> Any:
         """pydantic reads a number as a float, so those that become Decimals go in as text."""
         try:
             value, is_final = self._validated(data), True
         except ValueError:  # perhaps only because of the rounding
-            value, is_final = self._validated(_as_text(data, digits)), False
+            value, is_final = self._validated(_numbers_as_text(data, digits)), False
         wanted: Digits = {}
         for part, source in paired(value, data):
             if isinstance(part, Decimal) and source is UNTRACED:
                 wanted |= {at: each for at, each in digits.items() if each[0] == float(part)}
             elif isinstance(part, Decimal) and id(source) in digits:
                 wanted[id(source)] = digits[id(source)]
-        return value if is_final and not wanted else self._validated(_as_text(data, wanted))
+        return value if is_final and not wanted else self._validated(_numbers_as_text(data, wanted))
 
     def _validated(self, data: Any) -> Any:
-        return _explained(self._adapter.validate_json, msgspec.json.encode(data))
+        return _with_short_errors(self._adapter.validate_json, msgspec.json.encode(data))
 
 
 def _adapter(kind: Any) -> Any:
+    """pydantic's validator of a type. Refuses constraints that pydantic would ignore."""
     try:
         import pydantic
     except ImportError:
@@ -143,9 +145,9 @@ def _adapter(kind: Any) -> Any:
 
 
 def _outer(kind: Any) -> Any:
-    """The class of a value, without those of its parts, which are validated already."""
+    """A type without its parameters, such as `list` for `list[T]`: the items are valid already."""
     kind = resolved(kind)
-    if _is_annotated(kind):
+    if get_origin(kind) is Annotated:
         return _outer(get_args(kind)[0])
     if get_origin(kind) in UNIONS:
         return _UNION[tuple(map(_outer, get_args(kind)))]
@@ -153,19 +155,15 @@ def _outer(kind: Any) -> Any:
     return cls if cls in _OUTER else _CONCRETE.get(cls, Any)
 
 
-def _is_annotated(kind: Any) -> bool:
-    return get_origin(kind) is Annotated
-
-
-def _as_text(data: Any, digits: Digits) -> Any:
+def _numbers_as_text(data: Any, digits: Digits) -> Any:
     if isinstance(data, dict):
-        return {key: _as_text(each, digits) for key, each in data.items()}
+        return {key: _numbers_as_text(each, digits) for key, each in data.items()}
     if isinstance(data, list):
-        return [_as_text(each, digits) for each in data]
+        return [_numbers_as_text(each, digits) for each in data]
     return digits[id(data)][1] if id(data) in digits else data
 
 
-def _explained(validate: Callable[[Any], Any], data: Any) -> Any:
+def _with_short_errors(validate: Callable[[Any], Any], data: Any) -> Any:
     import pydantic
 
     try:

@@ -99,11 +99,11 @@ def _text(value: object) -> str:
     try:
         data = _ENCODER.encode(value)
     except Exception:  # it holds itself, or has keys or text that JSON cannot carry
-        return _shown(value)
+        return _safe_str(value)
     return msgspec.json.decode(data, type=str) if data.startswith(b'"') else data.decode()
 
 
-def _plain(value: Any) -> object:
+def _encodable_form(value: Any) -> object:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     size = getattr(value, "size", 0)  # a huge array's own text is a summary
@@ -111,11 +111,11 @@ def _plain(value: Any) -> object:
     return value.tolist() if hasattr(value, "tolist") and not is_huge else str(value)
 
 
-def _shown(value: object) -> str:
+def _safe_str(value: object) -> str:
     try:
         return str(value)
     except Exception:
         return f"[a {type(value).__name__} that cannot be shown]"
 
 
-_ENCODER = msgspec.json.Encoder(enc_hook=_plain)
+_ENCODER = msgspec.json.Encoder(enc_hook=_encodable_form)

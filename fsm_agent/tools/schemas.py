@@ -1,4 +1,4 @@
-"""JSON Schemas in the plain form that every provider takes."""
+"""Simplifies JSON Schemas to a form that every provider takes, and answers questions on them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -76,9 +76,9 @@ def constants(schema: Schema) -> dict[str, Any]:
 
 
 def stray_keys(schema: Schema, data: Any) -> str:
-    """Why a member of a union that requires nothing may not take this object, or else "".
+    """An error message if a union's member without required keys gets an unknown one, else "".
 
-    Any object would fit such a member, so it must know every key, unless a tag names it. The same
+    Any object would fit such a member, so unknown keys rule it out, unless a tag names it. The same
     goes for a member that is a list or a dict of such records.
     """
     choices = [each for each in schema.get("anyOf", ()) if each.get("type") != "null"]

@@ -27,7 +27,7 @@ _CONTEXT = re.compile(r"""['"]?(\w+\.)*ToolContext\b""")
 
 @frozen
 class Signature:
-    """What a function takes. `needs_instance` marks a method that is not bound yet."""
+    """A function's parameters as a tool. `needs_instance` marks a method that is not bound yet."""
 
     description: str
     schema: Schema
@@ -66,7 +66,7 @@ class Signature:
         return complete
 
     def _describes_default(self, name: str, text: str) -> bool:
-        """Whether this is how `as_json` shows a default such as a sentinel: hooks pass it back."""
+        """Whether `text` is the `<Class>` that stands for the default. Hooks may pass it back."""
         default = self._defaults.get(name)
         return not isinstance(default, str) and as_json({name: default}, {}) == {name: text}
 
@@ -113,7 +113,7 @@ def read(function: Callable[..., Any]) -> Signature:
             annotation, default = with_default(annotation, default)
             kinds[name] = JsonType(typing.Optional[annotation] if default is None else annotation)  # noqa: UP045
         except TypeError as error:
-            raise _refusal(function, f"parameter {name!r}: {error}") from None
+            raise _not_a_tool(function, f"parameter {name!r}: {error}") from None
         note = {"description": notes[name]} if name in notes else {}
         properties[name] = kinds[name].schema_within(recursive) | note
         if default is NO_DEFAULT:
@@ -135,21 +135,23 @@ def read(function: Callable[..., Any]) -> Signature:
     )
 
 
-def _refusal(function: Callable[..., Any], cause: str) -> ConfigError:
+def _not_a_tool(function: Callable[..., Any], cause: str) -> ConfigError:
     return ConfigError(f"{name_of(function)} cannot be a tool: {cause.rstrip('.')}.")
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     """The function's parameters, without those that a partial has set."""
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise _refusal(function, "it yields. Return the result, and use ToolContext for progress")
+        raise _not_a_tool(
+            function, "it yields. Return the result, and use ToolContext for progress"
+        )
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError, NameError) as error:
-        raise _refusal(function, f"its parameters cannot be read ({error})") from None
+        raise _not_a_tool(function, f"its parameters cannot be read ({error})") from None
     for each in parameters:
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-            raise _refusal(function, f"parameter {each.name!r}: use a list or a dict, without *")
+            raise _not_a_tool(function, f"parameter {each.name!r}: use a list or a dict, without *")
     partials = [layer for layer in layers(function) if isinstance(layer, functools.partial)]
     fixed = {name for layer in partials for name in layer.keywords}
     return [each for each in parameters if each.name not in fixed]

@@ -1,4 +1,4 @@
-"""A tool: what the model is told, how a call is checked and run, and how the loop treats it."""
+"""The `Tool` record, and the `tool` decorator that makes one from a function."""
 
 import functools
 import inspect
@@ -55,9 +55,9 @@ class Tool:
     """Made by `tool` from a function, or directly from a schema and an async `execute`.
 
     `validate` turns a call's arguments into those of `execute`, or raises a `ValueError` that says
-    what is wrong. `spends` marks a sub-agent. `source` prefixes the name where it is taken.
-    `secrets` are keys that the tool holds, which a run blanks as it does its model's.
-    `instructions` join the system prompt, once for all the tools that have the same.
+    what is wrong. `spends` marks a sub-agent. `source` is put before the name if another tool has
+    that name. `secrets` are the tool's keys, which a run blanks in results, errors and the journal.
+    `instructions` are added to the system prompt, once even if several tools have the same.
     """
 
     schema: ToolSchema

@@ -13,7 +13,7 @@ BUILTIN_NAMES = (*_READERS, "write_file", "edit_file", "bash")
 
 
 def builtin_tools(*names: str, root: StrPath | None = None) -> list[Tool]:
-    """The named tools, or all six, working in `root`: by default the working directory of now."""
+    """The named tools, or all six, working in `root`: by default the current directory."""
     # Imported here, so that an agent without these tools does not pay for them.
     from fsm_agent.tools.builtin.actions import Actions
     from fsm_agent.tools.builtin.workspace import Workspace

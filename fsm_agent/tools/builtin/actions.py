@@ -108,6 +108,8 @@ class Actions:
         return output or "(no output)"
 
     def _write_job(self, job: IO[bytes], pattern: str, path: str, signal: CancelSignal) -> None:
+        """Write the input of matcher.py: the pattern, and each text file with its codec."""
+
         def add(file: Path) -> None:
             name = self._workspace.name(file)
             with textfiles.opened(file, name) as (_, codec):
@@ -135,13 +137,17 @@ def _find_once(text: str, old: str) -> tuple[int, int, int]:
         raise ToolError("old_text is not in the file. Read the file and copy the text exactly.")
     if plain.find(old, start + 1) >= 0:
         raise ToolError("old_text occurs more than once. Include more of the lines around it.")
-    return _place(text, start), _place(text, start + len(old)), plain.count("\n", 0, start) + 1
+    return (
+        _offset_in(text, start),
+        _offset_in(text, start + len(old)),
+        plain.count("\n", 0, start) + 1,
+    )
 
 
-def _place(text: str, place: int) -> int:
+def _offset_in(text: str, offset: int) -> int:
     """Convert an offset that counts each CRLF as one character to an offset in `text`."""
     for found in re.finditer("\r\n", text):
-        if found.start() >= place:
+        if found.start() >= offset:
             break
-        place += 1
-    return place
+        offset += 1
+    return offset

@@ -2,6 +2,8 @@
 
 A regular expression can run for years without releasing the interpreter, and only a process can be
 stopped then. Standard input holds JSON: the pattern, and then a line for each file.
+
+It cannot import the package, so the codec error handler of the file tools is registered here.
 """
 
 import codecs
@@ -17,7 +19,7 @@ MAX_CHARACTERS = 22_000
 SHOWN_CHARACTERS = 300  # of a line
 PIECE_CHARACTERS = 1 << 22  # a longer line is searched in pieces
 LIFETIME_SECONDS = 600  # should the parent be killed
-WINDOWS_1252 = "fsm_agent.windows-1252"  # the error handler of all the file tools
+WINDOWS_1252 = "fsm_agent.windows-1252"
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
