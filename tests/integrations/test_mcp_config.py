@@ -53,6 +53,12 @@ def test_an_unknown_key_is_a_warning():
         assert load({"command": "x", "arg": ["y"]}).args == ()
 
 
+@pytest.mark.parametrize("entry", [{"toolPrefix": "a"}, {"enableLogs": True}, {"denyTools": []}])
+def test_an_unknown_key_that_restricts_nothing_is_only_a_warning(entry):
+    with pytest.warns(UserWarning, match="unknown key"):
+        assert load({"command": "x", **entry}).command == "x"
+
+
 def test_an_entry_can_ask_for_approval():
     assert MCPServer.from_config("a", {"command": "x", "approval": True}, approval=False).approval
 
@@ -124,7 +130,12 @@ def test_the_filters_of_other_programs_apply():
     [
         *({"aproval": True}, {"requireApproval": "always"}, {"hiddenTools": ["a"]}),
         *({"disable": True}, {"tools": None}, {"tools": ["a"], "enabledTools": ["b"]}),
-        {"disabledTools": "a"},
+        *(
+            {"disabledTools": "a"},
+            {"blocklist": ["a"]},
+            {"excludePatterns": ["a"]},
+            {"tool": ["a"]},
+        ),
     ],
 )
 def test_a_restriction_that_cannot_be_applied_is_an_error(entry):

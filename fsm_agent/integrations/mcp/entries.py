@@ -35,6 +35,7 @@ _ALIASES = {
     **dict.fromkeys(("httpurl", "serverurl"), "url"),
 }
 _GUARDS = ("approval", "allow", "tools", "exclude", "disabled", "enabled")
+_FILTER_WORDS = ("include", "exclude", "disabled", "blocklist")
 _TRANSPORTS = {  # each with the key that it needs
     **dict.fromkeys(("stdio", "local"), "command"),
     **dict.fromkeys(("http", "streamablehttp", "remote"), "url"),
@@ -54,7 +55,7 @@ def read_entry(name: str, entry: object) -> dict[str, Any]:
         key = _ALIASES.get(folded(written), folded(written))
         if key not in _KEYS:
             complaint = f"{place}: unknown key {written!r}.{suggestion(key, _KEYS)}"
-            if _restricts(snake_case(str(written))):
+            if value not in (None, [], {}) and _restricts(snake_case(str(written))):
                 raise ConfigError(f"{complaint} It looks like a restriction, so it is not ignored.")
             warnings.warn(complaint, stacklevel=3)
         elif value is not None or key == "tools":  # an emptied list must not mean all tools
@@ -82,8 +83,8 @@ def folded(word: object) -> str:
 
 def _restricts(key: str) -> bool:
     """Whether an unknown key resembles a guard of a configuration, or of a server."""
-    names = (*_GUARDS, "include", "blocklist")
-    mistyped = any(difflib.get_close_matches(word, names, cutoff=0.8) for word in key.split("_"))
+    pairs = [(key, _GUARDS), *((word, _FILTER_WORDS) for word in key.split("_"))]
+    mistyped = any(difflib.get_close_matches(word, names, cutoff=0.8) for word, names in pairs)
     return mistyped or _looks_like_guard(key)
 
 
