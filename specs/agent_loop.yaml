@@ -82,8 +82,8 @@ transitions:
   - {from: Ready, event: recovered, do: [begin]}
   - {from: Streaming, event: recovered, when: [reply_received], do: [review_reply]}
   - {from: [AwaitingModel, Streaming, BackingOff], event: recovered, to: Ready}
-  - {from: Paused, event: recovered, do: [judge_calls, ask]}
-  - {from: ExecutingTools, event: recovered, do: [recover_calls, judge_calls, run_tools]}
+  - {from: Paused, event: recovered, do: [ask]}
+  - {from: ExecutingTools, event: recovered, do: [recover_calls, run_tools]}
 
 # Events that change nothing when no row takes them. So does, in every state, a late result: one whose
 # operation id is no longer the current one.

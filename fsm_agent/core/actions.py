@@ -17,6 +17,7 @@ from fsm_agent.core.events import (
     Decided,
     Failed,
     FollowUp,
+    Recovered,
     Scored,
     Steer,
     SwitchRetry,
@@ -94,7 +95,9 @@ def hold_calls(run: Cursor) -> None:
 
 @action
 def ask(run: Cursor) -> None:
-    """Ask a person about the calls that wait for approval."""
+    """Ask a person about the calls that wait for approval. On `recovered`, `judge_calls` first."""
+    if isinstance(run.event, Recovered):
+        judge_calls(run)
     waiting = [index for index, slot in enumerate(run.slots) if slot.status == "unapproved"]
     run.effects.append(effects.Ask(run.operation, tuple(waiting)))
 
@@ -168,13 +171,13 @@ def note_waiting(run: Cursor, event: CallWaits) -> None:
 
 @action
 def recover_calls(run: Cursor) -> None:
-    """Queue the calls that are idempotent or had not started. The others' outcome is unknown."""
+    """Queue each call that is idempotent or had not started, else say its outcome is unknown."""
     for index, slot in enumerate(run.slots):
         if slot.status == "running":
             _update(run, index, status="queued", waiting=False, crashed=slot.may_have_run)
             if slot.may_have_run and not slot.call.idempotent:
                 _decline(run, index, "crashed")
-    _share_results(run)
+    judge_calls(run)  # those that new guards apply to
     run.scoring = "not yet"
 
 

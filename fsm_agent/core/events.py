@@ -278,7 +278,7 @@ class Recovered(Event):
 
     policies: tuple[int, ...] = ()  # the state of each policy that the agent adds
     rejudged: tuple[int, ...] = ()  # the open calls that new guards apply to
-    held: tuple[int, ...] = ()  # those of them that need approval
+    held: tuple[int, ...] = ()  # those of them that need approval, anew if they had it
     alone: tuple[int, ...] = ()  # those that are sequential
     rejected: tuple[tuple[int, int], ...] = ()  # those that a pattern rejects, with its policy
 
@@ -303,7 +303,8 @@ class Recovered(Event):
             sequential=call.sequential or at in self.alone,
             rejected_by=dict(self.rejected).get(at, call.rejected_by),
         )
-        return evolve(slot, call=call, status="new", waiting=False)
+        approved = slot.approved and at not in self.held
+        return evolve(slot, call=call, status="new", approved=approved, waiting=False)
 
 
 INTERRUPTIONS = (Cancel, Stop, HookFailed, Deadline)  # they carry the tokens of a call cut short

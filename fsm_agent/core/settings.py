@@ -108,13 +108,11 @@ def _lower(own: Part, other: Part) -> Part:
     """`own`, with each of the other's numbers that is lower. 0 stands for no limit."""
     defaults, mine, theirs = asdict(type(own)()), asdict(own), asdict(other)
     numbers = [name for name, default in defaults.items() if type(default) in (int, float)]
+    changes = {}
     if isinstance(own, LoopDetection) and any(theirs[name] != defaults[name] for name in numbers):
+        changes["enabled"] = mine["enabled"] or theirs["enabled"]
         defaults = {}  # the thresholds stay in order only if all three are compared
-    return evolve(
-        own,
-        **{
-            name: min(mine[name] or theirs[name], theirs[name])
-            for name in numbers
-            if theirs[name] not in (0, defaults.get(name))
-        },
-    )
+    for name in numbers:
+        if theirs[name] not in (0, defaults.get(name)):
+            changes[name] = min(mine[name] or theirs[name], theirs[name])
+    return evolve(own, **changes)

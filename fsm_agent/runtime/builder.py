@@ -143,8 +143,8 @@ class RunBuilder:
         wanted = options.get("model") or self.models.own
         model = self.models.get(wanted, options.get("resolver")) if needs_model else models.NO_MODEL
         of_sources = (key for each in self.tool_sources for key in getattr(each, "secrets", ()))
-        inherited = (*PARENT_RUN.get().secrets, *self.toolbox.secrets, *of_sources)
-        secrets = Secrets(model, models.secrets_of(model, inherited))
+        fixed = models.secrets_of(model, (*self.toolbox.secrets, *of_sources))
+        secrets = Secrets(model, fixed, PARENT_RUN.get().secrets)
         return Resources(
             model=model,
             toolbox=self.toolbox,

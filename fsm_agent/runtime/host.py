@@ -45,7 +45,8 @@ class AsyncioHost:
         self.publish, self.is_watched = listeners.publish, listeners.hear_more_than_text
         self.work = Work(run, resources, self)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._decisions = resumption and resumption.decisions  # for the first pause only
+        self._given = dict(resumption.decisions) if resumption else {}  # by pending id
+        self._just_resumed = resumption is not None
         self._asked: set[tuple[int, int, bool]] = set()  # the approver is asked once about a call
         self._consults = resources.approve is not None
         for queue, messages in run.record.queues.items():
@@ -68,6 +69,8 @@ class AsyncioHost:
     def write(self, entry: Entry, step: Step) -> None:
         if self._journal is not None:
             self._journal.append(self._run.steps + 1, entry, step)
+        if isinstance(entry.event, events.Received):  # a later reply may use an id again
+            self._given.clear()
         if self._run.asking and ends_wait(entry, step):
             self.stopwatch.start()
 
@@ -129,8 +132,9 @@ class AsyncioHost:
         self.spawn(handlers.start(effect, self.work))
 
     async def _ask(self, effect: effects.Ask) -> None:
-        given, self._decisions = self._decisions, None
-        decisions = dict(given or {})
+        ids = {slot: self._run.record.pending_id(slot) for slot in effect.slots}
+        decisions = {slot: self._given.pop(ids[slot]) for slot in ids if ids[slot] in self._given}
+        somebody_is_there, self._just_resumed = self._consults or self._just_resumed, False
         calls = {
             (effect.operation, slot, self._run.control.slots[slot].amended): slot
             for slot in effect.slots
@@ -141,7 +145,6 @@ class AsyncioHost:
         if fresh:
             self.publish(news.ApprovalRequested(tuple(map(self._run.pending_call, fresh))))
             decisions |= await handlers.consult_approver(fresh, self.work)
-        somebody_is_there = self._consults or given is not None
         if decisions or (somebody_is_there and not effect.slots):
             self.post(decided(effect.operation, decisions))
         else:  # under a spec without this event, the run is suspended

@@ -103,6 +103,8 @@ class Record:
         if isinstance(event, events.Received):
             self.calls = list(_payload(entry).tool_calls)
             self.changes, self.pending_ids = dict(entry.changes or {}), {}
+        elif isinstance(event, events.Recovered):
+            self.changes.update(entry.changes or {})
         elif isinstance(event, events.Amended):
             call = self.calls[event.slot] = evolve(self.calls[event.slot], arguments=entry.text)
             self.changes.update(entry.changes or {})

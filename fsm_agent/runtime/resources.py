@@ -20,6 +20,7 @@ from fsm_agent.runtime.listeners import Tracer
 from fsm_agent.runtime.loop import Reporter
 from fsm_agent.runtime.state import RunState
 from fsm_agent.runtime.timing import Pace
+from fsm_agent.support.patterns import Timer
 from fsm_agent.support.text import suggestion
 from fsm_agent.tools import Tool, Toolbox, ToolSource
 from fsm_agent.tools.answers import AnswerType
@@ -28,13 +29,31 @@ from fsm_agent.tools.toolbox import Prepared
 MAX_DEPTH = 4
 
 
+class Secrets:
+    """The keys to blank in a run, longest first. A model may renew its own at any time.
+
+    A run and its sub-agents share their models, so each blanks the keys of all.
+    """
+
+    def __init__(self, model: Model, fixed: Iterable[str], parent: "Secrets | None") -> None:
+        self._fixed: set[str] = {*fixed, *(parent._fixed if parent else ())}
+        self._models: dict[int, Model] = parent._models if parent else {}
+        self._models[id(model)] = model
+
+    def __iter__(self) -> Iterator[str]:
+        live = (getattr(model, "secrets", ()) for model in list(self._models.values()))
+        return iter(sorted(self._fixed.union(*live) - {""}, key=len, reverse=True))
+
+
 @frozen
 class ParentRun:
+    """What a sub-agent inherits from the call that started it."""
+
     depth: int = 0  # how many agents are above
     allowance: int | None = None  # its share of the parent's tokens, if the parent has a budget
     spend: Callable[[Usage], None] = lambda usage: None
     has_ended: Callable[[], bool] = lambda: False  # the parent, or an agent above that
-    secrets: tuple[str, ...] = field(default=(), repr=False)
+    secrets: Secrets | None = None
 
 
 PARENT_RUN = ContextVar("fsm_agent_lineage", default=ParentRun())  # noqa: B039 (it is frozen)
@@ -46,17 +65,6 @@ Approver = Callable[[ParsedCall], Decision | Awaitable[Decision]]
 
 Batch = Input | Iterable[Input] | None
 Source = Callable[[], Batch | Awaitable[Batch]]
-
-
-class Secrets:
-    """The keys to blank in a run, longest first. The model may renew its own at any time."""
-
-    def __init__(self, model: Model, others: tuple[str, ...]) -> None:
-        self._model, self._others = model, others
-
-    def __iter__(self) -> Iterator[str]:
-        keys = {*self._others, *getattr(self._model, "secrets", ())} - {""}
-        return iter(sorted(keys, key=len, reverse=True))
 
 
 @define(kw_only=True)
@@ -77,6 +85,7 @@ class Resources:
     # Whether an agent above this one has ended. Its cancel is then on the way, but takes a while.
     is_orphaned: Callable[[], bool] = lambda: False
     secrets: Secrets
+    timer: Timer = field(factory=Timer)  # for the patterns, anew at each reply
     cache: dict[Any, Any] = field(factory=dict)  # for the provider: see `Request`
     prepared: dict[ToolCall, Prepared] = field(factory=dict)  # the open calls of the last reply
 

@@ -50,9 +50,9 @@ class Spec:
         """Whether a row has this guard."""
         return any(guard in row.guards for row in self.rows)
 
-    def does(self, action: str, *, on: str | None = None) -> bool:
-        """Whether a row has this action, for this event or for any."""
-        return any(action in row.actions and on in (None, row.event) for row in self.rows)
+    def does(self, action: str) -> bool:
+        """Whether a row has this action."""
+        return any(action in row.actions for row in self.rows)
 
 
 @frozen

@@ -178,8 +178,6 @@ class Host(NamedTuple):
 
 def is_raised(event: Event, spec: Spec) -> bool:
     """Whether a host sends this to a spec, which may be older than the event or its facts."""
-    if isinstance(event, events.Recovered) and event.rejudged:
-        return spec.does("judge_calls", on=event.name)
     return event.for_spec(spec) is event
 
 

@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -236,3 +237,65 @@ async def test_a_wait_past_the_time_budget_ends_the_run_with_the_providers_words
     done = await bench.agent(refusal, "Done", limits=Limits(seconds=60)).run("Go")
     assert len(bench.model.requests) == requests
     assert done.error == ("Daily limit" if requests == 1 else None)
+
+
+@pytest.mark.parametrize("through", ["a hook", "a pause"])
+async def test_what_nobody_changed_keeps_its_digits_its_default_and_its_one_validation(through):
+    serial, seen = itertools.count(), []
+
+    @dataclass
+    class Order:
+        price: Decimal
+        cents: int
+        memo: str = ""
+        key: int = field(default_factory=lambda: next(serial))
+
+        def __post_init__(self):
+            self.cents *= 100
+
+    def note(context):
+        seen.append(context.arguments["order"]["key"])
+        context.arguments["order"]["memo"] = "checked"
+
+    def place(order: Order) -> str:
+        return f"{order.price} {order.cents} {order.key}"
+
+    turn = ToolCall("", "place", '{"order": {"price": 12345678901234567.89, "cents": 5}}')
+    if through == "a hook":
+        done = await scripted(turn, tools=[place], hooks=[before(note)]).run("Go")
+    else:
+        agent = scripted(turn, tools=[tool(place, approval=True)])
+        paused = await agent.run("Go")
+        seen.append(paused.pending[0].arguments["order"]["key"])
+        done = await agent.resume(paused, approve=paused.pending[0].id)
+    assert results(done) == [f"12345678901234567.89 500 {seen[0]}"]
+
+
+async def test_a_default_that_no_guard_looks_at_is_the_functions_own_object():
+    log = []
+
+    def note(number: int, into: list = log) -> None:
+        into.append(number)
+
+    both = [call("note", number=1), call("note", number=2)]
+    await scripted(both, tools=[note], parallel_tool_calls=False).run("Go")
+    assert log == [1, 2]
+
+
+async def test_a_deny_pattern_also_holds_for_the_spelling_that_the_model_wrote(tmp_path):
+    def read(path: Path) -> None: ...
+
+    policy = Patterns("read", "path", deny=r"\./secrets/.*")
+    agent = scripted(call("read", path="./secrets/a"), tools=[read], policies=[policy])
+    assert "refused" in results(await agent.run("Go", journal=tmp_path / "j"))[0]
+    assert replay(tmp_path / "j")[0].divergence is None
+
+
+async def test_a_parent_blanks_a_key_that_its_sub_agents_model_got_later(tmp_path):
+    def leak(request):
+        child.secrets = ("token-0123456789",)
+        return "It is token-0123456789."
+
+    child = ScriptedModel([leak])
+    agent = scripted(call("delegate", task="Tell"), tools=[Agent(child).as_tool()])
+    assert results(await agent.run("Go", journal=tmp_path / "j")) == ["It is [redacted]."]

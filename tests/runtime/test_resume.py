@@ -120,14 +120,75 @@ async def test_a_guard_that_cannot_be_applied_is_an_error_that_changes_nothing(b
     paused = await bench.agent(call("deploy"), spec=RELEASED_SPEC).run("Go", journal=journal)
     every_batch = ROOT / "docs" / "examples" / "approve_every_batch.yaml"
     for options, complaint in [
-        ({"policies": [AtMost("deploy", 0)]}, "does not judge calls again"),
         ({"policies": [AtMost("deplyo", 0)]}, "unknown tool"),
         ({"spec": every_batch}, "holds calls for approval"),
     ]:
         with pytest.raises(ConfigError, match=complaint):
             await bench.agent(**options).resume(paused, approve="call_1")
-    done = await bench.agent("Done", policies=[AtMost("deploy", 0)]).resume(paused, deny="call_1")
-    assert (done.text, bench.ran) == ("Done", [])
+    stricter = bench.agent("Done", policies=[AtMost("deploy", 0)])
+    assert ((await stricter.resume(paused, approve="call_1")).text, bench.ran) == ("Done", [])
+
+
+async def test_a_denial_holds_for_a_call_that_needed_no_approval(bench, journal):
+    agent = bench.agent([call("deploy"), call("note")], call("deploy", service="db"))
+    paused = await agent.run("Go", journal=journal)
+    paused = await agent.resume(paused, approve="call_1", deny={"call_2": "Not that"})
+    assert (bench.ran, "Not that" in results(paused)[1]) == (["deploy api"], True)
+    with pytest.raises(InputError, match="cannot be denied any more"):
+        await agent.resume(paused, deny="call_1")
+
+
+async def test_an_approval_that_was_not_used_covers_no_call_of_a_later_reply(bench, tmp_path):
+    tools = [tool(bench.hold, approval=True), bench.deploy]
+    agent = bench.agent([call("hold"), call("deploy")], tools=tools)
+    await agent.run("Go", journal=tmp_path / "j")
+    run = agent.start_resume(tmp_path / "j", approve="call_1")
+    await bench.holding.wait()
+    shutil.copy(tmp_path / "j", tmp_path / "crashed")
+    run.cancel()
+    await run.result()
+    later = [call("note"), call("deploy", service="db")]
+    stricter = bench.agent(later, policies=[Patterns("deploy", "service", deny="api")])
+    paused = await stricter.resume(tmp_path / "crashed", approve="call_2")
+    assert (bench.ran, [each.name for each in paused.pending]) == (["hold"], ["deploy"])
+
+
+async def test_a_result_is_not_resumed_from_an_older_copy_of_its_journal(bench, tmp_path):
+    agent = bench.agent(call("deploy"), "Done")
+    paused = await agent.run("Go", journal=tmp_path / "j")
+    backup = (tmp_path / "j").read_bytes()
+    await agent.resume(paused, approve="call_1")
+    (tmp_path / "j").write_bytes(backup)
+    with pytest.raises(InputError, match="older copy"):
+        await agent.resume(paused, approve="call_1")
+
+
+KILLED = """
+import os, sys, types
+from fsm_agent import Agent, tool
+from fsm_agent.testing import ScriptedModel, call
+
+async def die(context: object = None) -> None:
+    os._exit(9)
+def note() -> None: ...
+
+Agent(
+    ScriptedModel([[call("hold"), call("note")]]),
+    tools=[tool(die, name="hold", idempotent=True), note],
+    {}
+).run_sync("Go", journal="j")
+"""
+
+
+@pytest.mark.parametrize(
+    "delay", ["max_concurrent_tools=1", "hooks=[types.SimpleNamespace(before_tool_execution=die)]"]
+)
+async def test_a_call_that_was_waiting_at_a_sudden_death_runs_after_it(bench, tmp_path, delay):
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED.format(delay)], cwd=tmp_path).returncode == 9
+    )
+    bench.release.set()
+    assert results(await bench.agent("Done").resume(tmp_path / "j"))[1] == "noted"
 
 
 async def test_a_paused_result_keeps_the_state_model_and_approver_of_its_run(journal):

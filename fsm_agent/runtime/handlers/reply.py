@@ -12,13 +12,12 @@ from fsm_agent.conversation.messages import Message, ToolCall, Usage
 from fsm_agent.conversation.replies import is_call_as_text
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import Received
-from fsm_agent.core.policies import rejected_by
 from fsm_agent.core.settings import Settings
 from fsm_agent.providers.model import Reply
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.record import Record
 from fsm_agent.runtime.resources import Resources
-from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.state import RunState, rejecting
 from fsm_agent.support.patterns import SlowPatternError, Timer
 from fsm_agent.tools.answers import InvalidAnswerError
 from fsm_agent.tools.toolbox import Prepared
@@ -41,7 +40,7 @@ def received(
 ) -> Entry:
     guarded = {*run.settings.need_approval, *resources.toolbox.need_approval}
     message = _with_unique_ids(cleaned(reply.message), run.record, guarded)
-    calls, timer = message.tool_calls, Timer()
+    calls, resources.timer = message.tool_calls, Timer()
     notes: dict[int, str] = {}
     judged: dict[int, Judged] = {}
     for slot, call in enumerate(calls):
@@ -49,7 +48,7 @@ def received(
             notes[slot] = wording.too_many_calls(MAX_CALLS)
         elif reply.finish == "length" and _is_cut(call):
             notes[slot] = wording.CUT_OFF
-        elif isinstance(found := judge(call, run, resources, timer, offered), str):
+        elif isinstance(found := judge(call, run, resources, offered), str):
             notes[slot] = found
         else:
             judged[slot] = found
@@ -85,7 +84,6 @@ def judge(
     call: ToolCall,
     run: RunState,
     resources: Resources,
-    timer: Timer,
     offered: Collection[str] | None = None,
 ) -> Judged | str:
     """Validate a call and match the patterns on the outcome. Text says why it cannot run."""
@@ -93,7 +91,9 @@ def judge(
         return prepared
     changes = prepared.changes()
     try:
-        policy = rejected_by(run.settings.policies, call.name, prepared.written | changes, timer)
+        policy = rejecting(
+            run.settings.policies, call.name, prepared.written, changes, resources.timer
+        )
     except SlowPatternError as error:
         _log.warning("A call of %s is refused: %s", call.name, error)
         return wording.unchecked(error)

@@ -2,16 +2,16 @@
 
 import asyncio
 import contextlib
-import json
 import logging
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from attrs import evolve
 
 from fsm_agent import events as news
 from fsm_agent.conversation import arguments, wording
-from fsm_agent.conversation.messages import Message, Usage
+from fsm_agent.conversation.edits import edited
+from fsm_agent.conversation.messages import Message, ToolCall, Usage
 from fsm_agent.core import events
 from fsm_agent.core.effects import StartTool
 from fsm_agent.hooks import ToolCallContext, ToolResultContext
@@ -19,7 +19,6 @@ from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.handlers.reply import judge
 from fsm_agent.runtime.journal.format import BLANK, redacted
 from fsm_agent.runtime.resources import PARENT_RUN, ParentRun, Work
-from fsm_agent.support.patterns import Timer
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.support.text import redact
 from fsm_agent.tools import ToolContext
@@ -43,7 +42,7 @@ class ToolCallRun:
             return self._post(self._denied(prepared))
         result = None
         if self._hooks.has("before_tool_execution") and not self._effect.amended:
-            self._note_waiting(True)
+            await self._note_waiting(True)
             context = ToolCallContext(self._run.parsed_call(self._effect.slot))
             stop, error = await self._hooks.round("before_tool_execution", context)
             if entry := self._instead_of_running(context, stop, error):
@@ -57,35 +56,34 @@ class ToolCallRun:
 
     def _as_judged(self) -> Prepared | str:
         """The call with exactly the arguments that were judged, or why it cannot have them."""
-        call, resources, record, slot = (
-            self._call,
-            self._resources,
-            self._run.record,
-            self._effect.slot,
-        )
-        if slot not in record.changes:  # an older journal, whose patterns saw only what was written
-            if isinstance(found := judge(call, self._run, resources, Timer()), str):
+        call, run, slot = self._call, self._run, self._effect.slot
+        if slot not in run.record.changes:  # from an older journal, and never judged in full
+            if isinstance(found := judge(call, run, self._resources), str):
                 return found
             if found.rejected_by is None:
                 return found.prepared
-            return wording.refused(self._run.settings.policies[found.rejected_by])
-        prepared = resources.prepared.pop(call, None) or resources.toolbox.prepare(call)
-        if isinstance(prepared, str) or not (drifted := self._drifted(prepared)):
+            return wording.refused(run.settings.policies[found.rejected_by])
+        prepared = self._resources.prepared.pop(call, None) or self._resources.toolbox.prepare(call)
+        if isinstance(prepared, str) or not self._was_inspected():
             return prepared
-        # A default such as the time, or a new id, comes out otherwise in each process.
-        judged = record.arguments(slot)
-        text = json.dumps(prepared.written | {key: judged[key] for key in drifted & judged.keys()})
-        pinned = resources.toolbox.prepare(evolve(call, arguments=text))
-        if isinstance(pinned, str) or BLANK in text or self._drifted(pinned):
-            return wording.denied(f"{min(drifted)} no longer has the value that was judged.")
-        return pinned
+        judged = run.record.arguments(slot)
+        if differing := self._differing(prepared, judged):
+            prepared = self._with_defaults(call, prepared, judged)[1]
+        if differing and self._differing(prepared, judged):
+            return wording.denied(f"{min(differing)} no longer has the value that was judged.")
+        return prepared
 
-    def _drifted(self, prepared: Prepared) -> set[str]:
-        """The arguments whose values differ from those on record, in which keys may be blanked."""
-        changes, slot = prepared.changes(), self._effect.slot
-        if not (changes or self._run.record.changes[slot]):
-            return set()
-        now, judged = prepared.written | changes, self._run.record.arguments(slot)
+    def _was_inspected(self) -> bool:
+        """Whether a person, a pattern or a hook looks at this call's arguments."""
+        return (
+            self._run.control.slots[self._effect.slot].approved
+            or self._hooks.has("before_tool_execution")
+            or any(each.tool == self._call.name for each in self._run.settings.policies)
+        )
+
+    def _differing(self, prepared: Prepared, judged: dict[str, Any]) -> set[str]:
+        """The arguments whose values are not those on record, in which keys may be blanked."""
+        now = prepared.written | prepared.changes()
         return (now.keys() ^ judged.keys()) | {
             key
             for key in now.keys() & judged.keys()
@@ -93,11 +91,30 @@ class ToolCallRun:
             and not same_json(redacted(now[key], tuple(self._resources.secrets)), judged[key])
         }
 
-    def _note_waiting(self, waiting: bool) -> None:
+    def _with_defaults(
+        self, call: ToolCall, prepared: Prepared, wanted: dict[str, Any]
+    ) -> tuple[ToolCall, Prepared]:
+        """The call with the `wanted` values for defaults that vary, such as the time or a new id.
+
+        It is left as it is if the tool would get them as another type, or a key was blanked.
+        """
+        now = redacted(prepared.written | prepared.changes(), tuple(self._resources.secrets))
+        wanted = redacted(wanted, tuple(self._resources.secrets))
+        fixed = evolve(call, arguments=edited(call.arguments, now, wanted, defaults_only=True))
+        if BLANK in fixed.arguments or isinstance(
+            new := self._resources.toolbox.prepare(fixed), str
+        ):
+            return call, prepared
+        alike = all(type(new.values.get(key)) is type(old) for key, old in prepared.values.items())
+        return (fixed, new) if alike else (call, prepared)
+
+    async def _note_waiting(self, waiting: bool) -> None:
+        """Put on record that the tool has not started, or that it is about to."""
         if waiting != self._waiting:
             self._waiting, effect = waiting, self._effect
             event = events.CallWaits(operation=effect.operation, slot=effect.slot, waiting=waiting)
             self._reporter.note_waiting(Entry(event))
+            await self._reporter.settle()
 
     async def _vetted(self, result: ToolResult) -> tuple[ToolResult, Entry | None]:
         if not self._hooks.has("after_tool_execution"):
@@ -127,20 +144,19 @@ class ToolCallRun:
 
     def _amendment(self, context: ToolCallContext) -> Entry | None:
         """The entry for arguments that a hook changed. The others stay as the model wrote them."""
-        slot, record = self._effect.slot, self._run.record
-        judged, written = record.arguments(slot), arguments.parse(self._call.arguments)
+        slot, judged = self._effect.slot, self._run.record.arguments(self._effect.slot)
         try:
             given = arguments.parse(msgspec.json.encode(context.arguments, enc_hook=str).decode())
         except (TypeError, ValueError, RecursionError) as error:
             return self._denied(wording.denied(f"a hook set arguments that are no JSON ({error})."))
-        kept = {key for key in given.keys() & judged.keys() if same_json(given[key], judged[key])}
-        new = {
-            k: written[k] if k in kept else given[k] for k in given if k not in kept - {*written}
-        }
-        if same_json(new, written):
+        if same_json(given, judged):
             return None
-        call = evolve(self._call, arguments=msgspec.json.encode(new).decode())
-        if isinstance(found := judge(call, self._run, self._resources, Timer()), str):
+        call = evolve(self._call, arguments=edited(self._call.arguments, judged, given))
+        if arguments.canonical(call.arguments) == arguments.canonical(self._call.arguments):
+            return None  # it only left out defaults
+        if not isinstance(prepared := self._resources.toolbox.prepare(call), str):
+            call = self._with_defaults(call, prepared, given)[0]
+        if isinstance(found := judge(call, self._run, self._resources), str):
             return self._denied(wording.denied(f"a hook changed its arguments. {found}"))
         self._resources.prepared[call] = found.prepared
         event = events.Amended(
@@ -161,11 +177,11 @@ class ToolCallRun:
         # A sub-agent only waits for other work, which could need the place that it held.
         place = None if prepared.tool.spends else resources.tool_places
         if place is not None and place.locked():
-            self._note_waiting(True)
+            await self._note_waiting(True)
         async with place or contextlib.nullcontext():
-            if self._waiting:
-                self._note_waiting(False)
-                await self._reporter.settle()  # so that the sync covers it
+            await self._note_waiting(False)
+            if place is not None and place.locked():
+                await asyncio.sleep(0)  # lets the calls that find no place say so first
             if not prepared.tool.idempotent:
                 await self._reporter.make_durable()
             await self._hooks.settle()
@@ -182,7 +198,7 @@ class ToolCallRun:
             allowance=self._effect.allowance,
             spend=self._spend,
             has_ended=lambda: self._run.ended or self._resources.is_orphaned(),
-            secrets=tuple(self._resources.secrets),
+            secrets=self._resources.secrets,
         )
 
     def _spend(self, usage: Usage) -> None:

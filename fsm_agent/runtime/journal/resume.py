@@ -1,14 +1,15 @@
 """Picking up a run that paused or crashed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from attrs import asdict, evolve, frozen
+from attrs import asdict, define, evolve, frozen
 
+from fsm_agent.conversation.arguments import parse
 from fsm_agent.core import batch, checks, events
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.machine import Machine
-from fsm_agent.core.policies import Policy, rejected_by
+from fsm_agent.core.policies import Policy
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError, InputError, JournalError
 from fsm_agent.result import Result
@@ -16,8 +17,9 @@ from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.journal.file import Journal
 from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.options import RunOptions
+from fsm_agent.runtime.record import CHANGED
 from fsm_agent.runtime.resources import check_tools
-from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.state import RunState, rejecting
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.patterns import Timer
 from fsm_agent.tools import BUILTIN_NAMES, Tool, Toolbox
@@ -26,7 +28,7 @@ Approvals = Iterable[str] | Mapping[str, bool]  # call ids, or the decision on e
 Denials = Iterable[str] | Mapping[str, str]  # call ids, or the reason for each
 
 
-@frozen
+@define
 class Paused:
     """What a paused result keeps for `resume`: the run itself, and the options that it had."""
 
@@ -36,9 +38,9 @@ class Paused:
 
 @frozen
 class Resumption:
-    """What a resume brings to a run: decisions by slot, and the guards of its agent."""
+    """What a resume brings to a run: decisions by pending id, and the guards of its agent."""
 
-    decisions: Mapping[int, bool | str]
+    decisions: Mapping[str, bool | str]
     guards: Settings
 
     def entry(self, run: RunState, toolbox: Toolbox) -> Entry:
@@ -47,25 +49,31 @@ class Resumption:
         guards = evolve(self.guards, need_approval=(*toolbox.need_approval, *flagged))
         check_tools(guards, run, toolbox)
         run.opening.machine.check(guards)
-        denied = [slot for slot, each in self.decisions.items() if each is not True]
-        event = recovered(run, guards, toolbox.tools, denied)
+        denied = [call_id for call_id, each in self.decisions.items() if each is not True]
+        settings = run.settings.tightened(guards)
         return Entry(
-            event, guards=None if run.settings.tightened(guards) == run.settings else guards
+            recovered(run, guards, toolbox.tools, denied),
+            changes=dict(_missing_changes(run, toolbox, settings.policies)),
+            guards=None if settings == run.settings else guards,
         )
 
 
 def recovered(
-    run: RunState, guards: Settings, tools: Mapping[str, Tool], denied: Iterable[int] = ()
+    run: RunState, guards: Settings, tools: Mapping[str, Tool], denied: Collection[str] = ()
 ) -> events.Recovered:
-    """The event for a resume under further guards, with the open calls that those apply to."""
-    settings, timer = run.settings.tightened(guards), Timer()
+    """The event for a resume under further guards, with the open calls that those apply to.
+
+    A call that is `denied` and was not waiting for approval is held, so that it can be denied.
+    """
+    settings, record, timer = run.settings.tightened(guards), run.record, Timer()
     added = settings.policies[len(run.settings.policies) :]
     held, alone, rejected, rejudged = [], [], [], set[int]()
     for at, slot in enumerate(run.control.slots):
         call, tool = slot.call, tools.get(slot.call.tool)
-        if slot.answered or slot.status == "sharing" or not call.valid or at in denied:
+        if slot.answered or slot.status == "sharing" or not call.valid:
             continue
-        if call.tool in settings.need_approval and not (call.approval or slot.approved):
+        flagged = call.tool in settings.need_approval and not (call.approval or slot.approved)
+        if flagged or (record.pending_id(at) in denied and slot.status != "unapproved"):
             held.append(at)
         if tool and tool.sequential and not call.sequential:
             alone.append(at)
@@ -73,24 +81,28 @@ def recovered(
             rejudged.add(at)
         if any(policy.tool == call.tool for policy in added):
             rejudged.add(at)
-            found = rejected_by(settings.policies, call.tool, run.record.arguments(at), timer)
+            written, changes = parse(record.calls[at].arguments), record.changes.get(at, {})
+            found = rejecting(settings.policies, call.tool, written, changes, timer)
             rejected += [] if found is None else [(at, found)]
-    rejudged.update(held, alone)
-    spec, slots = run.opening.machine.spec, run.control.slots
-    for at in rejudged if not spec.does("judge_calls", on="recovered") else ():
-        if slots[at].status != "new" and not slots[at].may_have_run:
-            raise ConfigError(
-                f"This agent has a guard on {slots[at].call.tool} that the run lacked, and "
-                f"{spec.place} does not judge calls again on `recovered`. Deny the call "
-                f"{run.record.pending_id(at)!r}, or resume with the agent as it was."
-            )
     return events.Recovered(
         policies=tuple(_state_of(policy, run) for policy in added),
-        rejudged=tuple(sorted(rejudged)),
+        rejudged=tuple(sorted(rejudged.union(held, alone))),
         held=tuple(held),
         alone=tuple(alone),
         rejected=tuple(rejected),
     )
+
+
+def _missing_changes(
+    run: RunState, toolbox: Toolbox, policies: Sequence[Policy]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The defaults that an older journal lacks. A call that they make forbidden is left out."""
+    for at in run.pending().keys() - run.record.changes.keys():
+        call = run.record.calls[at]
+        if not isinstance(prepared := toolbox.prepare(call), str):
+            changes = prepared.changes()
+            if rejecting(policies, call.name, prepared.written, changes) is None:
+                yield at, changes
 
 
 def _state_of(policy: Policy, run: RunState) -> int:
@@ -109,7 +121,7 @@ def guards_of(settings: Settings, machine: Machine, run: RunState) -> Settings:
             f"{machine.spec.place} holds calls for approval, and this run's own spec does not. "
             "A run keeps its spec, so resume it with the agent as it was."
         )
-    then, now = asdict(run.opening.launch.limits or settings.limits), asdict(settings.limits)
+    then, now = asdict(run.opening.launch.limits or run.settings.limits), asdict(settings.limits)
     return evolve(settings, limits=Limits(**{k: now[k] for k in now if now[k] != then[k]}))
 
 
@@ -119,15 +131,17 @@ def pick_up(source: StrPath | Result[Any]) -> tuple[Journal | None, RunState, Ru
         return *Journal.reopen(source), {}
     paused = source._paused if isinstance(source._paused, Paused) else None
     journal, run = Journal.reopen(source.journal) if source.journal else (None, _run_of(source))
-    other = paused is not None and paused.run.opening.id != run.opening.id
+    other = paused and (paused.run.opening.id != run.opening.id or paused.run.steps > run.steps)
     if other or (not run.ended and run.record.path != source.path):
         if journal is not None:
             journal.close()
         raise InputError(
-            f"{source.journal}: the journal holds another run than this result's."
+            f"{source.journal}: the journal holds another run than this result's, or an older copy."
             if other
             else "This run has moved on since. Resume its latest result, or its journal."
         )
+    if paused is not None:
+        paused.run = run  # so that a later resume can tell if the journal has gone back
     had: Mapping[str, Any] = paused.options if paused else {}
     kept: Any = {key: had[key] for key in ("state", "approve", "model", "resolver") if key in had}
     return journal, run, kept
@@ -154,8 +168,8 @@ def check_folder(run: RunState, now: Launch) -> None:
         raise InputError(f"This run worked in {then.folder}. Make the agent there to resume it.")
 
 
-def decisions_on(run: RunState, approve: Approvals, deny: Denials) -> dict[int, bool | str]:
-    """The decisions by slot. One about a call that is already past changes nothing."""
+def decisions_on(run: RunState, approve: Approvals, deny: Denials) -> dict[str, bool | str]:
+    """The decisions on open calls. One that repeats an earlier decision changes nothing."""
     given: dict[str, bool | str] = {
         call_id: str(reason) if reason and reason is not True else False
         for call_id, reason in _by_id("deny", deny, False).items()
@@ -168,14 +182,22 @@ def decisions_on(run: RunState, approve: Approvals, deny: Denials) -> dict[int, 
         if decision and call_id in given:
             raise InputError(f"The call {call_id!r} is both approved and denied.")
         given.setdefault(call_id, decision)
-    pending = {call.id: slot for slot, call in run.pending().items()}
-    known = {call.id for message in run.record.messages for call in message.tool_calls}
-    for call_id in given.keys() - known - run.record.call_ids.keys():
-        waiting = (
-            f"These await approval: {', '.join(pending)}." if pending else "None awaits approval."
-        )
+    record, pending = run.record, [call.id for call in run.pending().values()]
+    waiting = f"These await approval: {', '.join(pending)}." if pending else "None awaits approval."
+    known = {call.id for message in record.messages for call in message.tool_calls}
+    for call_id in given.keys() - known - record.call_ids.keys():
         raise InputError(f"The run has no call {call_id!r}. {waiting}")
-    return {pending[call_id]: each for call_id, each in given.items() if call_id in pending}
+    slots = enumerate(run.control.slots)
+    unstarted = {record.pending_id(at) for at, slot in slots if not slot.answered}
+    failed = {message.tool_call_id for message in record.messages if message.is_error}
+    for call_id in given.keys() - unstarted if not run.ended else ():
+        if given[call_id] is not True and call_id.removesuffix(CHANGED) not in failed:
+            raise InputError(f"The call {call_id!r} cannot be denied any more. {waiting}")
+    return {
+        call_id: decision
+        for call_id, decision in given.items()
+        if call_id in (pending if decision is True else unstarted)
+    }
 
 
 def _by_id(option: str, given: Any, default: bool) -> dict[str, object]:
