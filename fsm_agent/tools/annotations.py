@@ -16,6 +16,7 @@ import msgspec
 
 NO_DEFAULT: Any = inspect.Parameter.empty
 OWN_DEFAULT: Any = msgspec.UNSET  # the record supplies a default, or does without the field
+UNION: Any = typing.Union  # for building a union at run time
 UNIONS = (typing.Union, types.UnionType)
 LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length", "tz")
 
@@ -68,9 +69,7 @@ def fields_of(kind: Any) -> Iterator[RecordField]:
         hint, qualifiers = _unqualified(hint)
         if qualifiers & {"Required", "NotRequired"}:  # postponed, they miss `__required_keys__`
             default = NO_DEFAULT if "Required" in qualifiers else OWN_DEFAULT
-        if limits := _limits_in_metadata(cls, name):
-            hint = Annotated[hint, msgspec.Meta(**limits)]
-        yield RecordField(key, keyword, *with_default(hint, default))
+        yield RecordField(key, keyword, *with_default(_with_limits(hint, cls, name), default))
 
 
 def with_default(annotation: Any, default: Any) -> tuple[Any, Any]:
@@ -151,13 +150,16 @@ def _declared(cls: Any) -> Iterator[tuple[str, str, str, Any]]:
             yield name, name, name, NO_DEFAULT if name in cls.__required_keys__ else OWN_DEFAULT
 
 
-def _limits_in_metadata(cls: Any, name: str) -> dict[str, Any]:
-    """The limits in a field's `metadata`, which pydantic too reads as constraints."""
+def _with_limits(hint: Any, cls: Any, name: str) -> Any:
+    """A field's annotation with the limits in its `metadata`, which pydantic would apply too."""
     fields = attrs.fields_dict(cls) if attrs.has(cls) else getattr(cls, "__dataclass_fields__", {})
     metadata = fields[name].metadata if name in fields else {}
     for key in metadata.keys() & _OTHER_LIMITS:
         raise TypeError(f"{cls.__name__}.{name}: {key!r} is none of the limits {', '.join(LIMITS)}")
-    return {key: metadata[key] for key in LIMITS if key in metadata}
+    if not (limits := {key: metadata[key] for key in LIMITS if metadata.get(key) is not None}):
+        return hint
+    meta, members = msgspec.Meta(**limits), get_args(hint) if get_origin(hint) in UNIONS else [hint]
+    return UNION[tuple(each if each is type(None) else Annotated[each, meta] for each in members)]
 
 
 def _default(value: Any, factory: Any, missing: Any) -> Any:

@@ -11,7 +11,6 @@ import inspect
 import os
 import re
 import types
-import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path, PurePath
@@ -22,12 +21,18 @@ import msgspec
 from fsm_agent.conversation.arguments import Digits
 from fsm_agent.support.text import clip, describe
 from fsm_agent.tools import annotations, pydantic_types
-from fsm_agent.tools.annotations import NO_DEFAULT, OWN_DEFAULT, UNIONS, RecordField, annotate
+from fsm_agent.tools.annotations import (
+    NO_DEFAULT,
+    OWN_DEFAULT,
+    UNION,
+    UNIONS,
+    RecordField,
+    annotate,
+)
 from fsm_agent.tools.schemas import Schema, constants, default_keyword, inlined, rooted, stray_keys
 
 _Definitions = dict[str, Schema]  # the schemas of the records that hold themselves
 _CONTAINERS = ("builtins", "collections")  # the modules of list[T] and its like
-_UNION: Any = typing.Union
 _STRUCT_OPTIONS = ("tag", "tag_field", "array_like", "forbid_unknown_fields")
 _TWO_PATHS = re.compile(r" - at `\$([^`]*)` - at `\$([^`]*)`")
 
@@ -200,10 +205,10 @@ def _union(members: tuple[Any, ...]) -> Any:
     if len(members) > 1 and any(isinstance(each, _StandIn) for each in bases):
         return _first_of(members)
     try:
-        msgspec.json.Decoder(_UNION[members])
+        msgspec.json.Decoder(UNION[members])
     except TypeError:
         return _first_of(members)
-    return _UNION[members]
+    return UNION[members]
 
 
 def _first_of(members: tuple[Any, ...]) -> _StandIn:
@@ -261,6 +266,8 @@ def _record(kind: Any, records: _Records) -> Any:
     """Reads the fields into a Struct of the same shape, and calls the class with them."""
     cls = get_origin(kind) or kind
     name = re.sub(r"\W+", "_", cls.__name__ + "".join(f"_{each}" for each in get_args(kind)))
+    if namesakes := sum(each.__name__ == cls.__name__ for each in records):
+        name += f"_{namesakes + 1}"
     in_progress = f"{name}?{id(kind)}"  # a key in the definitions, while its schema is written
     fields = list(annotations.fields_of(kind))
     struct: Any = None

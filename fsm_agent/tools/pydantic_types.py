@@ -3,7 +3,6 @@
 import collections.abc
 import datetime
 import sys
-import typing
 import warnings
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -12,19 +11,11 @@ from typing import Annotated, Any, get_args, get_origin
 import msgspec
 
 from fsm_agent.conversation.arguments import Digits
-from fsm_agent.tools.annotations import (
-    LIMITS,
-    UNIONS,
-    comes_from,
-    is_field,
-    is_record,
-    reachable,
-    resolved,
-)
+from fsm_agent.tools import annotations
+from fsm_agent.tools.annotations import UNION, UNIONS, comes_from, is_record, reachable, resolved
 from fsm_agent.tools.json_values import UNTRACED, paired
 from fsm_agent.tools.schemas import Schema, inlined, stray_keys
 
-_UNION: Any = typing.Union
 _MARKS = ("__pydantic_core_schema__", "__get_pydantic_core_schema__", "__pydantic_config__")
 _STRUCTURE = ("type", "anyOf", "items", "additionalProperties", "default")
 _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
@@ -52,7 +43,7 @@ def is_note(note: object) -> bool:
 
 def only_checks(note: Any) -> bool:
     """Whether a note only checks the converted value, and does not change how data is read."""
-    if is_field(note):
+    if annotations.is_field(note):
         return note.discriminator is None and all(map(only_checks, note.metadata))
     is_after = type(note).__name__ == "AfterValidator"
     return is_after or not hasattr(note, "__get_pydantic_core_schema__")
@@ -133,7 +124,7 @@ def _adapter(kind: Any) -> Any:
         adapter = pydantic.TypeAdapter(kind)
     for place, note in reachable(kind):
         is_limit = isinstance(note, msgspec.Meta) and any(
-            getattr(note, limit) is not None for limit in LIMITS
+            getattr(note, limit) is not None for limit in annotations.LIMITS
         )
         is_zone = comes_from(note, "annotated_types") and type(note).__name__ == "Timezone"
         if is_limit or is_zone:
@@ -150,7 +141,7 @@ def _outer(kind: Any) -> Any:
     if get_origin(kind) is Annotated:
         return _outer(get_args(kind)[0])
     if get_origin(kind) in UNIONS:
-        return _UNION[tuple(map(_outer, get_args(kind)))]
+        return UNION[tuple(map(_outer, get_args(kind)))]
     cls = get_origin(kind) or kind
     return cls if cls in _OUTER else _CONCRETE.get(cls, Any)
 

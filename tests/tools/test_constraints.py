@@ -136,7 +136,8 @@ def test_a_field_written_as_the_default_of_a_dataclass():
 def test_a_limit_in_the_metadata_of_a_field_holds():
     metadata = {"le": 100, "unit": "%"}
     plain = record(int, dataclasses.field(metadata=metadata))
-    for kind in (plain, attrs.make_class("Order", {"n": attrs.field(type=int, metadata=metadata)})):
+    optional = attrs.make_class("Order", {"n": attrs.field(type=int | None, metadata=metadata)})
+    for kind in (plain, optional):
         assert (read(kind, N % 100).n, read(kind, N % 101)) == (100, None)
     assert (read(model(plain), N % (N % 100)).n.n, read(model(plain), N % (N % 101))) == (100, None)
 
@@ -234,6 +235,12 @@ def test_a_tag_chooses_the_member():
     assert read(cat | dog, "{}") is None
     nothing = record(Literal["none"], "none")
     assert read(cat | nothing, '{"n": "none", "why": "late"}') == nothing()
+
+
+def test_recursive_records_of_one_name_keep_their_own_schemas():
+    kind = tuple[recursive(int), recursive(str)]
+    written = {"value": [{"n": 1, "rest": [{"n": 2}]}, {"n": "a", "rest": [{"n": "b"}]}]}
+    needs.module("jsonschema").validate(written, taking(kind).schema.parameters)
 
 
 def test_a_union_within_its_own_members_is_judged_in_time():
