@@ -155,11 +155,11 @@ async def a_result_is_held_back(real, self, prepared):
 
 @bug(
     Toolbox,
-    "_validated",
+    "prepare",
     "forbidden_calls: .* arguments are invalid",
     turns(call("read", place="nowhere")),
 )
-def arguments_are_not_validated(real, self, made, offered):
+def arguments_are_not_validated(real, self, made, offered=None):
     return Prepared(self.tools[made.name], *[arguments.parse(made.arguments)] * 2)
 
 
