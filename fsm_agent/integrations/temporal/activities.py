@@ -1,4 +1,4 @@
-"""The three activities: open a run, perform one effect, and tell the hooks of the ending."""
+"""The three activities: open a run, perform one effect, and call the closing hooks."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from fsm_agent.core import effects
 from fsm_agent.errors import FsmAgentError, InputError
-from fsm_agent.integrations.temporal import guards, payloads, wire
+from fsm_agent.integrations.temporal import guards, wire
+from fsm_agent.integrations.temporal.payloads import Converter
 from fsm_agent.integrations.temporal.reporter import ActivityReporter
 from fsm_agent.integrations.temporal.run_cache import CachedRun, RunCache
 from fsm_agent.runtime import handlers
@@ -26,9 +27,9 @@ from fsm_agent.support.text import clip, describe, redact
 
 HEARTBEAT_SECONDS = 0.5  # the answer to a heartbeat is also how an activity learns of a cancel
 
-_REVIEWS = {"before_loop_begin", "after_model_response", "after_loop_iteration"}
-_CLOSINGS = {"after_loop_complete", "on_error"}
-_PASSING = (
+_REVIEW_HOOKS = {"before_loop_begin", "after_model_response", "after_loop_iteration"}
+_CLOSING_HOOKS = {"after_loop_complete", "on_error"}
+_TRANSIENT = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.RESOURCE_EXHAUSTED,
@@ -41,14 +42,13 @@ class Activities:
         self, client: Client, agent: RunBuilder, state: Any, heartbeat_timeout: float
     ) -> None:
         self._client, self._agent, self._heartbeat_timeout = client, agent, heartbeat_timeout
-        self._secrets = agent.resources(
-            {}, None
-        ).secrets  # so a missing key stops the worker's start
+        # Resolved here, so that a missing key keeps the worker from starting.
+        self._secrets = agent.resources({}, None).secrets
         self.cache = RunCache(client, lambda: agent.resources({"state": state}, agent.approve))
 
     @activity.defn(name=wire.OPEN)
     async def open(self, given: Any) -> Any:
-        async with self._attending() as cached:
+        async with self._current_run() as cached:
             request, resources = _request(given), cached.resources
             opening = self._agent.opening(
                 request.prompt, {"history": request.history, "limits": request.limits}
@@ -58,15 +58,13 @@ class Activities:
                 opening.machine.spec.text,
                 opening.settings.to_dict(),
                 self._heartbeat_timeout,
-                reviews=not _REVIEWS.isdisjoint(resources.hooks),
-                closes=not _CLOSINGS.isdisjoint(resources.hooks),
+                reviews=not _REVIEW_HOOKS.isdisjoint(resources.hooks),
+                closes=not _CLOSING_HOOKS.isdisjoint(resources.hooks),
                 consults=resources.approve is not None,
             )
-            opened = wire.plain(
-                wire.Opened(Encoder(opening, resources.secrets).opening().decode(), plan)
-            )
-            if not await payloads.of_current_activity(self._client).fits(opened):
-                raise InputError(payloads.too_large("The prompt, with its history and the spec,"))
+            line = Encoder(opening, resources.secrets).opening().decode()
+            opened = wire.plain(wire.Opened(line, plan))
+            await self._converter().check_size(opened, "The prompt, with its history and the spec,")
             return opened
 
     @activity.defn(name=wire.PERFORM)
@@ -74,21 +72,20 @@ class Activities:
         job = msgspec.convert(given, wire.Job)
         assert job.order is not None
         effect = wire.effect_of(job.order)
-        async with self._attending() as cached:
+        async with self._current_run() as cached:
             run = await cached.catch_up(job.number)
             await cached.connect(run)
             reporter = ActivityReporter(self._client, job.number, run, cached.resources)
             await _until_halted(self._work(reporter, cached, effect), reporter)
-            return await reporter.report(payloads.of_current_activity(self._client))
+            return await reporter.report(self._converter())
 
     @activity.defn(name=wire.CLOSE)
     async def close(self, given: Any) -> None:
         job = msgspec.convert(given, wire.Job)
-        async with self._attending() as cached:
+        async with self._current_run() as cached:
             run, resources = await cached.catch_up(job.number), cached.resources
-            hooks = Work(
-                run, resources, ActivityReporter(self._client, job.number, run, resources)
-            ).hooks
+            reporter = ActivityReporter(self._client, job.number, run, resources)
+            hooks = Work(run, resources, reporter).hooks
             await hooks.close(cached.reader.result(resources.answer), resources.hook_timeout)
 
     async def _work(
@@ -104,13 +101,17 @@ class Activities:
         elif job := handlers.start(effect, Work(reporter.run, cached.resources, reporter)):
             await job
 
+    def _converter(self) -> Converter:
+        info = activity.info()
+        which = (info.activity_id, info.activity_type, info.task_queue)
+        return Converter(self._client, info.workflow_id or "", which)
+
     @contextlib.asynccontextmanager
-    async def _attending(self) -> AsyncIterator[CachedRun]:
-        """Heartbeat throughout, and let no failure reach the history but as a line without keys."""
-        info, beating = activity.info(), asyncio.create_task(_beat())
+    async def _current_run(self) -> AsyncIterator[CachedRun]:
+        """The current activity's run. It sends heartbeats, and blanks the keys in a failure."""
+        info, heartbeats = activity.info(), asyncio.create_task(_send_heartbeats())
         try:
-            workflow_id, run_id = info.workflow_id or "", info.workflow_run_id or ""
-            async with self.cache.use(workflow_id, run_id) as cached:
+            async with self.cache.use(info.workflow_id or "", info.workflow_run_id or "") as cached:
                 yield cached
         except asyncio.CancelledError:
             details = activity.cancellation_details()
@@ -121,10 +122,10 @@ class Activities:
             text = str(error) if isinstance(error, FsmAgentError) else describe(error)
             raise _failure(_kind(error), clip(redact(text, self._secrets), 4_000)) from None
         finally:
-            beating.cancel()
+            heartbeats.cancel()
 
 
-async def _beat() -> None:
+async def _send_heartbeats() -> None:
     while True:
         await asyncio.sleep(HEARTBEAT_SECONDS / 2)
         activity.heartbeat()
@@ -132,7 +133,7 @@ async def _beat() -> None:
 
 async def _until_halted(work: handlers.Job, reporter: ActivityReporter) -> None:
     """Do the work and send its progress, until it is done or the run no longer wants it."""
-    jobs = (work, reporter.halted.wait(), reporter.dispatch())
+    jobs = (work, reporter.halted.wait(), reporter.send_progress())
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -146,9 +147,7 @@ async def _until_halted(work: handlers.Job, reporter: ActivityReporter) -> None:
 
 def _request(given: Any) -> wire.Request:
     try:
-        return (
-            wire.Request(given) if isinstance(given, str) else msgspec.convert(given, wire.Request)
-        )
+        return msgspec.convert({"prompt": given} if isinstance(given, str) else given, wire.Request)
     except msgspec.ValidationError as error:
         raise InputError(
             f"The workflow's input must be text, or have prompt, history and limits: {error}."
@@ -156,11 +155,11 @@ def _request(given: Any) -> wire.Request:
 
 
 def _kind(error: Exception) -> str:
-    if isinstance(error, RPCError) and error.status in _PASSING:
+    if isinstance(error, RPCError) and error.status in _TRANSIENT:
         return wire.LOST
     return wire.BAD_INPUT if isinstance(error, InputError) else wire.BROKEN
 
 
 def _failure(kind: str, text: str) -> ApplicationError:
-    """Benign spares the worker's log a traceback: the run's result names the cause."""
+    """A failure that Temporal logs without a traceback, as the run's result names the cause."""
     return ApplicationError(text, type=kind, category=ApplicationErrorCategory.BENIGN)

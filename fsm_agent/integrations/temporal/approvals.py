@@ -1,9 +1,9 @@
-"""Decisions that came as signals, held until the machine asks for them."""
+"""Holds the decisions that came as signals until the machine asks for them."""
 
 from temporalio import workflow
 
 from fsm_agent.core import effects
-from fsm_agent.integrations.temporal.signals import Ruling
+from fsm_agent.integrations.temporal.signals import Decision
 from fsm_agent.integrations.temporal.wire import Question
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.handlers import decided
@@ -26,19 +26,20 @@ class Approvals:
     def note_consulted(self, effect: effects.Ask) -> None:
         self._question.consulted += map(self._mark, effect.slots)
 
-    def hear(self, ruling: Ruling) -> None:
-        """A decision covers a call that waits now, and no later one with its id."""
+    def receive(self, signal: Decision) -> None:
+        """Keep a decision for the calls that wait now. It covers no later call with their ids."""
         question, pending = self._question, self._run.pending()
         waiting = {call.id: slot for slot, call in pending.items()}
         self._answered = question.ask is not None and not question.ask.slots
-        for named in ruling.calls:
+        for named in signal.calls:
             slot = waiting.get(named.id)
             if slot is None or named.arguments not in (None, pending[slot].arguments):
                 workflow.logger.warning("A decision was about no call that awaits approval.")
             elif slot not in dict(question.decisions):
-                question.decisions.append((slot, ruling.decision))
+                question.decisions.append((slot, signal.decision))
 
     def answer(self) -> Entry | None:
+        """The `decided` entry, if a question is open and has an answer."""
         ask, decisions = self._question.ask, self._question.decisions
         if ask is None or not (decisions or self._answered):
             return None
@@ -48,7 +49,7 @@ class Approvals:
         self._question.ask, self._answered = None, False
 
     def forget_settled(self) -> None:
-        """After each step, so that no decision outlives the wait that it was about."""
+        """Drop the decisions on calls that have stopped waiting. Called after each step."""
         slots, question = self._run.control.slots, self._question
         question.decisions = [
             (slot, decision)

@@ -15,12 +15,12 @@ from temporalio.service import RPCError, RPCStatusCode
 from fsm_agent.conversation import history as histories
 from fsm_agent.conversation.chat_format import to_chat
 from fsm_agent.conversation.history import Input, Prompt
-from fsm_agent.conversation.messages import Message
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import FsmAgentError, InputError
-from fsm_agent.integrations.temporal import payloads, wire
-from fsm_agent.integrations.temporal.history import Reader, lineage
+from fsm_agent.integrations.temporal import wire
+from fsm_agent.integrations.temporal.history import Reader, run_ids
+from fsm_agent.integrations.temporal.payloads import Converter
 from fsm_agent.result import Output, ParsedCall, Result
 from fsm_agent.runtime import models
 from fsm_agent.runtime.handlers import person_message
@@ -47,12 +47,11 @@ async def start(
     messages, task = histories.opening("", history, prompt)
     if limits is not None:
         Settings(limits=limits)
-    chat = [_without_keys(each) for each in messages]
+    chat = _without_keys([to_chat(each) for each in messages])
     # With no prompt, the worker finds the task in the history as it was found here.
     split = len(chat) if prompt is None else task
     request = wire.plain(wire.Request(chat[split:] or None, chat[:split], limits))
-    if not await payloads.of_workflow(client, run.id).fits(request):
-        raise InputError(payloads.too_large("The prompt, with its history,"))
+    await Converter(client, run.id).check_size(request, "The prompt, with its history,")
     try:
         await client.start_workflow(wire.WORKFLOW, request, id=run.id, task_queue=task_queue)
     except WorkflowAlreadyStartedError:
@@ -66,21 +65,21 @@ def attach(client: Client, id: str, *, output: type[Output] | None = None) -> "R
 
 
 class RemoteRun(Generic[Output]):
-    """Made by `start` and `attach`. Each signal gives False if the run is over or unknown."""
+    """A run on Temporal. A method that sends a signal gives False if it is over or unknown."""
 
     def __init__(self, client: Client, id: str, answer: AnswerType[Any] | None) -> None:
         self.id, self._client, self._answer = id, client, answer
         self._handle = client.get_workflow_handle(id)
 
     async def result(self) -> Result[Output]:
-        """Wait for the ending, through any pause. Cancelling this wait leaves the run alone."""
-        with self._explained():
+        """Wait for the ending, through any pause. Cancelling the wait cancels no run."""
+        with self._own_errors():
             await self._handle.result()
         return (await self._read()).result(self._answer)
 
     async def status(self) -> wire.Status:
-        """Where the run stands. A worker has to be there to answer."""
-        with self._explained():
+        """The run's state and counters. It needs a running worker."""
+        with self._own_errors():
             return msgspec.convert(await self._handle.query(wire.STATE), wire.Status)
 
     async def pending(self) -> list[ParsedCall]:
@@ -106,11 +105,11 @@ class RemoteRun(Generic[Output]):
 
     async def steer(self, message: Input) -> bool:
         """Queue a message for the next model call."""
-        return await self._signal("steer", _without_keys(person_message(message)))
+        return await self._signal("steer", _without_keys(to_chat(person_message(message))))
 
     async def follow_up(self, message: Input) -> bool:
         """Queue a message for when the model would finish."""
-        return await self._signal("follow_up", _without_keys(person_message(message)))
+        return await self._signal("follow_up", _without_keys(to_chat(person_message(message))))
 
     async def clear(self, *, steering: bool = True, follow_ups: bool = True) -> bool:
         """Drop the messages that wait in either queue, or in both."""
@@ -123,7 +122,7 @@ class RemoteRun(Generic[Output]):
 
     async def deny(self, *calls: ParsedCall | str, reason: str = "") -> bool:
         """Refuse waiting calls. The model is told the reason."""
-        return await self._signal("deny", list(map(_named, calls)), _blanked(str(reason)))
+        return await self._signal("deny", list(map(_named, calls)), _without_keys(str(reason)))
 
     async def cancel(self, *, after_turn: bool = False) -> bool:
         """End the run now, or once the current reply and its calls are done."""
@@ -138,8 +137,7 @@ class RemoteRun(Generic[Output]):
         return await self._signal("set_retry", bool(enabled))
 
     async def _signal(self, name: str, *arguments: object) -> bool:
-        if not await payloads.of_workflow(self._client, self.id).fits(arguments):
-            raise InputError(payloads.too_large("The message"))
+        await Converter(self._client, self.id).check_size(arguments, "The message")
         try:
             await self._handle.signal(name, args=arguments)
         except RPCError as error:
@@ -150,14 +148,15 @@ class RemoteRun(Generic[Output]):
 
     async def _read(self, lines: list[bytes] | None = None) -> Reader:
         reader = Reader(self._client, self.id, lines)
-        with self._explained():
+        with self._own_errors():
             latest = (await self._handle.describe()).run_id
-            reader.extend(reversed([each async for each in lineage(self._client, self.id, latest)]))
+            reader.extend(await run_ids(self._client, self.id, latest))
             await reader.read()
         return reader
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _own_errors(self) -> Iterator[None]:
+        """Turn Temporal's errors into this package's."""
         try:
             yield
         except RPCError as error:
@@ -182,11 +181,7 @@ def _named(call: ParsedCall | str) -> object:
     return call
 
 
-def _without_keys(message: Message) -> Any:
-    return _blanked(to_chat(message))
-
-
-def _blanked(data: Any) -> Any:
-    """Without the providers' keys that this process has in its environment."""
+def _without_keys(data: Any) -> Any:
+    """A copy of JSON data, with the providers' keys in this process's environment blanked."""
     text = redact(msgspec.json.encode(data).decode(), models.secrets_of(models.NO_MODEL))
     return msgspec.json.decode(text)

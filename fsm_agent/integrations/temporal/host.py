@@ -1,6 +1,7 @@
 """The host of a run inside a workflow: activities, durable timers and signals."""
 
 import asyncio
+import contextlib
 from collections import deque
 
 from attrs import evolve
@@ -11,7 +12,7 @@ from fsm_agent.core.machine import Step
 from fsm_agent.integrations.temporal import wire
 from fsm_agent.integrations.temporal.approvals import Approvals
 from fsm_agent.integrations.temporal.jobs import NO_LIMIT, Jobs
-from fsm_agent.integrations.temporal.signals import Keyed, Ruling
+from fsm_agent.integrations.temporal.signals import Decision, Keyed
 from fsm_agent.integrations.temporal.workflow_state import WorkflowState
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.handlers import countdown
@@ -24,22 +25,22 @@ from fsm_agent.runtime.timing import Stopwatch
 FULL_EVENTS = 8_000
 FULL_BYTES = 8_000_000
 
-Mail = Keyed | Ruling | wire.Report
+Incoming = Keyed | Decision | wire.Report
 
 _QUEUES: dict[str, effects.Queue] = {"steer": "steering", "follow_up": "follow_up"}
 
 
 class TemporalHost:
-    """`next_entry` gives None when the run is to be handed on to a new workflow."""
+    """`next_entry` gives None when the history is full, and the workflow must continue as new."""
 
     def __init__(self, saved: wire.Checkpoint) -> None:
         self.run = run = WorkflowState(saved)
         self._saved, self._encoder = saved, Encoder(run.opening)
-        self._inbox: deque[Keyed | Ruling] = deque()
-        self._urgent: list[Keyed] = []
+        self._inbox: deque[Keyed | Decision] = deque()
+        self._interruptions: list[Keyed] = []
         self._approvals = Approvals(run, saved.question)
         self._jobs = Jobs(saved, self._inbox.append, self._approvals.note_consulted)
-        self._key = ""  # of the entry that the loop has in hand
+        self._key = ""  # of the entry that the loop is taking
         self._countdown: asyncio.TimerHandle | None = None
         limit, zero = run.settings.limits.seconds, saved.clock_zero
         self._stopwatch = Stopwatch(
@@ -52,20 +53,20 @@ class TemporalHost:
         if saved.control is None:
             self.start(effects.Begin())
 
-    def receive(self, mail: Mail) -> None:
-        if isinstance(mail, wire.Report):
-            self._jobs.hear(mail)
-        elif isinstance(mail, Keyed) and isinstance(mail.entry.event, events.INTERRUPTIONS):
-            self._urgent.append(mail)
+    def receive(self, incoming: Incoming) -> None:
+        if isinstance(incoming, wire.Report):
+            self._jobs.receive(incoming)
+        elif isinstance(incoming, Keyed) and isinstance(incoming.entry.event, events.INTERRUPTIONS):
+            self._interruptions.append(incoming)
         else:
-            self._inbox.append(mail)
+            self._inbox.append(incoming)
 
     async def next_entry(self) -> Entry | None:
         self._approvals.forget_settled()
         while (taken := self._take()) is None:
             if not self._is_full():
                 self._jobs.launch()
-            elif not self._jobs.out and self._countdown is None:
+            elif not self._jobs.busy and self._countdown is None:
                 return None
             await self._wait()
         self._key, entry = taken.key, taken.entry
@@ -98,7 +99,7 @@ class TemporalHost:
                 self._stopwatch.stop()
                 if (fresh := self._approvals.ask(effect)) and plan.consults:
                     self._jobs.add(fresh)
-            # With no hook to call, these two are spared the trip to a worker.
+            # With no hook to call, these two need no activity.
             case effects.Begin() | effects.ReviewReply() if not plan.reviews:
                 self._inbox.append(Keyed(Entry(effect.answer())))
             case effects.Operation():
@@ -126,40 +127,38 @@ class TemporalHost:
         return saved
 
     async def finish(self) -> wire.Ending:
-        """Stop what is under way, and tell the hooks. If their worker is lost, nobody else does."""
+        """Cancel the running activities, and call the closing hooks at most once."""
         self._stopwatch.stop()
         self._jobs.abandon()
         if self._saved.plan.closes:
             closing = self._jobs.send(wire.CLOSE, "Finish", undelivered=self._undelivered())
             while not closing.done():
-                try:
+                with contextlib.suppress(asyncio.CancelledError):  # the run has ended already
                     await workflow.wait_condition(closing.done)
-                except asyncio.CancelledError:  # the run has its stop reason already
-                    continue
             if closing.exception() is not None:
                 workflow.logger.warning("The closing hooks may not have run to their end.")
         return wire.Ending(self.run.control.stop_reason, self._saved.steps, self._undelivered())
 
     def _take(self) -> Keyed | None:
         # Temporal hands over signals and timers first, even if a result reached it before them.
-        self._inbox += self._urgent
-        self._urgent.clear()
+        self._inbox += self._interruptions
+        self._interruptions.clear()
         while self._inbox:
-            mail = self._inbox.popleft()
-            if isinstance(mail, Ruling):
-                self._approvals.hear(mail)
-            elif self._has_room(mail):
-                return mail
+            incoming = self._inbox.popleft()
+            if isinstance(incoming, Decision):
+                self._approvals.receive(incoming)
+            elif self._has_room(incoming):
+                return incoming
         if answer := self._approvals.answer():
             return Keyed(answer)
-        # `recovered` declares every running call gone, so it waits for those that are alive.
-        if self._saved.lost and not self._jobs.out and not self._saved.orders:
+        # `recovered` treats every running call as lost, so it waits for the others to finish.
+        if self._saved.lost and not self._jobs.busy and not self._saved.orders:
             self._saved.lost = False
             return Keyed(Entry(events.Recovered()))
         return None
 
-    def _has_room(self, mail: Keyed) -> bool:
-        queue = _QUEUES.get(mail.entry.event.name)
+    def _has_room(self, incoming: Keyed) -> bool:
+        queue = _QUEUES.get(incoming.entry.event.name)
         if queue is None or self.run.queued[queue] < CAPACITY[queue]:
             return True
         workflow.logger.warning("The %s queue is full: a message was dropped.", queue)
@@ -170,7 +169,7 @@ class TemporalHost:
         self._jobs.changed = False
         try:
             await workflow.wait_condition(
-                lambda: bool(self._inbox or self._urgent or self._jobs.changed)
+                lambda: bool(self._inbox or self._interruptions or self._jobs.changed)
             )
         except asyncio.CancelledError:  # Temporal's own cancellation
             self.receive(Keyed(Entry(events.Cancel())))
@@ -187,6 +186,7 @@ class TemporalHost:
         self._inbox.append(Keyed(Entry(effect.answer())))
 
     def _undelivered(self) -> list[str]:
+        """The keys of the steering and follow-ups that came after the ending."""
         late = (each for each in self._inbox if isinstance(each, Keyed))
         keys = [each.key for each in late if each.entry.event.name in _QUEUES]
         return keys[: sum(CAPACITY.values())]

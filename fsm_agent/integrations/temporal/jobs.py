@@ -1,4 +1,4 @@
-"""The activities of a run, as the workflow sees them: which wait, which are out, what came back."""
+"""Schedules a workflow's activities, and turns their reports and failures into entries."""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -17,20 +17,20 @@ from fsm_agent.integrations.temporal.signals import Keyed
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.journal.format import read_entry
 
-# So many payloads of the largest size still fit the history that is left when a workflow is full.
+# The largest results of this many activities still fit in the history of a full workflow.
 MAX_AT_ONCE = 24
 NO_LIMIT = timedelta(days=3650)  # the run's own timeouts are enforced inside the activity
 
 
 @define
-class _Flight:
+class _Running:
     effect: effects.Operation
     handle: workflow.ActivityHandle[Any]
-    heard: int = 0  # how many of its entries
+    received: int = 0  # how many of its entries have arrived
 
 
 class Jobs:
-    """Keeps its lasting state in `saved`, so that it is handed on as it stands."""
+    """The queued and running activities. What must survive a continue-as-new is kept in `saved`."""
 
     def __init__(
         self,
@@ -39,27 +39,27 @@ class Jobs:
         consulted: Callable[[effects.Ask], None],
     ) -> None:
         self._saved, self._post, self._consulted = saved, post, consulted
-        self._flights: dict[int, _Flight] = {}
+        self._running: dict[int, _Running] = {}
         self._owed: Usage | None = None
         self.changed = False  # a job has ended since this was last reset
 
     @property
-    def out(self) -> bool:
-        return bool(self._flights)
+    def busy(self) -> bool:
+        return bool(self._running)
 
     def add(self, effect: effects.Operation) -> None:
         self._saved.orders.append(wire.order_of(effect))
 
     def launch(self) -> None:
         orders = self._saved.orders
-        while orders and len(self._flights) < MAX_AT_ONCE:
+        while orders and len(self._running) < MAX_AT_ONCE:
             order = orders.pop(0)
             handle = self.send(wire.PERFORM, order.name, order=order)
-            self._flights[self._saved.jobs] = _Flight(wire.effect_of(order), handle)
-            handle.add_done_callback(partial(self._land, self._saved.jobs))
+            self._running[self._saved.jobs] = _Running(wire.effect_of(order), handle)
+            handle.add_done_callback(partial(self._on_done, self._saved.jobs))
 
     def send(self, activity: str, summary: str, **fields: Any) -> workflow.ActivityHandle[Any]:
-        """Schedule an activity, which puts the steps so far on record before it can start."""
+        """Schedule an activity. Its input carries the steps since the last one into the history."""
         saved = self._saved
         saved.jobs += 1
         job, saved.steps = wire.Job(saved.jobs, saved.steps, **fields), []
@@ -72,41 +72,41 @@ class Jobs:
             retry_policy=RetryPolicy(maximum_attempts=1),
         )
 
-    def hear(self, report: wire.Report) -> None:
-        """Take the entries that are new. A job that was given up has no more to say."""
-        flight = self._flights.get(report.job)
-        if flight is None or report.first > flight.heard:
+    def receive(self, report: wire.Report) -> None:
+        """Post the report's new entries, unless its job was abandoned."""
+        job = self._running.get(report.job)
+        if job is None or report.first > job.received:
             return
         self._owed = report.owed
-        for index in range(flight.heard - report.first, len(report.entries)):
+        for index in range(job.received - report.first, len(report.entries)):
             self._post(Keyed(read_entry(report.entries[index]), report.key(index)))
-            flight.heard += 1
+            job.received += 1
 
     def charge(self) -> Usage | None:
-        """What a stream that will never report has cost, once."""
+        """The estimated usage of a stream that was cut short. A second call gives None."""
         owed, self._owed = self._owed, None
         return owed
 
     def abandon(self, kind: type = object) -> None:
-        """Give up the jobs whose effect is of this kind."""
+        """Drop or cancel the jobs whose effect is of this kind."""
         saved = self._saved
         saved.orders = [each for each in saved.orders if not isinstance(wire.effect_of(each), kind)]
-        for number, flight in list(self._flights.items()):
-            if isinstance(flight.effect, kind):
-                del self._flights[number]
-                flight.handle.cancel()
+        for number, job in list(self._running.items()):
+            if isinstance(job.effect, kind):
+                del self._running[number]
+                job.handle.cancel()
 
-    def _land(self, number: int, handle: workflow.ActivityHandle[Any]) -> None:
+    def _on_done(self, number: int, handle: workflow.ActivityHandle[Any]) -> None:
         error = None if handle.cancelled() else handle.exception()
-        if (flight := self._flights.get(number)) is None:
+        if (job := self._running.get(number)) is None:
             return
         if error is not None:
-            self._fail(flight.effect, error.__cause__ or error)
+            self._fail(job.effect, error.__cause__ or error)
         else:
-            self.hear(msgspec.convert(handle.result(), wire.Report))
-            if isinstance(flight.effect, effects.Ask):
-                self._consulted(flight.effect)
-        del self._flights[number]
+            self.receive(msgspec.convert(handle.result(), wire.Report))
+            if isinstance(job.effect, effects.Ask):
+                self._consulted(job.effect)
+        del self._running[number]
         self.changed = True
 
     def _fail(self, effect: effects.Operation, cause: BaseException) -> None:

@@ -2,30 +2,46 @@
 
 from typing import Any
 
-from attrs import frozen
-from temporalio import activity
 from temporalio.api.common.v1 import Payloads
 from temporalio.client import Client
 from temporalio.converter import (
     ActivitySerializationContext,
-    DataConverter,
     SerializationContext,
     StorageDriverSelectContext,
     StorageDriverWorkflowInfo,
     WorkflowSerializationContext,
 )
 
+from fsm_agent.errors import InputError
 from fsm_agent.integrations.temporal import wire
 
 MAX_PAYLOAD_BYTES = 1_500_000  # Temporal takes 2 MB, and steps or a checkpoint may have to fit too
 
 
-@frozen
 class Converter:
-    """The client's data converter for the payloads of one workflow, or of one of its activities."""
+    """The client's data converter for a workflow's input, signals and result.
 
-    _converter: DataConverter
-    _workflow: StorageDriverWorkflowInfo
+    With `activity` (its id, type and task queue), it is for that activity's input and result.
+    """
+
+    def __init__(
+        self, client: Client, workflow_id: str, activity: tuple[str, str, str] | None = None
+    ) -> None:
+        context: SerializationContext = WorkflowSerializationContext(client.namespace, workflow_id)
+        if activity is not None:
+            context = ActivitySerializationContext(
+                namespace=client.namespace,
+                workflow_id=workflow_id,
+                workflow_type=wire.WORKFLOW,
+                activity_id=activity[0],
+                activity_type=activity[1],
+                activity_task_queue=activity[2],
+                is_local=False,
+            )
+        self._converter = client.data_converter.with_context(context)
+        self._workflow = StorageDriverWorkflowInfo(
+            namespace=client.namespace, id=workflow_id, type=wire.WORKFLOW
+        )
 
     async def decode(self, payloads: Payloads) -> list[Any]:
         return await self._converter.decode(payloads.payloads)
@@ -44,39 +60,10 @@ class Converter:
         select, context = storage.driver_selector, StorageDriverSelectContext(target=self._workflow)
         return select is None or select(context, payload) is not None
 
-
-def of_workflow(client: Client, workflow_id: str) -> Converter:
-    """For a workflow's input, signals and result."""
-    context = WorkflowSerializationContext(client.namespace, workflow_id)
-    return _converter(client, workflow_id, context)
-
-
-def of_activity(client: Client, workflow_id: str, id: str, name: str, task_queue: str) -> Converter:
-    """For an activity's input and result."""
-    context = ActivitySerializationContext(
-        namespace=client.namespace,
-        workflow_id=workflow_id,
-        workflow_type=wire.WORKFLOW,
-        activity_id=id,
-        activity_type=name,
-        activity_task_queue=task_queue,
-        is_local=False,
-    )
-    return _converter(client, workflow_id, context)
-
-
-def of_current_activity(client: Client) -> Converter:
-    info = activity.info()
-    workflow_id = info.workflow_id or ""
-    return of_activity(client, workflow_id, info.activity_id, info.activity_type, info.task_queue)
+    async def check_size(self, value: object, subject: str) -> None:
+        if not await self.fits(value):
+            raise InputError(too_large(subject))
 
 
 def too_large(subject: str) -> str:
     return f"{subject} is larger than the {MAX_PAYLOAD_BYTES:,} bytes that fit a Temporal payload."
-
-
-def _converter(client: Client, workflow_id: str, context: SerializationContext) -> Converter:
-    workflow = StorageDriverWorkflowInfo(
-        namespace=client.namespace, id=workflow_id, type=wire.WORKFLOW
-    )
-    return Converter(client.data_converter.with_context(context), workflow)

@@ -1,8 +1,10 @@
-"""The port of an activity: it collects the entries of one job, for the workflow to take."""
+"""The `Reporter` of an activity. It collects a job's entries and sends them to the workflow."""
 
 import asyncio
 import contextlib
 import copy
+from collections.abc import Iterable
+from typing import Any
 
 from attrs import evolve
 from temporalio import activity
@@ -14,13 +16,14 @@ from fsm_agent.conversation.messages import Message
 from fsm_agent.core import events
 from fsm_agent.core.effects import Queue
 from fsm_agent.errors import FsmAgentError, IllegalEventError
-from fsm_agent.integrations.temporal import payloads, wire
+from fsm_agent.integrations.temporal import wire
+from fsm_agent.integrations.temporal.payloads import Converter, too_large
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.journal.format import Encoder
 from fsm_agent.runtime.resources import Resources
 from fsm_agent.runtime.state import RunState
 
-DISPATCH_SECONDS = 0.25  # entries of a job that goes on for longer are sent ahead, as a signal
+PROGRESS_SECONDS = 0.25  # entries of a job that goes on for longer are sent ahead, as a signal
 
 
 class ActivityReporter:
@@ -44,7 +47,7 @@ class ActivityReporter:
             self._loop.call_soon_threadsafe(self.post, entry)
 
     def note_waiting(self, entry: Entry) -> None:
-        """Left out: the end of the wait might not reach the history before the tool starts."""
+        """Does nothing: the end of the wait might not reach the history before the tool starts."""
 
     def offer(self, queue: Queue, message: Message) -> bool:
         self.post(Entry(events.Steer() if queue == "steering" else events.FollowUp(), message))
@@ -68,49 +71,45 @@ class ActivityReporter:
         except AsyncActivityCancelledError:
             await self._halt()
 
-    async def dispatch(self) -> None:
+    async def send_progress(self) -> None:
         """Keep the workflow up to date with a stream that has begun, or a sub-agent's tokens."""
         info = activity.info()
         handle = self._client.get_workflow_handle(
             info.workflow_id or "", run_id=info.workflow_run_id
         )
-        converter = payloads.of_workflow(self._client, handle.id)
+        converter = Converter(self._client, handle.id)
         while True:
-            await asyncio.sleep(DISPATCH_SECONDS)
+            await asyncio.sleep(PROGRESS_SECONDS)
             posted = len(self._entries)
-            # A message is a job's last word. Sent now, it might be stored a second time.
+            # A message ends the job. Sent now, it might be stored again with the result.
             if posted > self._sent and not any(entry.message for entry in self._entries):
                 await handle.signal(wire.REPORT, await self.report(converter))
                 self._sent = posted
 
-    async def report(self, converter: payloads.Converter) -> wire.Data:
+    async def report(self, converter: Converter) -> Any:
         """The entries that the workflow is not known to have."""
         entries = self._entries[self._sent :]
-        if await converter.fits(report := self._packed(entries)):
-            return report
-        if await converter.fits(report := self._packed(list(map(_lighter, entries)))):
-            return report
-        raise FsmAgentError(payloads.too_large("What a model or a hook gave"))
+        for version in (entries, map(_without_images, entries)):
+            if await converter.fits(report := self._encode_report(version)):
+                return report
+        raise FsmAgentError(too_large("What a model or a hook gave"))
 
-    def _packed(self, entries: list[Entry]) -> wire.Data:
+    def _encode_report(self, entries: Iterable[Entry]) -> Any:
         owed, streamed = None, any(isinstance(e.event, events.FirstChunk) for e in self._entries)
         if streamed and all(entry.usage is None for entry in self._entries):
-            size = self.run.record.view.size + estimates.schemas_size(
-                self._resources.toolbox.schemas
-            )
-            owed = estimates.usage(size, 0)
+            schemas = estimates.schemas_size(self._resources.toolbox.schemas)
+            owed = estimates.usage(self.run.record.view.size + schemas, 0)
         report = wire.Report(self._job, self._sent, list(map(self._encoder.entry, entries)), owed)
-        data: wire.Data = wire.plain(report)
-        return data
+        return wire.plain(report)
 
     async def _halt(self) -> None:
         self.halted.set()
         await self._loop.create_future()
 
 
-def _lighter(entry: Entry) -> Entry:
+def _without_images(entry: Entry) -> Entry:
     result = entry.message
     if result is None or not result.images:
         return entry
-    note = f"[Its images were left out. {payloads.too_large('The result')}]"
+    note = f"[Its images were left out. {too_large('The result')}]"
     return evolve(entry, message=evolve(result, content=f"{result.content}\n{note}", images=()))

@@ -1,4 +1,4 @@
-"""A worker's copies of the runs that it works on. A lost one is simply read again."""
+"""A worker's cache of the runs that it works on. A missing one is read from its history."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
-from fsm_agent.integrations.temporal.history import Reader, lineage
+from fsm_agent.integrations.temporal.history import Reader, run_ids
 from fsm_agent.runtime.resources import Resources, connect
 from fsm_agent.runtime.session import DISCONNECT_SECONDS
 from fsm_agent.runtime.state import RunState
@@ -17,7 +17,7 @@ from fsm_agent.runtime.state import RunState
 IDLE_SECONDS = 60  # a copy that is unused for this long is dropped, and its tool sources closed
 SWEEP_SECONDS = 1
 
-_OVER = set(WorkflowExecutionStatus) - {
+_ENDED = set(WorkflowExecutionStatus) - {
     WorkflowExecutionStatus.RUNNING,
     WorkflowExecutionStatus.CONTINUED_AS_NEW,
 }
@@ -38,6 +38,8 @@ class CachedRun:
         self._connection: asyncio.Task[None] | None = None
 
     async def catch_up(self, job: int) -> RunState:
+        """Read the history up to where this job was scheduled."""
+
         async def read() -> None:
             async with self._reading:
                 await self.reader.read(job)
@@ -49,6 +51,7 @@ class CachedRun:
         return self.reader.run
 
     async def connect(self, run: RunState) -> None:
+        """Load the model and connect the tool sources, once for all activities."""
         if self._connection is None:
             job = connect(
                 run,
@@ -71,7 +74,7 @@ class CachedRun:
             task.cancel()
         await asyncio.wait((task,), timeout=DISCONNECT_SECONDS)
         if not task.cancel() and not task.cancelled() and (error := task.exception()):
-            _log.debug("A run's equipment ended with %s.", type(error).__name__)
+            _log.debug("A run's tool sources closed with %s.", type(error).__name__)
 
 
 class RunCache:
@@ -87,7 +90,7 @@ class RunCache:
         try:
             yield cached
         except Exception:
-            self._retire(cached)  # it may be half read, or not connected
+            self._forget(cached)  # it may be half read, or not connected
             raise
         finally:
             cached.users -= 1
@@ -97,30 +100,30 @@ class RunCache:
         """Close the copies that are no longer needed, for as long as the worker runs."""
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
-            await asyncio.gather(*map(self._drop_if_spent, list(self._all)))
+            await asyncio.gather(*map(self._drop_if_unused, list(self._all)))
 
     async def close(self) -> None:
         await asyncio.gather(*(cached.close() for cached in self._all))
 
     async def _find(self, workflow_id: str, run_id: str) -> CachedRun:
-        """The copy of a run that has since been handed on, or else a new one."""
-        chain = [each async for each in lineage(self._client, workflow_id, run_id)]
-        known = next((at for at, each in enumerate(chain) if each in self._current), None)
-        if known is None:
+        """The copy of a run that has since continued as new, or else a new one."""
+        chain = await run_ids(self._client, workflow_id, run_id)
+        known = max((at for at, each in enumerate(chain) if each in self._current), default=-1)
+        if known < 0:
             cached = CachedRun(self._client, workflow_id, self._make_resources())
             self._all.add(cached)
         else:
             cached = self._current.pop(chain[known])
-        cached.reader.extend(reversed(chain[:known]))
+        cached.reader.extend(chain[known + 1 :])
         self._current[run_id] = cached
         return cached
 
-    async def _drop_if_spent(self, cached: CachedRun) -> None:
+    async def _drop_if_unused(self, cached: CachedRun) -> None:
         idle = asyncio.get_running_loop().time() - cached.last_used
         if cached.users or idle < SWEEP_SECONDS:
             return
         if (idle > IDLE_SECONDS or await self._has_ended(cached)) and not cached.users:
-            self._retire(cached)
+            self._forget(cached)
             await cached.close()
             self._all.discard(cached)
 
@@ -132,7 +135,7 @@ class RunCache:
             described = await self._client.get_workflow_handle(cached.workflow_id).describe()
         except RPCError:
             return False
-        return described.status in _OVER
+        return described.status in _ENDED
 
-    def _retire(self, cached: CachedRun) -> None:
+    def _forget(self, cached: CachedRun) -> None:
         self._current = {key: each for key, each in self._current.items() if each is not cached}

@@ -1,4 +1,4 @@
-"""What each signal means. Anyone can send one, so nothing about its arguments is assumed."""
+"""Parses signals. Any client can send one, so every argument is validated."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +19,12 @@ MAX_REASON_CHARACTERS = 2_000
 # Temporal raises the last two for a payload that it cannot decode.
 UNREADABLE = (ValueError, TypeError, msgspec.ValidationError, KeyError, RuntimeError)
 
+_EVENTS = {  # of the signals that take no argument
+    "cancel": events.Cancel(),
+    "cancel_after_turn": events.WindDown(),
+    "cancel_retry": events.RetryCancelled(),
+}
+
 
 @frozen
 class Keyed:
@@ -28,7 +34,7 @@ class Keyed:
     key: str = ""
 
 
-class Named(msgspec.Struct):
+class NamedCall(msgspec.Struct):
     """A call. With `arguments`, a decision holds only if the call still has them."""
 
     id: str
@@ -36,8 +42,10 @@ class Named(msgspec.Struct):
 
 
 @frozen
-class Ruling:
-    calls: list[Named]
+class Decision:
+    """An `approve` or `deny` signal. Text as the decision is the reason for a denial."""
+
+    calls: list[NamedCall]
     decision: bool | str
 
 
@@ -46,48 +54,34 @@ class _Queues(msgspec.Struct, forbid_unknown_fields=True):
     follow_ups: bool = True
 
 
-def read(name: str, arguments: Sequence[Any]) -> Keyed | Ruling | wire.Report:
-    """Raises one of `UNREADABLE` for a signal that means nothing."""
+def read(name: str, arguments: Sequence[Any]) -> Keyed | Decision | wire.Report:
+    """What a signal asks for. Raises one of `UNREADABLE` for an unknown or malformed one."""
     match name, arguments:
         case "steer" | "follow_up", [message]:
             event = events.EVENTS[name]()
             return Keyed(Entry(event, person_message(message)), wire.key_of(message))
-        case "approve", [] | [_]:
-            return Ruling(_calls(*arguments), True)
-        case "deny", [] | [_]:
-            return Ruling(_calls(*arguments), False)
+        case "approve" | "deny", [] | [_]:
+            return Decision(_calls(*arguments), name == "approve")
         case "deny", [calls, str(reason)]:
-            return Ruling(_calls(calls), clip(encodable(reason), MAX_REASON_CHARACTERS) or False)
-        case wire.REPORT, [report]:
-            return _report(report)
-    return Keyed(Entry(_event(name, arguments)))
-
-
-def _event(name: str, arguments: Sequence[Any]) -> events.Event:
-    match name, arguments:
-        case "cancel", []:
-            return events.Cancel()
-        case "cancel_after_turn", []:
-            return events.WindDown()
-        case "cancel_retry", []:
-            return events.RetryCancelled()
+            return Decision(_calls(calls), clip(encodable(reason), MAX_REASON_CHARACTERS) or False)
+        case wire.REPORT, [given]:
+            report = msgspec.convert(given, wire.Report)
+            for data in report.entries:
+                read_entry(data)
+            return report
         case "set_retry", [bool(enabled)]:
-            return events.SwitchRetry(enabled=enabled)
+            return Keyed(Entry(events.SwitchRetry(enabled=enabled)))
         case "clear", [] | [_]:
             queues = msgspec.convert(arguments[0] if arguments else {}, _Queues)
-            return events.Clear(steering=queues.steering, follow_ups=queues.follow_ups)
+            return Keyed(Entry(events.Clear(**msgspec.structs.asdict(queues))))
+        case _, [] if name in _EVENTS:
+            return Keyed(Entry(_EVENTS[name]))
     raise InputError("there is no signal with this name and these arguments")
 
 
-def _report(given: Any) -> wire.Report:
-    report = msgspec.convert(given, wire.Report)
-    for data in report.entries:
-        read_entry(data)
-    return report
-
-
-def _calls(given: Any = ()) -> list[Named]:
+def _calls(given: Any = ()) -> list[NamedCall]:
     listed = given if isinstance(given, list | tuple) else [given]
     return [
-        Named(each) if isinstance(each, str) else msgspec.convert(each, Named) for each in listed
+        NamedCall(each) if isinstance(each, str) else msgspec.convert(each, NamedCall)
+        for each in listed
     ]

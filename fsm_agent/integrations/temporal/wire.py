@@ -1,8 +1,8 @@
 """What clients, the workflow and its activities send each other. All of it is plain JSON.
 
-An entry enters Temporal's history whole only once, in the report or the signal that brings it. When
-the workflow has taken it, it passes on a step: the entry's facts, and the `key` of the rest. So the
-history holds the journal, and grows only in proportion to it.
+An entry is stored whole only once, in the report or signal that brings it. When the workflow takes
+it, it records a step with only the event and the `key` of that entry. So the history holds the
+whole journal, and grows only in proportion to it.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from fsm_agent.result import ParsedCall
 WORKFLOW = "fsm_agent"
 TASK_QUEUE = "fsm-agent"
 OPEN, PERFORM, CLOSE = "fsm_agent.open", "fsm_agent.perform", "fsm_agent.close"
-REPORT = "fsm_agent.report"  # the signal of an activity that has news before it is done
+REPORT = "fsm_agent.report"  # the signal with which a running activity sends entries ahead
 STATE = "state"
 
 # The types of an activity's failure.
@@ -89,7 +89,7 @@ class Report(msgspec.Struct):
     job: int
     first: int
     entries: list[Data]
-    owed: Usage | None = None  # what a stream that has begun costs if it is never heard of again
+    owed: Usage | None = None  # the estimated usage of a stream, charged if it never finishes
 
     def key(self, index: int) -> str:
         return f"{self.job}.{self.first + index}"
@@ -104,7 +104,7 @@ class Ending(msgspec.Struct):
 
 
 class Question(msgspec.Struct):
-    """Where the approvals of the current reply stand."""
+    """The state of the current reply's approvals."""
 
     ask: effects.Ask | None = None  # while the run waits for an answer
     decisions: list[tuple[int, bool | str]] = []  # by slot; not yet given to the machine
@@ -112,7 +112,7 @@ class Question(msgspec.Struct):
 
 
 class Checkpoint(msgspec.Struct):
-    """All that a workflow hands to its successor. Its size does not grow with the run."""
+    """The state that a continue-as-new passes on. Its size does not grow with the run."""
 
     plan: Plan
     control: Control | None = None  # None for a run that has not begun

@@ -1,4 +1,4 @@
-"""An agent behind a Temporal worker."""
+"""Runs a Temporal worker for an agent."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""The workflow: the one loop, on a Temporal host."""
+"""The workflow, which opens a run and drives the loop with a `TemporalHost`."""
 
 import asyncio
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError
 from fsm_agent.core import events
 from fsm_agent.errors import FsmAgentError
 from fsm_agent.integrations.temporal import signals, wire
-from fsm_agent.integrations.temporal.host import Mail, TemporalHost
+from fsm_agent.integrations.temporal.host import Incoming, TemporalHost
 from fsm_agent.integrations.temporal.jobs import NO_LIMIT
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.loop import drive
@@ -25,7 +25,7 @@ OPENING_HEARTBEAT = timedelta(seconds=10)  # the worker's own setting comes with
 class AgentWorkflow:
     def __init__(self) -> None:
         self._host: TemporalHost | None = None
-        self._early: list[Mail] = []
+        self._early: list[Incoming] = []
 
     @workflow.run
     async def run(self, request: Any = None, checkpoint: Any = None) -> Any:
@@ -35,8 +35,8 @@ class AgentWorkflow:
             saved = msgspec.convert(checkpoint, wire.Checkpoint)
             saved.steps = []  # the checkpoint itself has put them on record
         self._host = host = TemporalHost(saved)
-        for mail in self._early:
-            host.receive(mail)
+        for incoming in self._early:
+            host.receive(incoming)
         try:
             await drive(host.run, host)
         except FsmAgentError as error:  # a spec that has no row for an event
@@ -49,16 +49,16 @@ class AgentWorkflow:
     def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
         try:
             read = workflow.payload_converter().from_payload
-            mail = signals.read(name, [read(each.payload) for each in arguments])
+            incoming = signals.read(name, [read(each.payload) for each in arguments])
         except signals.UNREADABLE as error:
             workflow.logger.warning(
                 "The signal %.60r was ignored (%s).", name, type(error).__name__
             )
             return
         if self._host is None:
-            self._early.append(mail)
+            self._early.append(incoming)
         else:
-            self._host.receive(mail)
+            self._host.receive(incoming)
 
     @workflow.query(name=wire.STATE)
     def state(self) -> Any:
