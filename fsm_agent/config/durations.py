@@ -16,7 +16,7 @@ _NUMBER = r"(\d{1,15}(?:\.\d{1,15})?|\.\d{1,15})"
 _PART = re.compile(rf"{_NUMBER} ?([a-z]+) ?")
 
 
-def seconds(value: object, name: str) -> float:
+def seconds(value: object, name: str = "it") -> float:
     """`90s`, `5m` or `1h30m` in seconds. A bare number is milliseconds."""
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e18:
         return value / 1_000

@@ -6,16 +6,17 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from attrs import evolve, fields_dict
 
 from fsm_agent.config import durations
 from fsm_agent.config.record import Config, Named
 from fsm_agent.config.section import Section, errors_at
-from fsm_agent.config.unknown_keys import check_keys, check_server_keys
+from fsm_agent.config.unknown_keys import check_keys
 from fsm_agent.core import checks
-from fsm_agent.core.budgets import BUDGETS
+from fsm_agent.core.budgets import BUDGETS, Budget, Limits
 from fsm_agent.core.policies import POLICY_KEYS, Policy, read_policies
-from fsm_agent.core.settings import LoopDetection, Settings
+from fsm_agent.core.settings import LoopDetection
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import ModelOptions
 from fsm_agent.support import located_yaml
@@ -26,11 +27,6 @@ from fsm_agent.tools import BUILTIN_NAMES
 CONFIG_VARIABLE = "FSM_AGENT_CONFIG"
 VERSION = 1
 
-_ALIASES = {
-    "system_prompt": "system",
-    "max_turns": "max_iterations",
-    "token_budget": "max_token_budget",
-}
 _OPTIONS = tuple(fields_dict(ModelOptions))
 _KEYS = (
     *("model", "provider", "base_url", "api_key", "api_key_env", "system", "spec"),
@@ -39,6 +35,8 @@ _KEYS = (
     *("loop_detection", "policies"),
     *("max_retries", "retry_delay", "idle_timeout", "hooks", "hook_timeout", *_OPTIONS),
 )
+# The tools of ra that have no counterpart here, so that their settings guard nothing.
+_ABSENT_TOOLS = ("agent", "web_fetch", "web_search", "ask_user_question", "todo_write")
 
 
 def find_config(given: StrPath | None) -> Path | None:
@@ -55,44 +53,37 @@ def find_config(given: StrPath | None) -> Path | None:
 
 def read_config(path: StrPath) -> Config:
     text = read_text(path, limit=located_yaml.MAX_BYTES, error=ConfigError)
-    top = Section(located_yaml.parse(text, str(path), ConfigError), "", str(path), 1, _ALIASES)
+    top = Section(located_yaml.parse(text, str(path), ConfigError), str(path))
     if top.values.get("version", VERSION) != VERSION:
-        raise ConfigError(f"{top.where('version')}: this release reads version {VERSION}.")
+        top.fail("version", f"this release reads version {VERSION}.")
     if "agent" in top.values:
-        agent = top.section("agent", _ALIASES)
-        warnings = check_keys(top, ("agent", "mcp_servers", "version")) + check_keys(agent, _KEYS)
+        agent = top.section("agent")
+        check_keys(top, ("agent", "mcp_servers", "version"))
+        check_keys(agent, _KEYS)
     else:
-        agent, warnings = top, check_keys(top, (*_KEYS, "agent", "version"))
+        agent = top
+        check_keys(top, (*_KEYS, "agent", "version"))
+    spec, variable = agent.text("spec"), agent.text("api_key_env")
+    if spec and "\0" in spec:
+        agent.fail("spec", "has a null character. Put a backslash in single quotes.")
     return Config(
         path=Path(path).absolute(),
         model=_model(agent),
         base_url=agent.text("base_url"),
         api_key=agent.text("api_key"),
-        api_key_env=_named(agent, "api_key_env"),
+        api_key_env=None if variable is None else Named(variable, agent.where("api_key_env")),
         system=agent.text("system"),
-        spec=_spec(agent, Path(path).absolute().parent),
+        spec=None if spec is None else Path(path).absolute().parent / os.path.expanduser(spec),
         settings_given=_settings_given(agent),
         options=_options(agent),
-        tools=_tools(agent, warnings),
-        tool_timeout=_duration(agent, "tool_timeout"),
-        hooks=tuple(_reference(agent.place, *item, ()) for item in agent.items("hooks")),
-        hook_timeout=_duration(agent, "hook_timeout"),
-        max_concurrent_tools=_count(agent, "max_concurrent_tools"),
-        mcp_servers=_all_servers(top, agent),
-        warnings=(*warnings, *_unit_warnings(agent)),
+        tools=_tools(agent),
+        tool_timeout=agent.get("tool_timeout", durations.seconds),
+        hooks=tuple(_references(agent, "hooks", ())),
+        hook_timeout=agent.get("hook_timeout", durations.seconds),
+        max_concurrent_tools=agent.get("max_concurrent_tools", _number),
+        mcp_servers=_servers(top, agent),
+        warnings=tuple(top.warnings),
     )
-
-
-def _unit_warnings(agent: Section) -> Iterator[str]:
-    """Only for budgets: a short delay or timeout in milliseconds is often meant."""
-    for key in [each.key for each in BUDGETS if each.is_duration and each.key in agent.values]:
-        if warning := durations.unit_warning(agent.values[key]):
-            yield f"{agent.where(key)}: {warning}"
-
-
-def _refuse_unknown(section: Section, known: Collection[str]) -> None:
-    for key in section.unknown(known):
-        raise ConfigError(f"{section.where(key)}: unknown key.{suggestion(key, known)}")
 
 
 def _model(agent: Section) -> str | None:
@@ -102,157 +93,128 @@ def _model(agent: Section) -> str | None:
     return model
 
 
-def _spec(agent: Section, folder: Path) -> Path | None:
-    if (name := agent.text("spec")) is None:
-        return None
-    if "\0" in name:
-        raise ConfigError(
-            f"{agent.where('spec')}: has a null character. Put a backslash in single quotes."
-        )
-    return folder / os.path.expanduser(name)
-
-
 def _settings_given(agent: Section) -> dict[str, Any]:
     """The fields of `Settings` that the file sets. A nested record is a dict of its own fields."""
-    limits = {
-        budget.field: (_duration if budget.is_duration else _count)(agent, budget.key)
-        for budget in BUDGETS
-        if budget.key in agent.values
-    }
-    retry = _without_none(
-        retries=_count(agent, "max_retries"),
-        base_seconds=_duration(agent, "retry_delay"),
-        idle_seconds=_duration(agent, "idle_timeout"),
-    )
-    ladder = agent.section("loop_detection")
-    _refuse_unknown(ladder, fields_dict(LoopDetection))
-    detection = ladder.values
-    try:
-        LoopDetection(**detection)
-    except ConfigError as error:
-        culprit = next((key for key in detection if f"{key} must" in str(error)), None)
-        raise ConfigError(f"{ladder.where(culprit)}: {error}") from None
-    policies = [each for item in agent.items("policies") for each in _policies(agent.place, *item)]
-    parallel = _without_none(parallel_tool_calls=agent.values.get("parallel_tool_calls"))
-    with errors_at(agent.where("parallel_tool_calls")):
-        Settings(**parallel)
-    return parallel | _without_none(
-        limits=limits,
-        loop_detection=detection,
-        retry=retry,
+    policies = [each for item in agent.items("policies") for each in _policies(agent.file, *item)]
+    return _without_none(
+        limits=_without_none(**{budget.field: _limit(agent, budget) for budget in BUDGETS}),
+        loop_detection=_loop_detection(agent.section("loop_detection")),
+        retry=_without_none(
+            retries=agent.get("max_retries", _number),
+            base_seconds=agent.get("retry_delay", durations.seconds),
+            idle_seconds=agent.get("idle_timeout", durations.seconds),
+        ),
+        parallel_tool_calls=agent.get("parallel_tool_calls", _flag),
         policies=policies if "policies" in agent.values else None,
     )
 
 
-def _policies(place: str, item: Any, name: str, line: int) -> list[Policy]:
-    entry = Section(item, name, place, line)
+def _limit(agent: Section, budget: Budget) -> float | None:
+    if not budget.is_duration:
+        check = fields_dict(Limits)[budget.field].validator
+        return agent.get(budget.key, lambda value: _number(value, check))
+    # Only a budget gets this warning: a short delay or timeout in milliseconds is often meant.
+    if warning := agent.get(budget.key, durations.unit_warning):
+        agent.warn(budget.key, warning)
+    return agent.get(budget.key, durations.seconds)
+
+
+def _loop_detection(section: Section) -> dict[str, Any]:
+    _refuse_unknown(section, fields_dict(LoopDetection))
+    try:
+        LoopDetection(**section.values)
+    except ConfigError as error:
+        culprit = next((key for key in section.values if f"{key} must" in str(error)), None)
+        section.fail(culprit, str(error))
+    return section.values
+
+
+def _policies(file: str, item: Any, name: str, line: int) -> list[Policy]:
+    """The policies of one entry. An empty value is refused, as it would guard nothing."""
+    entry = Section(item, file, name, line)
     _refuse_unknown(entry, POLICY_KEYS)
-    for key in entry.keys_without_value():
-        raise ConfigError(f"{entry.where(key)}: has no value. Give it one, or remove it.")
-    for key in ("requires", "never_after"):
-        if entry.values.get(key) == []:
-            raise ConfigError(f"{entry.where(key)}: names no tool. Name one, or remove it.")
-    for key in ("reset_by", "deny"):
-        if entry.values.get(key) in (False, "", {}):
-            raise ConfigError(f"{entry.where(key)}: must be a list, such as [a, b].")
+    for key in entry.written:
+        if (value := entry.values.get(key)) is None:
+            entry.fail(key, "has no value. Give it one, or remove it.")
+        if key in ("requires", "never_after") and value == []:
+            entry.fail(key, "names no tool. Name one, or remove it.")
+        if key in ("reset_by", "deny") and value in (False, "", {}):
+            entry.fail(key, "must be a list, such as [a, b].")
     with errors_at(entry.where()):
         return read_policies(entry.values)
+
+
+def _refuse_unknown(section: Section, known: Collection[str]) -> None:
+    for key in section.unknown(known):
+        section.fail(key, f"unknown key.{suggestion(key, known)}")
 
 
 def _options(agent: Section) -> ModelOptions | None:
     options = None
     for key in [key for key in _OPTIONS if key in agent.values]:
         with errors_at(agent.where(key)):
-            options = evolve(options or ModelOptions(), **{key: _without_lines(agent.values[key])})
+            value = msgspec.to_builtins(agent.values[key])
+            options = evolve(options or ModelOptions(), **{key: value})
     return options
 
 
-def _tools(agent: Section, warnings: list[str]) -> tuple[Named, ...] | None:
-    if "tools" not in agent.values:
+def _tools(agent: Section) -> tuple[Named, ...] | None:
+    if (given := agent.values.get("tools")) is None:
         return None
-    if isinstance(block := agent.values["tools"], dict) and "builtin" in block:  # as ra writes it
-        section = agent.section("tools")
-        for key, value in section.values.items():
-            if isinstance(value, dict):  # ra's way to disable or confine one tool
-                raise ConfigError(f"{section.where(key)}: would have no effect. List the tools.")
-        warnings += check_keys(section, ("builtin",))
-        with errors_at(section.where("builtin")):
-            checks.arguments(checks.flag, it=block["builtin"])
-        names = BUILTIN_NAMES if block["builtin"] else ()
-        return tuple(Named(name, agent.where("tools")) for name in names)
-    return tuple(_reference(agent.place, *item, BUILTIN_NAMES) for item in agent.items("tools"))
+    if not (isinstance(given, dict) and "builtin" in given):
+        return tuple(_references(agent, "tools", BUILTIN_NAMES))
+    block = agent.section("tools")  # as ra writes it, with settings that disable or confine a tool
+    for section in (block, block.section("overrides")):
+        for key in section.unknown(("builtin", "overrides", *_ABSENT_TOOLS)):
+            value = section.values.get(key)
+            if value is False or (isinstance(value, dict) and value not in ({}, {"enabled": True})):
+                section.fail(key, "would have no effect. List the tools.")
+    check_keys(block, ("builtin",), foreign=("overrides", *_ABSENT_TOOLS))
+    names = BUILTIN_NAMES if block.get("builtin", _flag) else ()
+    return tuple(Named(name, agent.where("tools")) for name in names)
 
 
-def _reference(place: str, item: Any, name: str, line: int, builtin: Collection[str]) -> Named:
-    where = f"{place}, line {line}, {name}"
-    if not isinstance(item, str):
-        raise ConfigError(f'{where}: must be text, such as "module:name" in quotes.')
-    module, _, attribute = item.partition(":")
-    if item not in builtin and not (module and attribute):
-        hint = suggestion(item, builtin)
-        raise ConfigError(
-            f'{where}: {preview(item)!r} is neither built in nor "module:name".{hint}'
-        )
-    return Named(item, where)
+def _references(agent: Section, key: str, builtin: Collection[str]) -> Iterator[Named]:
+    """The items of a list of tools or hooks."""
+    for item, name, line in agent.items(key):
+        where = f"{agent.file}, line {line}, {name}"
+        if not isinstance(item, str):
+            raise ConfigError(f'{where}: must be text, such as "module:name" in quotes.')
+        if item not in builtin and not all(item.partition(":")):
+            cause = f'{preview(item)!r} is neither built in nor "module:name".'
+            raise ConfigError(f"{where}: {cause}{suggestion(item, builtin)}")
+        yield Named(item, where)
 
 
-def _all_servers(top: Section, agent: Section) -> tuple[Named, ...]:
-    """The servers of both levels. One under `agent` replaces one of the same name at the top."""
-    servers = {each.name: each for each in _servers(top)}
-    for server in _servers(agent):
-        other = servers.get(server.name, server)
-        if _asks_approval(other) and not _asks_approval(server):
-            raise ConfigError(f"{other.where}: this server is defined twice. Keep one.")
-        servers[server.name] = server
+def _servers(*sections: Section) -> tuple[Named, ...]:
+    """The MCP servers. One in a later section replaces one of its name, but not its approval."""
+    servers: dict[str, Named] = {}
+    for section in sections:
+        block = section.values.get("mcp_servers", located_yaml.Mapping())
+        if not isinstance(block, located_yaml.Mapping):
+            section.fail("mcp_servers", "must map each server's name to its command or url.")
+        for name, entry in msgspec.to_builtins(block).items():
+            if name in servers and _has_approval(servers[name].entry) and not _has_approval(entry):
+                raise ConfigError(f"{servers[name].where}: this server is defined twice. Keep one.")
+            servers[name] = Named(name, f"{section.file}, line {block.lines[name]}", entry)
     return tuple(servers.values())
 
 
-def _asks_approval(server: Named) -> bool:
-    return isinstance(server.entry, dict) and server.entry.get("approval") is True
+def _has_approval(entry: object) -> bool:
+    return isinstance(entry, dict) and entry.get("approval") is True
 
 
-def _servers(section: Section) -> list[Named]:
-    block = section.values.get("mcp_servers", located_yaml.Mapping())
-    if not isinstance(block, located_yaml.Mapping):
-        raise ConfigError(
-            f"{section.where('mcp_servers')}: must map each server's name to its command or url."
-        )
-    for name, entry in block.items():
-        if isinstance(entry, dict):
-            line = block.lines[name]
-            check_server_keys(Section(entry, f"mcp_servers.{name}", section.place, line))
-    return [
-        Named(name, f"{section.place}, line {block.lines[name]}", _without_lines(entry))
-        for name, entry in block.items()
-    ]
+def _number(value: Any, check: Any = checks.count) -> Any:
+    """A number that passes an attrs validator. One such as 5.0e+5 counts as whole."""
+    number = int(value) if isinstance(value, float) and value.is_integer() else value
+    checks.arguments(check, it=number)
+    return number
 
 
-def _named(agent: Section, key: str) -> Named | None:
-    value = agent.text(key)
-    return None if value is None else Named(value, agent.where(key))
-
-
-def _count(agent: Section, key: str) -> int | None:
-    value = agent.values.get(key)
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if value is not None:
-        with errors_at(agent.where(key)):
-            checks.arguments(checks.count, it=value)
+def _flag(value: Any) -> Any:
+    checks.arguments(checks.flag, it=value)
     return value
-
-
-def _duration(agent: Section, key: str) -> float | None:
-    with errors_at(agent.where(key)):
-        return durations.seconds(agent.values[key], "it") if key in agent.values else None
 
 
 def _without_none(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
-
-
-def _without_lines(value: Any) -> Any:
-    """A parsed value as ordinary dicts and lists."""
-    if isinstance(value, dict):
-        return {key: _without_lines(each) for key, each in value.items()}
-    return [_without_lines(each) for each in value] if isinstance(value, list) else value

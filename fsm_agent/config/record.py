@@ -102,7 +102,7 @@ class Config:
         return Launch(config=path, folder=os.getcwd(), base_url=base_url, limits=limits)
 
     def _model_arguments(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        """The file's address, key and headers do not follow a switch to another provider."""
+        """The model's arguments. Another provider gets neither the address, key nor headers."""
         model = overrides.get("model") or self.model
         if not isinstance(model, str | None):
             return {}
@@ -155,9 +155,8 @@ class Config:
     def _load(self, named: Named) -> Any:
         """Import `module:name`, looking first in the file's own folder."""
         name, _, attribute = named.name.partition(":")
-        folder = str(self.path.parent) if self.path else None
-        added = folder is not None and folder not in sys.path
-        if folder is not None and added:
+        folder = str(self.path.parent) if self.path else ""
+        if added := folder and folder not in sys.path:
             sys.path.insert(0, folder)
         try:
             importlib.invalidate_caches()
@@ -167,7 +166,7 @@ class Config:
             advice = " Put it beside the configuration file, or on PYTHONPATH." if missing else ""
             raise ConfigError(f"{name!r} cannot be imported ({describe(error)}).{advice}") from None
         finally:
-            if folder is not None and added:  # it stays for the module's own later imports
+            if added:  # it stays for the module's own later imports
                 sys.path.remove(folder)
                 sys.path.append(folder)
         try:

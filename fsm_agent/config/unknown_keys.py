@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator
 
 from fsm_agent.config.section import Section, snake_case
 from fsm_agent.core.budgets import BUDGETS
-from fsm_agent.errors import ConfigError
 from fsm_agent.support import located_yaml
 from fsm_agent.support.text import suggestion
 
@@ -19,21 +18,26 @@ _GUARD_KEYS = (
     *("agent", "policies", "loop_detection", "spec", "tools", "hooks", "parallel_tool_calls"),
     *("tool_timeout", "hook_timeout", "idle_timeout"),
 )
-# Names under which people expect a guard, as a whole key or as one word of a key.
-_GUESSED_KEYS = ("timeout", "time_limit", "tokens", "seconds", "read_only", "dry_run")
-_GUARD_WORDS = (
-    *("max", "maximum", "limit", "budget", "deadline", "duration", "iterations", "turns", "cost"),
-    *("policy", "policies", "rules", "phases", "guard", "guardrails", "sandbox"),
-    *("approval", "approve", "confirm", "confirmation", "permissions", "requires", "never"),
+# Keys that people try for a guard.
+_GUESSED_KEYS = (
+    *("timeout", "duration", "seconds", "iterations", "turns", "tokens", "cost"),
+    *("read_only", "dry_run", "disabled_toolsets"),
+)
+# One of these words makes a key a guard.
+_RULE_WORDS = (
+    *("policy", "policies", "rules", "phases", "guardrails", "sandbox", "never"),
+    *("approval", "approve", "confirm", "confirmation", "permissions"),
     *("allow", "allowed", "allowlist", "deny", "denied", "denylist", "blocked", "forbidden"),
 )
-# Keys of ra, oxi and hermes-agent that resemble a guard, but tune what is fixed or absent here.
-_FOREIGN_KEYS = (
-    *("max_tool_response_size", "max_response_size", "max_tool_result_bytes", "max_concurrency"),
-    *("thinking_budget_cap", "max_retry_delay_ms", "auto_retry_max_attempts", "api_max_retries"),
-    *("compaction", "memory", "context", "personalities", "toolsets"),
+# Other programs limit many things. A limit is a guard only if it is on something that a run uses.
+_LIMIT_WORDS = ("max", "maximum", "limit", "budget", "deadline", "guard")
+_USE_WORDS = (
+    *("iterations", "turns", "steps", "loops", "calls", "requests", "tokens", "run", "runtime"),
+    *("time", "duration", "seconds", "minutes", "cost", "spend", "dollars", "usd"),
 )
-_SERVER_GUARD_KEYS = ("approval", "allow", "auto_approve", "always_allow", "timeout", "disabled")
+# Sections of ra and hermes-agent whose guards are for features that are absent here.
+_FOREIGN_KEYS = ("compaction", "memory", "personalities", "toolsets", "delegation", "goals")
+_NO_GUARD = (("builtin_tools", True), ("permissions", {"no_rules_rules": True}))  # in ra
 _ADVICE = {
     "limits": f" The budgets are {', '.join(_BUDGET_KEYS)}, each a key of its own.",
     "max_tokens": " Write max_token_budget for a whole run, or max_output_tokens for one reply.",
@@ -42,45 +46,42 @@ _ADVICE = {
 }
 
 
-def check_keys(section: Section, known: Collection[str]) -> list[str]:
-    """Return a warning for each unknown key. Raise `ConfigError` if one looks like a guard."""
-    warnings = []
+def check_keys(section: Section, known: Collection[str], foreign: Collection[str] = ()) -> None:
+    """Warn of each unknown key. Raise `ConfigError` for one that is a guard and not `foreign`."""
     for key in section.unknown(known):
         value, hint = section.values.get(key), suggestion(key, known)
-        if value not in (None, [], {}) and key not in (*_FOREIGN_KEYS, *section.anchored):
+        if key not in (*foreign, *_FOREIGN_KEYS, *section.anchored) and _is_guard(key, value):
             if key in _GUARD_KEYS and "agent" in section.values:
-                raise ConfigError(
-                    f"{section.where(key)}: would have no effect. Indent it under agent."
-                )
-            if _looks_like_guard(key) or any(each in _GUARD_KEYS for each in _keys_in(value)):
-                advice = next((_ADVICE[each] for each in _similar(key, _ADVICE)), hint)
-                raise _ignored_guard(section, key, advice)
-        warnings.append(f"{section.where(key)}: unknown key.{hint}")
-    return warnings
+                section.fail(key, "would have no effect. Indent it under agent.")
+            advice = next((_ADVICE[each] for each in _similar(key, _ADVICE)), hint)
+            section.fail(
+                key,
+                "unknown key. It looks like a guard, and would have no effect: "
+                f"correct or remove it.{advice}",
+            )
+        section.warn(key, f"unknown key.{hint}")
 
 
-def check_server_keys(server: Section) -> None:
-    """Raise `ConfigError` if an unknown key of an MCP server looks like a guard."""
-    if server.values.get("disabled") is True or server.values.get("enabled") is False:
-        return
-    for key in server.unknown(_SERVER_GUARD_KEYS):
-        restricts = server.values.get(key) not in (None, [], ["*"])
-        if restricts and (_looks_like_guard(key) or _similar(key, _SERVER_GUARD_KEYS)):
-            raise _ignored_guard(server, key, suggestion(key, _SERVER_GUARD_KEYS))
-
-
-def _ignored_guard(section: Section, key: str, advice: str) -> ConfigError:
-    return ConfigError(
-        f"{section.where(key)}: unknown key. It looks like a guard, and would have no effect: "
-        f"correct or remove it.{advice}"
-    )
+def _is_guard(key: str, value: object) -> bool:
+    if value in (None, [], {}) or (key, value) in _NO_GUARD:
+        return False
+    if value is False:  # it switches a guard off, unless it takes away something that is allowed
+        return bool(_similar(key, _GUARD_KEYS, 0.8)) or "allow" in key or "tools" in key
+    return _looks_like_guard(key) or any(each in _GUARD_KEYS for each in _keys_in(value))
 
 
 def _looks_like_guard(key: str) -> bool:
     """Whether a key in snake case is, or nearly is, a name for a limit, policy or approval."""
-    return bool(_similar(key, (*_GUARD_KEYS, *_GUESSED_KEYS), 0.75)) or any(
-        word == "tools" or _similar(word, _GUARD_WORDS) for word in key.split("_")
+    words = key.split("_")
+    rule, limit, use = (
+        [word for word in words if _similar(word, kind)]
+        for kind in (_RULE_WORDS, _LIMIT_WORDS, _USE_WORDS)
     )
+    if rule or "tools" in words or (limit and use) or limit == words:
+        return True
+    # Only a name of as many words, so that `parallel_tool_call_guidance` is no misspelling.
+    names = [each for each in (*_GUARD_KEYS, *_GUESSED_KEYS) if each.count("_") >= key.count("_")]
+    return bool(_similar(key, names, 0.8))
 
 
 def _similar(word: str, candidates: Collection[str], cutoff: float = 0.82) -> list[str]:

@@ -46,9 +46,16 @@ def read(tmp_path):
         ("max_duration: 1:30", "a duration"),
         ("policies: [{tool: a, requires: [], at_most: 1}]", "names no tool"),
         ("policies: [{tool: a, requires: b, reset_by: no}]", "must be a list"),
-        ("mcp_servers: {a: {command: x, aproval: true}}", "Did you mean 'approval'"),
-        ("mcp_servers: {a: {command: x, disabeld: true}}", "Did you mean 'disabled'"),
-        ("mcp_servers: {a: {command: x, excludeTools: [rm]}}", "looks like a guard"),
+        ("tools: {builtin: true, overrides: {Write: {rootDir: src}}}", "List the tools"),
+        ("tools: {builtin: true, Bash: false}", "List the tools"),
+        ("tools: {builtin: true, deny: [Bash]}", "looks like a guard"),
+        ("builtinTools: false", "looks like a guard"),
+        ("allow_shell: false", "looks like a guard"),
+        ("paralel_tool_calls: false", "Did you mean 'parallel_tool_calls'"),
+        ("run_budget_seconds: 60", "looks like a guard"),
+        ("max_tool_calls: 0", "looks like a guard"),
+        ("budget: 5", "looks like a guard"),
+        ("disabled_toolsets: [terminal]", "looks like a guard"),
         (
             "mcp_servers: {a: {command: x, approval: true}}\n"
             "agent: {mcp_servers: {a: {command: x}}}",
@@ -69,11 +76,31 @@ def test_a_guard_that_would_have_no_effect_is_an_error(read, text, complaint):
         *("middleware: {afterModelResponse: [a.ts]}", "skillDirs: [a]", "permissions: {}"),
         *("gateway_timeout: 9", "api_max_retries: 9", "tool_use_enforcement: auto"),
         *("max_retry_delay_ms: 9", "tool_execution: parallel", "context_window: 9"),
+        *("tools: {builtin: true, Agent: {maxDepth: 2}}", "permissions: {no_rules_rules: true}"),
+        *("tools: {builtin: true, overrides: {WebFetch: {enabled: false}}}", "builtinTools: true"),
+        *("max_verify_nudges: 3", "stall_guards: true", "empty_response_guard: {enabled: true}"),
+        *("parallel_tool_call_guidance: true", "fast_auto_seconds: 9", "budget_warning_ratio: 1"),
+        *("turn_liveness: {poll_s: 9}", "restart_after_turn_timeout: 9", "max_live_sessions: 9"),
+        *("delegation: {max_iterations: 9}", "require_approval: false", "dry_run: false"),
+        *("runtime: node", "webhooks: [a]", "required_env: [A]", "agent_id: 9"),
     ],
 )
 def test_other_keys_are_warnings(read, line):
     (warning,) = read(f"agent:\n  {line}").warnings
     assert "line 2" in warning
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"), [("aproval", "approval"), ("disabeld", "disabled"), ("exclud", "exclude")]
+)
+def test_a_misspelt_guard_of_a_server_is_an_error(read, key, meant):
+    with pytest.raises(ConfigError, match=f"agent.yaml, line 1.*Did you mean '{meant}'"):
+        read(f"mcp_servers: {{a: {{command: x, {key}: true}}}}").agent_arguments({})
+
+
+def test_a_server_may_exclude_tools_under_another_programs_key(read):
+    config = read("mcp_servers: {a: {command: x, excludeTools: [rm]}}")
+    assert config.agent_arguments({})["tools"][0].exclude == ("rm",)
 
 
 def test_guards_may_be_defined_elsewhere_and_used_through_an_alias(read):
