@@ -80,6 +80,7 @@ async def test_a_call_that_now_needs_approval_runs_only_once_it_has_it(client, t
     result = await handover.finish(tmp_path, STAGE, "Done", flags={"approval": True})
     assert [each.arguments for each in handover.asked] == [{"target": "staging"}]
     assert (result.stop_reason, handover.ran) == ("completed", ["staging"])
+    assert results_of(result)[0] == "open"
     assert "needs approval" in results_of(result)[1]
     assert "A call of deploy is refused" in caplog.text
 

@@ -31,7 +31,8 @@ def refusal(
 ) -> Entry | None:
     """The answer to a tool call that the agent forbids. A `ConfigError` ends the run."""
     guards = guards_of(agent.settings, agent.machine, run)
-    if isinstance(effect, effects.CallModel):
+    # Without the first agent's limits, a lower one may be one that the run was told to raise.
+    if isinstance(effect, effects.CallModel) and run.opening.launch.limits:
         for budget in BUDGETS:
             if budget.is_spent(run.settings.tightened(guards).limits, run.control):
                 raise ConfigError(f"The run has reached this worker's lower {budget.key}.")
@@ -57,7 +58,7 @@ def _objection(at: int, run: RunState, guards: Settings, resources: Resources) -
     settings = stricter.settings = run.settings.tightened(guards)
     if added := settings.policies[len(run.settings.policies) :]:
         check_tools(guards, run, resources.toolbox)
-    found = recovered(run, guards, resources.toolbox.tools, {*range(len(slots))} - {at})
+    found = recovered(run, guards, resources.toolbox.tools)
     # The policies' states have already counted the calls that are done.
     unfinished = [evolve(each, status="refused") if each.answered else each for each in slots]
     others = batch.other_calls(unfinished, at, run.settings.parallel_tool_calls)
@@ -71,9 +72,9 @@ def _objection(at: int, run: RunState, guards: Settings, resources: Resources) -
     for policy, state in zip(added, found.policies, strict=True):
         if policy.tool == call.name and policy.forbids(state, others):
             return wording.refused(policy)
-    if found.held:
+    if at in found.held:
         return wording.denied("it needs approval. Call it again, and a person will be asked.")
-    if others.beside and (found.alone or not settings.parallel_tool_calls):
+    if others.beside and (at in found.alone or not settings.parallel_tool_calls):
         return wording.denied("it may not run beside other calls. Call it on its own.")
     tool = resources.toolbox.tools.get(call.name)
     return wording.CRASHED if slots[at].crashed and tool and not tool.idempotent else None
