@@ -66,7 +66,7 @@ def line_of(group: Sequence[ComparedRow], values: Values, scope: str, main: bool
         rows=tuple(each.row for each in group),
         marks=entry.marks,
         main=main,
-        off=values.switch_off((row.event, *row.guards)),
+        off=values.is_off((row.event, *row.guards)),
         event=row.event,
         rank=superscript(entry.rank),
         condition=_join(value, guards or (_ELSE if entry.rank > 1 else "")),

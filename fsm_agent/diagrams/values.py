@@ -1,9 +1,11 @@
-"""The configured values that a picture shows beside the guards and events which they govern."""
+"""The configured values that a diagram shows beside the guards and events that depend on them."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from attrs import frozen
+
+from fsm_agent.core.budgets import BUDGETS
 
 UNLIMITED, OFF = "unlimited", "off"
 
@@ -19,35 +21,26 @@ class Values:
     @classmethod
     def of(cls, settings: Mapping[str, Any], policies: Iterable[object] = ()) -> Self:
         """From `Settings.to_dict()`, and policies that describe themselves through `str`."""
-        limits, ladder = settings["limits"], settings["loop_detection"]
-        iterations = _budget(limits["iterations"], "")
-        tokens = _budget(limits["tokens"], "")
-        seconds = _budget(limits["seconds"], " s")
+        ladder, beside, limits = settings["loop_detection"], dict[str, str](), []
+        for budget in BUDGETS:
+            amount = _amount(settings["limits"][budget.field], " s" if budget.is_duration else "")
+            limits.append((budget.label, amount))
+            for name in (budget.guard, budget.event):
+                if beside.get(name, UNLIMITED) == UNLIMITED:  # budgets may share an event
+                    beside[name] = amount
         retries = f"up to {count:,}" if (count := settings["retry"]["retries"]) else OFF
-        nudge, reprompt, stop = (
-            f"score over {ladder[f'max_repeats_before_{rung}']:,}" if ladder["enabled"] else OFF
-            for rung in ("nudge", "reprompt", "stop")
-        )
+        beside["can_retry"] = retries
+        for rung in ("nudge", "reprompt", "stop"):
+            threshold = ladder[f"max_repeats_before_{rung}"]
+            beside[f"{rung}_due"] = f"score over {threshold:,}" if ladder["enabled"] else OFF
         return cls(
-            beside={
-                "iterations_spent": iterations,
-                "tokens_spent": tokens,
-                "overspent": tokens,
-                "time_spent": seconds,
-                "deadline": seconds,
-                "can_retry": retries,
-                "nudge_due": nudge,
-                "reprompt_due": reprompt,
-                "stop_due": stop,
-            },
+            beside=beside,
             settings=(
-                ("Iterations", iterations),
-                ("Tokens", tokens),
-                ("Duration", seconds),
+                *limits,
                 ("Retries", retries),
-                ("Nudge", nudge),
-                ("Re-prompt", reprompt),
-                ("Stop", stop),
+                ("Nudge", beside["nudge_due"]),
+                ("Re-prompt", beside["reprompt_due"]),
+                ("Stop", beside["stop_due"]),
                 ("Repeats match by", ladder["match"] if ladder["enabled"] else OFF),
                 ("Exempt tools", ", ".join(ladder["exempt_tools"]) or "none"),
                 ("Parallel tool calls", "on" if settings["parallel_tool_calls"] else OFF),
@@ -59,12 +52,12 @@ class Values:
         """A guard or an event, with its value if it has one."""
         return f"{name} ({self.beside[name]})" if name in self.beside else name
 
-    def switch_off(self, names: Iterable[str]) -> bool:
+    def is_off(self, names: Iterable[str]) -> bool:
         """Whether a row with this event and these guards can never be taken."""
         return any(self.beside.get(name) in (UNLIMITED, OFF) for name in names)
 
 
-def _budget(amount: float, unit: str) -> str:
+def _amount(amount: float, unit: str) -> str:
     if not amount:
         return UNLIMITED
     return f"{int(amount) if amount == int(amount) else amount:,}{unit}"

@@ -11,10 +11,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fsm_agent import Agent, Limits, LoopDetection, Patterns, Requires, Retry, Usage, replay
+from fsm_agent import (
+    Agent,
+    AtMost,
+    Limits,
+    LoopDetection,
+    Patterns,
+    Requires,
+    Retry,
+    Usage,
+    replay,
+    tool,
+)
 from fsm_agent.errors import ConfigError, DivergenceError, InputError, JournalError, TranscriptError
 from fsm_agent.providers.model import ModelError
 from fsm_agent.providers.scripted import ScriptedModel, call
+from fsm_agent.support import patterns
 from fsm_agent.transcripts.replay.api import play
 from fsm_agent.transcripts.replay.overrides import Overrides
 from tests.needs import ROOT
@@ -27,7 +39,11 @@ from tests.transcripts.recordings import (
     configuration,
     journal,
     lines_of,
+    log,
+    read,
     rewrite,
+    turn,
+    wipe,
 )
 
 OFF = LoopDetection(enabled=False)
@@ -38,6 +54,11 @@ ONLY_STAGING = Patterns("deploy", "target", allow=["staging"])
 class Amend:
     def before_tool_execution(self, context):
         context.arguments["target"] = "prod"
+
+
+class Broken:
+    def before_tool_execution(self, context):
+        raise RuntimeError("down")
 
 
 RUNS = {
@@ -53,6 +74,7 @@ RUNS = {
     "error": ([ModelError("broken")], {}),
     "correction": (["", "done"], {}),
     "pause": ([call("wipe")], {}),
+    "failed check": ([call("read"), "done"], {"hooks": [Broken()]}),
     "denial": ([call("wipe"), "done"], {"approve": lambda call: "no"}),
 }
 
@@ -213,7 +235,7 @@ def test_joined_journals_replay_one_by_one(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("case", "keys", "turn", "words", "stop_reason"),
+    ("case", "keys", "at", "words", "stop_reason"),
     [
         ("ladder", {"max_iterations": 2}, 2, "stopped as max_iterations", "max_iterations"),
         ("ladder", {"loop_detection": {"enabled": False}}, 3, "gone on, where it was nudged", None),
@@ -226,11 +248,11 @@ def test_joined_journals_replay_one_by_one(tmp_path):
         ("denial", {"policies": [{"tool": "wipe", "at_most": 0}]}, 1, "refused", "completed"),
     ],
 )
-def test_what_would_have_happened(tmp_path, case, keys, turn, words, stop_reason):
+def test_what_would_have_happened(tmp_path, case, keys, at, words, stop_reason):
     script, options = RUNS[case]
     path = journal(tmp_path, script, **options).journal
     (found,) = replay(path, config=configuration(tmp_path, **keys))
-    assert (found.what_if.turn, found.stop_reason) == (turn, stop_reason)
+    assert (found.what_if.turn, found.stop_reason) == (at, stop_reason)
     assert words in found.what_if.message
     assert found.what_if.message.endswith("would have done next is unknown.")
 
@@ -275,6 +297,71 @@ def test_a_new_policy_is_audited_on_what_ran(tmp_path):
     assert [(each.turn, each.tool) for each in found.refusals] == [(1, "deploy")]
     assert [(each.turn, each.tool) for each in found.violations] == [(1, "deploy"), (2, "read")]
     assert found.violations[0].policy == str(Requires("deploy", "run_tests"))
+
+
+def test_a_new_pattern_judges_default_arguments(tmp_path):
+    rule = {"tool": "deploy", "argument": "target", "deny": ["staging"]}
+    path = journal(tmp_path, [call("deploy"), "done"]).journal
+    (found,) = replay(path, config=configuration(tmp_path, policies=[rule]))
+    assert [each.turn for each in (*found.refusals, *found.violations)] == [1, 1]
+
+
+def test_a_call_that_a_failed_check_kept_from_running_is_no_violation(tmp_path):
+    path = journal(tmp_path, [call("read"), "done"], hooks=[Broken()]).journal
+    config = configuration(tmp_path, policies=[{"tool": "read", "at_most": 0}])
+    assert replay(path, config=config)[0].violations == ()
+
+
+def resumed(folder, **options):
+    """A run that pauses in turn 1, and is resumed by an agent with these options."""
+    paused = journal(folder, [[call("wipe"), call("read")]])
+    made = Agent(ScriptedModel([call("read"), call("read", name="b"), "done"]), **options)
+    return made.resume_sync(paused.journal, approve=["call_1"])
+
+
+@pytest.mark.parametrize(
+    "guards",
+    [
+        {"policies": [AtMost("read", 1)]},
+        {"policies": [Patterns("read", "name", deny=["a"])]},
+        {"limits": Limits(iterations=2)},
+        {"parallel_tool_calls": False},
+        {"tools": [wipe, tool(sequential=True)(read)]},
+        {"tools": [wipe, tool(approval=True)(read)]},
+    ],
+)
+def test_the_guards_of_a_resume_hold_unless_they_are_overridden(tmp_path, guards):
+    live = resumed(tmp_path, **{"tools": TOOLS} | guards)
+    for options in ({}, {"tokens": 10**9}):
+        (found,) = replay(live.journal, **options)
+        assert found.result.to_dict() == live.to_dict() | {"journal": None}
+    assert found.what_if.turn is None
+
+
+@pytest.mark.parametrize(
+    ("guards", "keys", "was"),
+    [
+        ({"policies": [AtMost("read", 1)]}, {"policies": []}, "refused a call to read"),
+        ({"limits": Limits(iterations=2)}, {"max_iterations": 40}, "stopped as max_iterations"),
+    ],
+)
+def test_an_override_replaces_what_a_resume_added(tmp_path, guards, keys, was):
+    path = resumed(tmp_path, tools=TOOLS, **guards).journal
+    (found,) = replay(path, config=configuration(tmp_path, **keys))
+    assert f"would have gone on, where it was {was}" in found.what_if.message
+
+
+@pytest.mark.parametrize("kind", ["journal", "transcript"])
+def test_a_slow_pattern_is_reported_with_its_file_and_turn(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(patterns, "MAX_SECONDS", 0.01)
+    name = "a" * 60 + "!"
+    if kind == "journal":
+        path = journal(tmp_path, [call("deploy"), call("read", name=name), "done"]).journal
+    else:
+        path = log(tmp_path, chat("go", turn(("deploy", "")), turn(("read", "", {"name": name}))))
+    rule = {"tool": "read", "argument": "name", "deny": ["(a|aa)+"]}
+    with pytest.raises(ConfigError, match=rf"{path.name}.*, turn 2: the pattern .* takes too long"):
+        replay(path, config=configuration(tmp_path, policies=[rule]))
 
 
 CALLS = st.sampled_from(

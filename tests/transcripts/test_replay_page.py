@@ -5,9 +5,10 @@ from click.testing import CliRunner
 
 from fsm_agent import Limits
 from fsm_agent.cli.main import main
+from fsm_agent.providers.scripted import call
 from fsm_agent.transcripts.replay.page import MAX_RECORDINGS
 from tests.diagrams.conftest import browser, tab  # noqa: F401
-from tests.transcripts.recordings import ANSWER, SAME, chat, journal, log, turn
+from tests.transcripts.recordings import ANSWER, SAME, agent, chat, journal, log, turn
 
 MARKUP = "</script><script>document.title='x'</script><img src=x onerror=alert(1)><!--<b>&amp;"
 
@@ -45,6 +46,16 @@ def test_stepping_lights_every_state_of_the_path_and_fills_the_budgets(opened, t
     assert "stop_due" in page.text_content(".edge .row.lit")
     assert page.text_content(".budget b") == "6 / 12"
     assert page.eval_on_selector("progress", "bar => bar.position") == 0.5
+
+
+def test_a_meter_shows_the_limit_that_a_resume_lowered(opened, tmp_path):
+    path = journal(tmp_path, [call("wipe")]).journal
+    agent([call("read")], limits=Limits(iterations=2)).resume_sync(path, approve=["call_1"])
+    page = opened(path)
+    assert page.locator(".budget span").all_text_contents() == ["Iterations", "Tokens", "Seconds"]
+    assert page.text_content(".budget b") == "0 / 50"
+    page.keyboard.press("End")
+    assert page.text_content(".budget.spent b") == "2 / 2"
 
 
 def test_clicks_and_keys_move_through_the_run(opened, tmp_path):

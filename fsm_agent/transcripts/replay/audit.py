@@ -1,67 +1,50 @@
-"""Every call of a recording that broke a policy.
+"""Finds every call of a recording that broke a policy.
 
-In the machine a refused call does not run, and a stop ends the run. A recording did what it did,
-so here the core's policies judge each call that ran, and each of those calls moves them on.
+A live run refuses such a call, so the call changes no policy's state. In a recording it did run,
+so here each call that ran is judged, and then counted by every policy.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from fsm_agent.conversation.messages import ToolCall
-from fsm_agent.core import batch
+from fsm_agent.core.batch import other_calls
 from fsm_agent.core.control import Call, Slot
-from fsm_agent.core.policies import OtherCalls, Patterns, Policy
 from fsm_agent.core.settings import Settings
+from fsm_agent.support.patterns import SlowPatternError
 from fsm_agent.transcripts.replay.host import fields_of
 from fsm_agent.transcripts.replay.report import Violation
 
 
 @frozen
 class Batch:
-    """The calls of one reply. `ok` has the slots that ran, and whether each succeeded."""
+    """The calls of one reply."""
 
     turn: int
-    calls: list[ToolCall]
-    facts: Sequence[Call]
-    ok: dict[int, bool]
+    calls: Sequence[ToolCall]
+    ok: dict[int, bool]  # for each slot that ran, whether it succeeded
+    sequential: Sequence[int] = ()  # the slots that could not run beside another
 
 
 def audit(batches: Iterable[Batch], settings: Settings) -> Iterator[Violation]:
     """The violations of one run, in order."""
-    policies = settings.policies
-    named = {tool for policy in policies for tool in policy.tools}
-    states = [0] * len(policies)
-    for each in batches:
-        ran = list(_with_company(each, named, settings))
-        for slot, others in ran:
-            call = each.calls[slot]
-            for policy, state in zip(policies, states, strict=True):
-                if _breaks(call, policy, state, others):
-                    yield Violation(each.turn, call.name, str(policy))
-        for slot, others in ran:
-            states = [
-                policy.after(state, each.calls[slot].name, each.ok[slot], others)
-                for policy, state in zip(policies, states, strict=True)
-            ]
-
-
-def _with_company(
-    each: Batch, named: set[str], settings: Settings
-) -> Iterator[tuple[int, OtherCalls]]:
-    wanted = [slot for slot in sorted(each.ok) if each.calls[slot].name in named]
-    if wanted:
-        slots = tuple(
-            Slot(evolve(facts, rejected_by=None), "done" if slot in each.ok else "refused")
-            for slot, facts in enumerate(each.facts)
-        )
-        for slot in wanted:
-            yield slot, batch.other_calls(slots, slot, settings.parallel_tool_calls)
-
-
-def _breaks(call: ToolCall, policy: Policy, state: int, others: OtherCalls) -> bool:
-    if policy.tool != call.name:
-        return False
-    if isinstance(policy, Patterns):
-        return policy.rejects(fields_of(call))
-    return policy.forbids(state, others)
+    named = {tool for policy in settings.policies for tool in policy.tools}
+    states = [0] * len(settings.policies)
+    for batch in batches:
+        slots = []
+        for at, call in enumerate(batch.calls):
+            facts = Call(call.name, sequential=at in batch.sequential)
+            slots.append(Slot(facts, "done" if at in batch.ok else "refused"))
+        before = tuple(states)  # a whole batch is judged before any of it runs
+        for at in sorted(at for at in batch.ok if batch.calls[at].name in named):
+            call, others = batch.calls[at], other_calls(slots, at, settings.parallel_tool_calls)
+            for place, policy in enumerate(settings.policies):
+                try:
+                    if policy.tool == call.name and (
+                        policy.forbids(before[place], others) or policy.rejects(fields_of(call))
+                    ):
+                        yield Violation(batch.turn, call.name, str(policy))
+                except SlowPatternError as error:
+                    raise SlowPatternError(f"turn {batch.turn:,}: {error}") from None
+                states[place] = policy.after(states[place], call.name, batch.ok[at], others)

@@ -1,14 +1,16 @@
-"""A journal's steps, taken again under its own spec and settings and held against the record."""
+"""Replays a journal under its own spec and settings, and compares each step with the record."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from attrs import evolve
 
 from fsm_agent.conversation.messages import ToolCall
-from fsm_agent.core import effects, events
+from fsm_agent.core import events
 from fsm_agent.core.machine import Step
-from fsm_agent.core.policies import Patterns, Policy
+from fsm_agent.core.policies import Policy
+from fsm_agent.core.settings import Settings
 from fsm_agent.errors import IllegalEventError
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.journal.format import BLANK, Encoder, Line, Outcome
@@ -26,15 +28,20 @@ class _DiffersError(Exception):
 
 
 class ComparingHost(ReplayHost):
+    """Plays a journal's lines. It keeps what a what-if replay and an audit need to know of them."""
+
     def __init__(self, opening: Opening, lines: Sequence[Line]) -> None:
         super().__init__(opening, Timeline(opening.machine.spec, opening.settings))
+        self.steps: list[tuple[Entry, Settings, bool]] = []  # with the settings and `asking` before
         self.batches: list[Batch] = []
         self._lines, self._encoder = lines, Encoder(opening)
         self._at = 0  # the line that is being played
+        self._kept = 0  # how many of the calls that ran are in `batches`
 
     def first_divergence(self) -> Divergence | None:
         try:
             self.play(self._recorded())
+            self._keep_batch()
             if self.run.steps == len(self._lines):
                 return None
             self._at, cause = self.run.steps, "comes after the run's end"
@@ -56,13 +63,10 @@ class ComparingHost(ReplayHost):
         self._check_facts(entry)
         if not line.intact:
             raise _DiffersError(CHANGED)
+        self.steps.append((entry, self.run.settings, self.run.asking))
+        if isinstance(entry.event, events.Received):
+            self._keep_batch()
         super().write(entry, step)
-        self._follow_calls(entry)
-
-    def start(self, effect: effects.Effect) -> None:
-        super().start(effect)
-        if isinstance(effect, effects.StartTool):
-            self.batches[-1].ok[effect.slot] = False
 
     def _recorded(self) -> Iterator[Entry]:
         for self._at, line in enumerate(self._lines):  # noqa: B020
@@ -86,23 +90,16 @@ class ComparingHost(ReplayHost):
                     f"but the detector gives {score}"
                 )
 
-    def _follow_calls(self, entry: Entry) -> None:
-        """Keep which calls ran, and with which arguments, for an audit."""
-        match entry.event:
-            case events.Received(calls=facts) if entry.message:
-                turn = self.timeline.frames[-1].turn
-                calls = [_judged(c, entry, at) for at, c in enumerate(entry.message.tool_calls)]
-                self.batches.append(Batch(turn, calls, facts, {}))
-            case events.Amended(slot=slot):
-                calls = self.batches[-1].calls
-                calls[slot] = _judged(evolve(calls[slot], arguments=entry.text), entry, slot)
-                self.batches[-1].ok.pop(slot, None)
-            case events.CallWaits(slot=slot, waiting=False):
-                self.batches[-1].ok[slot] = False
-            case events.ToolDone(slot=slot, outcome="ok" | "error" as outcome):
-                self.batches[-1].ok[slot] = outcome == "ok"
-            case events.CallReport(slot=slot):
-                self.batches[-1].ok.pop(slot, None)
+    def _keep_batch(self) -> None:
+        """Keep the latest reply's calls, their final arguments and which of them ran."""
+        record, slots = self.run.record, self.run.control.slots
+        ok = {at: False for at, slot in enumerate(slots) if slot.may_have_run}
+        for batch, at, succeeded in record.ran[self._kept :]:
+            slots, ok[at] = batch, succeeded
+        self._kept = len(record.ran)
+        calls = [_validated(call, record.changes, at) for at, call in enumerate(record.calls)]
+        sequential = [at for at, slot in enumerate(slots) if slot.call.sequential]
+        self.batches.append(Batch(self.run.control.iterations, calls, ok, sequential))
 
     def _not_taken(self) -> str:
         event = self._lines[self._at].entry.event
@@ -122,42 +119,39 @@ def with_verdicts(entry: Entry, run: RunState, recorded: Sequence[Policy]) -> En
     event, policies = entry.event, run.settings.policies
     if not (policies or recorded):
         return entry
+
+    def verdict(call: ToolCall, slot: int, rejected_by: int | None) -> int | None:
+        call = _validated(call, entry.changes or {}, slot)
+        fields = fields_of(call)
+        for place, policy in enumerate(policies):
+            if policy.tool != call.name:
+                continue
+            # The recorded verdict stands where the journal may lack what was judged: a blanked
+            # key, a default that an older journal left out, or the spelling of a number.
+            unsure = any(isinstance(fields.get(name, 0.0), float) for name in policy.arguments)
+            if (unsure or BLANK in call.arguments) and policy in recorded:
+                if recorded.index(policy) == rejected_by:
+                    return place
+            elif policy.rejects(fields):
+                return place
+        return None
+
     if isinstance(event, events.Received) and entry.message:
-        judged = [_judged(call, entry, at) for at, call in enumerate(entry.message.tool_calls)]
+        written = entry.message.tool_calls
         calls = tuple(
-            evolve(facts, rejected_by=_verdict(call, policies, recorded, facts.rejected_by))
+            evolve(facts, rejected_by=verdict(written[at], at, facts.rejected_by))
             if facts.valid
             else facts
-            for call, facts in zip(judged, event.calls, strict=True)
+            for at, facts in enumerate(event.calls)
         )
-        return evolve(entry, event=evolve(event, calls=calls))
-    if isinstance(event, events.Amended):
-        call = _judged(
-            evolve(run.record.calls[event.slot], arguments=entry.text), entry, event.slot
-        )
-        verdict = _verdict(call, policies, recorded, event.rejected_by)
-        return evolve(entry, event=evolve(event, rejected_by=verdict))
-    return entry
+        event = evolve(event, calls=calls)
+    elif isinstance(event, events.Amended):
+        call = evolve(run.record.calls[event.slot], arguments=entry.text)
+        event = evolve(event, rejected_by=verdict(call, event.slot, event.rejected_by))
+    return evolve(entry, event=event)
 
 
-def _judged(call: ToolCall, entry: Entry, slot: int) -> ToolCall:
-    """The call with its arguments as validation left them."""
-    changes = (entry.changes or {}).get(slot)
-    return evolve(call, arguments=json.dumps(fields_of(call) | changes)) if changes else call
-
-
-def _verdict(
-    call: ToolCall, policies: Sequence[Policy], recorded: Sequence[Policy], rejected_by: int | None
-) -> int | None:
-    """The journal's word is taken where it may lack a key, a default or a number's spelling."""
-    for place, policy in enumerate(policies):
-        if not isinstance(policy, Patterns) or policy.tool != call.name:
-            continue
-        fields = fields_of(call)
-        hidden = isinstance(fields.get(policy.argument, 0.0), float) or BLANK in call.arguments
-        if hidden and policy in recorded:
-            if recorded.index(policy) == rejected_by:
-                return place
-        elif policy.rejects(fields):
-            return place
-    return None
+def _validated(call: ToolCall, changes: Mapping[int, dict[str, Any]], slot: int) -> ToolCall:
+    """The call with the arguments that validation added or changed."""
+    changed = changes.get(slot)
+    return evolve(call, arguments=json.dumps(fields_of(call) | changed)) if changed else call

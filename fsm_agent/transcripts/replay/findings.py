@@ -1,4 +1,4 @@
-"""What a replay found, in the words that the terminal and the page share."""
+"""The sentences about a replay that both the terminal and the page show."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -45,7 +45,7 @@ def findings(replay: Replay) -> Iterator[tuple[str, Tone]]:
 
 
 def severity(replay: Replay) -> tuple[int, ...]:
-    """Sorts the recordings that most deserve a look last. All zero if nothing stands out."""
+    """A sort key: higher for a recording with worse findings, and all zero if it has none."""
     return (
         bool(replay.divergence),
         len(replay.violations),

@@ -1,20 +1,24 @@
-"""The host of a replay. It takes its entries from a recording, and notes what the machine does."""
+"""The base of replay's hosts, which take entries from a recording and fill a timeline."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
+from operator import attrgetter
 
 from fsm_agent import events as news
 from fsm_agent.conversation import arguments, estimates, heuristics
 from fsm_agent.conversation.messages import HARNESS, Message, ToolCall, Usage
 from fsm_agent.conversation.view import View
 from fsm_agent.core import effects, events
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.control import StopReason
 from fsm_agent.core.machine import Step
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.loop import drive
 from fsm_agent.runtime.state import RunState
-from fsm_agent.transcripts.replay.report import Intervention
-from fsm_agent.transcripts.replay.timeline import Decision, Frame, Item, Kind, Timeline
+from fsm_agent.support.patterns import SlowPatternError
+from fsm_agent.transcripts.replay.timeline import Decision, Frame, Item, Timeline
+
+_counters = attrgetter(*(budget.counter for budget in BUDGETS))
 
 
 class ReplayHost:
@@ -22,60 +26,59 @@ class ReplayHost:
 
     def __init__(self, opening: Opening, timeline: Timeline, turns_before: int = 0) -> None:
         self.run, self.timeline = RunState(opening), timeline
+        self.run.record.view = _EmptyView(timeline)
         self._turns_before = turns_before
-        self._entries: Iterator[Entry] = iter(())
-        self._upcoming: list[Item] = list(opening.messages)
+        self._upcoming: list[Item] = list(opening.messages)  # shown with the next step
         self._allowance: int | None = None
+        self._resumes_pause = False
 
-    def play(self, entries: Iterable[Entry]) -> None:
-        """The host never waits, so the loop runs to its end without an event loop."""
-        record = self.run.record
-        idle = record.publish, record.view, self._entries
-        record.publish, record.view, self._entries = (
-            self._hear,
-            _EmptyView(self._show),
-            iter(entries),
-        )
+    @property
+    def turn(self) -> int:
+        """The turn that the next step belongs to."""
+        return self._turns_before + self.run.control.iterations + (self.run.control.reply is None)
+
+    def play(self, entries: Iterator[Entry]) -> None:
+        """Run the loop on these entries. This host never waits, so it needs no event loop."""
+        record, unheard = self.run.record, self.run.record.publish
+        record.publish, self._entries = self._hear, entries
         try:
             with contextlib.suppress(StopIteration):
                 drive(self.run, self).send(None)
-        finally:  # these refer back to the host, and the cycle would keep the run in memory
-            record.publish, record.view, self._entries = idle
+        except SlowPatternError as error:
+            raise SlowPatternError(f"turn {self.turn:,}: {error}") from None
+        finally:  # both refer back to the host, and the cycle would keep the run in memory
+            record.publish, self._entries = unheard, iter(())
 
     async def next_entry(self) -> Entry | None:
         return next(self._entries, None)
 
     def write(self, entry: Entry, step: Step) -> None:
-        before, after = self.run.control, step.control
-        turn = self._turns_before + before.iterations + (before.reply is None)
         items, self._upcoming = self._upcoming, []
-        frame = Frame(turn, items, step.rows, after.iterations, after.tokens, after.elapsed)
+        settings = self.run.settings.tightened(entry.guards) if entry.guards else self.run.settings
+        frame = Frame(self.turn, items, step.rows, _counters(step.control), settings.limits)
         self.timeline.frames.append(frame)
+        self._resumes_pause = self.run.asking and isinstance(entry.event, events.Recovered)
 
     def start(self, effect: effects.Effect) -> None:
-        calls = self.run.record.calls
+        calls, note = self.run.record.calls, self.timeline.note
         match effect:
             case effects.CallModel(_, allowance):
                 self._allowance = allowance
             case effects.Decline(slot, _, int(policy)):
-                self._note("refusal", calls[slot].name, str(self.run.settings.policies[policy]))
-            case effects.Ask(_, slots) if self.timeline.frames[-1].rows[0].event != "recovered":
-                self._note("pause", ", ".join(dict.fromkeys(calls[at].name for at in slots)))
+                note("refusal", calls[slot].name, str(self.run.settings.policies[policy]))
+            case effects.Ask(_, slots) if not self._resumes_pause:
+                note("pause", ", ".join(dict.fromkeys(calls[at].name for at in slots)))
             case effects.BackOff(_, attempt):
-                self._note("retry", detail=str(attempt))
+                note("retry", detail=str(attempt))
             case effects.Compact():
-                self._note("compaction")
+                note("compaction")
             case effects.Correct() | effects.RejectAnswer():
-                self._note("correction")
+                note("correction")
             case effects.Finish(reason) if not self._stopped_by_ladder(reason):
-                self._note("end", detail=reason.value)
-
-    def show_next(self, items: Iterable[Item]) -> None:
-        """Show these with the next step."""
-        self._upcoming += items
+                note("end", detail=reason.value)
 
     def interruption(self, entry: Entry) -> Entry | None:
-        """What a live host's timer or its count of the stream would have raised first."""
+        """The `deadline` or `overspent` that a live host would have raised before this entry."""
         event, limit = entry.event, self.run.settings.limits.seconds
         if 0 < limit <= event.elapsed:
             return Entry(events.Deadline(elapsed=limit))
@@ -96,15 +99,13 @@ class ReplayHost:
     def _hear(self, event: news.Event) -> None:
         match event:
             case news.ReplyReceived(message) | news.ToolFinished(_, message):
-                self._show(message)
+                self.timeline.show(message)
             case news.LoopDetected(rung, tool, count, strong):
-                self._note(rung, tool, " more strongly" if strong else "", count)
-                turn = self.timeline.frames[-1].turn
-                self.timeline.interventions.append(
-                    Intervention(turn, tool, rung, count, self._waits())
-                )
+                detail = " more strongly" if strong else ""
+                self.timeline.note(rung, tool, detail, count, self._waits())
 
     def _waits(self) -> bool:
+        """Whether the repeated call is one that lets time pass."""
         record = self.run.record
         call = record.reply.tool_calls[record.finding.slot if record.finding else 0]
         traits = self.run.opening.traits.get(call.name)
@@ -114,24 +115,16 @@ class ReplayHost:
         noted = [each.kind for each in self.timeline.frames[-1].items if isinstance(each, Decision)]
         return reason == StopReason.TOOL_LOOP_TERMINATED and "stop" in noted
 
-    def _note(self, kind: Kind, tool: str = "", detail: str = "", count: int = 0) -> None:
-        decision = Decision(self.timeline.frames[-1].turn, kind, tool, detail, count)
-        self.timeline.decisions.append(decision)
-        self._show(decision)
-
-    def _show(self, item: Item) -> None:
-        self.timeline.frames[-1].items.append(item)
-
 
 class _EmptyView(View):
-    """No model reads a replay, so this view stays empty, and collapsing it costs nothing.
+    """Shows the user messages and nudges that the model would be sent, and stores nothing.
 
-    It only passes on what is said to the model.
+    No model reads a replay, and a view that stays empty costs nothing to collapse.
     """
 
-    def __init__(self, show: Callable[[Message], None]) -> None:
+    def __init__(self, timeline: Timeline) -> None:
         super().__init__((), 0)
-        self._show = show
+        self._show = timeline.show
 
     def add(self, message: Message) -> None:
         if message.role == "user":

@@ -1,15 +1,16 @@
-"""The replay of one of our own journals."""
+"""Replays a journal: first as recorded, then under any overrides."""
 
 import codecs
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from attrs import evolve
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.errors import ConfigError, JournalError
 from fsm_agent.runtime.journal.file import MAX_BYTES
-from fsm_agent.runtime.journal.format import MARK, Decoder, Line
+from fsm_agent.runtime.journal.format import MARK, Decoder
+from fsm_agent.support.patterns import SlowPatternError
 from fsm_agent.transcripts.replay.audit import audit
 from fsm_agent.transcripts.replay.comparison import CHANGED, ComparingHost
 from fsm_agent.transcripts.replay.overrides import Overrides
@@ -19,10 +20,12 @@ from fsm_agent.transcripts.replay.what_if import WhatIfHost, first_change
 from fsm_agent.transcripts.transcript import JournalFile
 
 _OPENING = f'{{"{MARK}"'.encode()
+_TORN = "the last line is torn, and was left out: line {}"
+_UNFINISHED = "the run crashed or is still going, so it is replayed to where it stands: {}"
 
 
 def journals_in(source: JournalFile) -> Iterator[JournalFile]:
-    """Journals that were joined with `cat`. The second is FILE#2, and counts its own lines."""
+    """Split journals that were joined with `cat`. The second is FILE#2, with its own line 1."""
     number = 0
 
     def place(line: bytes) -> int:
@@ -38,78 +41,60 @@ def journals_in(source: JournalFile) -> Iterator[JournalFile]:
 def play_journal(source: JournalFile, overrides: Overrides) -> DetailedReplay:
     decoder = Decoder(_within_limit(source), source.file)
     lines = list(decoder)
-    comparison = ComparingHost(decoder.opening, lines)
-    divergence = comparison.first_divergence()
+    recorded = ComparingHost(decoder.opening, lines)
+    divergence, run = recorded.first_divergence(), recorded.run
     if divergence is None and not decoder.opening_intact:
         divergence = Divergence(0, 1, CHANGED)
     try:
-        result = None if divergence else comparison.run.result()
+        result = None if divergence else run.result()
     except (ValueError, LookupError) as error:
         raise decoder.damage(lines[-1].number if lines else 1, str(error).rstrip(".")) from None
-    at_rest = comparison.run.ended or comparison.run.asking
+    notes = [_TORN.format(decoder.torn)] if decoder.torn else []
+    if not (divergence or run.ended or run.asking):
+        notes.append(_UNFINISHED.format(run.control.state))
     replies = [line.entry.message for line in lines if line.entry.event.name == "received"]
-    timeline = comparison.timeline
     replay = Replay(
         file=source.file,
         id=decoder.opening.id,
         format=JOURNAL,
         turns=len(replies),
         tool_calls=tuple(call.name for each in replies if each for call in each.tool_calls),
-        interventions=tuple(timeline.interventions),
-        stop_reason=result.stop_reason if result and at_rest else None,
-        stopped_at=timeline.stopped_at,
+        stop_reason=result.stop_reason if result and (run.ended or run.asking) else None,
         usage=sum((line.entry.usage for line in lines if line.entry.usage), Usage()),
-        refusals=timeline.refusals,
         divergence=divergence,
-        notes=tuple(_notes(decoder, comparison, divergence)),
+        notes=tuple(notes),
         result=result,
     )
     if divergence or not overrides.given:
-        return DetailedReplay(replay, timeline)
-    return _under(overrides, replay, comparison, lines)
+        return recorded.timeline.complete(replay)
+    return _what_if(replay, recorded, overrides)
 
 
-def _under(
-    overrides: Overrides, replay: Replay, recorded: ComparingHost, lines: Sequence[Line]
-) -> DetailedReplay:
-    opening = recorded.run.opening
+def _what_if(replay: Replay, recorded: ComparingHost, overrides: Overrides) -> DetailedReplay:
     try:
-        settings = overrides.applied_to(opening.settings)
+        host = WhatIfHost(recorded, overrides)
+        host.follow()
+    except SlowPatternError:
+        raise
     except ConfigError as error:
         raise JournalError(f"{replay.file}: laid over this journal's settings, {error}") from None
-    machine = overrides.machine or opening.machine
-    alternative = WhatIfHost(evolve(opening, machine=machine, settings=settings), opening)
-    alternative.follow(lines)
-    run, timeline = alternative.run, alternative.timeline
+    run, timeline, notes = host.run, host.timeline, replay.notes
     what_if = first_change(recorded.timeline.decisions, timeline.decisions)
-    known = run.ended or run.asking or what_if.turn is None
-    result = run.result() if known else None
-    added = [each for each in settings.policies if each not in opening.settings.policies]
-    violations = list(audit(recorded.batches, evolve(settings, policies=added)))
-    notes = replay.notes
+    result = run.result() if run.ended or run.asking or what_if.turn is None else None
+    old = recorded.run.opening.settings.policies
+    added = [each for each in timeline.settings.policies if each not in old]
     if what_if.turn is not None and timeline.frames and timeline.frames[-1].turn > what_if.turn:
         notes += ("past the first change, the model is taken to go on as recorded",)
     replay = evolve(
         replay,
-        interventions=tuple(timeline.interventions),
         stop_reason=result.stop_reason if result else None,
-        stopped_at=timeline.stopped_at,
         tokens_saved=max(recorded.run.control.tokens - run.control.tokens, 0) if run.ended else 0,
-        violations=tuple(violations),
-        refusals=timeline.refusals,
+        violations=tuple(audit(recorded.batches, evolve(timeline.settings, policies=added))),
         what_if=what_if,
         notes=notes,
         result=result,
     )
-    return DetailedReplay(replay, timeline)
-
-
-def _notes(decoder: Decoder, played: ComparingHost, divergence: Divergence | None) -> Iterator[str]:
-    if decoder.torn is not None:
-        yield f"the last line is torn, and was left out: line {decoder.torn}"
-    if not (divergence or played.run.ended or played.run.pending()):
-        state = played.run.control.state
-        yield f"the run crashed or is still going, so it is replayed to where it stands: {state}"
+    return timeline.complete(replay)
 
 
 def _within_limit(source: JournalFile) -> Iterable[bytes]:

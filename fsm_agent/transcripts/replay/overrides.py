@@ -1,4 +1,4 @@
-"""What a replay is asked to change."""
+"""The settings and spec that a replay tries in place of the recorded ones."""
 
 from typing import Self
 
@@ -13,11 +13,11 @@ from fsm_agent.support.files import StrPath
 
 @frozen
 class Overrides:
-    """None, like a key that the configuration does not set, leaves things as they were."""
+    """Whatever is None or is not set in the configuration stays as recorded."""
 
     config: Config | None = None
     machine: Machine | None = None
-    limits: dict[str, float] = field(factory=dict)
+    limits: dict[str, float] = field(factory=dict)  # by field of `Limits`
 
     @classmethod
     def of(cls, config: Config | None, spec: StrPath | None, **limits: float | None) -> Self:

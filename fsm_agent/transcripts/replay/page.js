@@ -1,14 +1,15 @@
 "use strict";
-// A step is [turn, rows, [iterations, tokens, seconds], cards], and a card is [kind, heading, text].
+// A step is [turn, rows, used, limits, cards], and a card is [kind, heading, text]. `rows` and `limits`
+// are places in the recording's lists of those. `used` has an amount for each of `budgets`, or is empty.
 // Recorded text only ever goes into textContent.
 
-const TURN = 0, ROWS = 1, USED = 2, CARDS = 3;
+const TURN = 0, ROWS = 1, USED = 2, LIMITS = 3, CARDS = 4;
 const REACH = 60;  // the cards shown on either side of the current step, so any length stays quick
 const PLACES = 400;  // for marks along the slider
 const TONES = {moment: "warn", violation: "bad"};
 
 const byId = (id) => document.getElementById(id);
-const {scope, recordings} = JSON.parse(byId("data").textContent);
+const {scope, budgets, recordings} = JSON.parse(byId("data").textContent);
 const number = (value) => value.toLocaleString("en");
 
 let recording, steps, cards, peaks, at, shown;
@@ -29,9 +30,9 @@ function toneOf(step) {
 
 function load(index) {
   recording = recordings[index];
-  steps = recording.steps.length ? recording.steps : [[0, [], [0, 0, 0], []]];
+  steps = recording.steps.length ? recording.steps : [[0, [], [], 0, []]];
   cards = steps.flatMap((step, place) => step[CARDS].map((card) => ({card, place})));
-  peaks = [0, 1, 2].map((kind) => steps.reduce((most, step) => Math.max(most, step[USED][kind]), 0));
+  peaks = budgets.map((_, kind) => steps.reduce((most, step) => Math.max(most, step[USED][kind] ?? 0), 0));
   byId("name").textContent = recording.id;
   byId("about").textContent = recording.about;
   [byId("ending").textContent, byId("ending").className] = recording.ending;
@@ -91,14 +92,17 @@ function showMachine() {
 }
 
 function showBudgets() {
-  document.querySelectorAll(".budget").forEach((budget, kind) => {
-    const used = played()[USED][kind], limit = recording.limits[kind];
-    const about = kind === 1 && recording.estimated && used ? "≈ " : "";
-    budget.querySelector("b").textContent = `${about}${number(used)} / ${limit ? number(limit) : "∞"}`;
-    Object.assign(budget.querySelector("progress"), {max: limit || peaks[kind] || 1, value: used});
-    budget.classList.toggle("spent", limit > 0 && used >= limit);
-    budget.classList.toggle("unlimited", !limit);
-  });
+  byId("budgets").replaceChildren(...budgets.map((name, kind) => {
+    const used = played()[USED][kind] ?? 0, limit = recording.limits[played()[LIMITS]][kind];
+    const about = name === "Tokens" && recording.estimated && used ? "≈ " : "";
+    const meter = element("div", `budget ${!limit ? "unlimited" : used >= limit ? "spent" : ""}`);
+    meter.append(
+      element("span", "", name),
+      element("b", "", `${about}${number(used)} / ${limit ? number(limit) : "∞"}`),
+      Object.assign(element("progress", ""), {max: limit || peaks[kind] || 1, value: used, ariaLabel: name}),
+    );
+    return meter;
+  }));
 }
 
 function showCards() {

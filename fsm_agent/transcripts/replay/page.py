@@ -1,13 +1,14 @@
-"""One self-contained page that steps through replays. page.js documents the data that it reads."""
+"""Writes the HTML page that steps through replays. page.js describes the data that it reads."""
 
 import heapq
 import itertools
 from pathlib import Path
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from fsm_agent.conversation.messages import Message
+from fsm_agent.core.budgets import BUDGETS, Limits
 from fsm_agent.core.settings import Settings
 from fsm_agent.diagrams.figure import Figure, draw
 from fsm_agent.diagrams.page import data_block, page
@@ -25,35 +26,27 @@ LONGEST_TEXT, SHORTEST_TEXT = 20_000, 120
 MAX_LISTED = 5  # violations above the diagram; all of them are among the messages
 
 
-@frozen(order=True)
-class _Kept:
-    rank: tuple[tuple[int, ...], int]
-    detailed: DetailedReplay
-
-
 class Page:
-    """Keeps the recordings that most deserve a look, so that its size does not follow the input."""
+    """Collects replays for a page. It keeps only the worst, which bounds the page's size."""
 
     def __init__(self) -> None:
-        self._kept: list[_Kept] = []
+        self._kept: list[tuple[tuple[int, ...], int, DetailedReplay]] = []  # a heap, by severity
         self._offered = self._steps = 0
 
     def offer(self, detailed: DetailedReplay) -> None:
         self._offered += 1
         self._steps += len(detailed.timeline.frames)
-        heapq.heappush(self._kept, _Kept((severity(detailed.replay), -self._offered), detailed))
+        heapq.heappush(self._kept, (severity(detailed.replay), -self._offered, detailed))
         while len(self._kept) > (1 if self._steps > MAX_STEPS else MAX_RECORDINGS):
-            self._steps -= len(heapq.heappop(self._kept).detailed.timeline.frames)
+            self._steps -= len(heapq.heappop(self._kept)[-1].timeline.frames)
 
     @property
     def scope(self) -> str:
-        every = counted(self._offered, "recording")
-        return (
-            every if len(self._kept) == self._offered else f"the worst {len(self._kept)} of {every}"
-        )
+        every, kept = counted(self._offered, "recording"), len(self._kept)
+        return every if kept == self._offered else f"the worst {kept} of {every}"
 
     def html(self) -> str:
-        kept = [each.detailed for each in sorted(self._kept, reverse=True)]
+        kept = [each for *_, each in sorted(self._kept, reverse=True)]
         texts = sum(len(frame.items) for each in kept for frame in each.timeline.frames)
         room = min(max(MAX_TEXT // (texts or 1), SHORTEST_TEXT), LONGEST_TEXT)
         figures: dict[tuple[Spec, Settings], Figure] = {}
@@ -64,10 +57,11 @@ class Page:
                 figures[key] = draw(spec, Values.of(settings.to_dict()))
             recording = _recording(detailed, figures[key], room)
             recordings.append(recording | {"figure": list(figures).index(key)})
+        names = [budget.field.replace("_", " ").capitalize() for budget in BUDGETS]
         body = [
             _asset("page.html"),
             *(f'<template class="figure">{each.svg}</template>' for each in figures.values()),
-            data_block("data", {"scope": self.scope, "recordings": recordings}),
+            data_block("data", {"scope": self.scope, "budgets": names, "recordings": recordings}),
         ]
         title = f"Replay of {preview(kept[0].replay.id) if self._offered == 1 else self.scope}"
         return page(title, "\n".join(body), css=_asset("page.css"), script=_asset("page.js"))
@@ -76,11 +70,13 @@ class Page:
 def _recording(detailed: DetailedReplay, figure: Figure, room: int) -> dict[str, Any]:
     replay, timeline = detailed.replay, detailed.timeline
     rows: dict[Row, int] = {}
+    limits: dict[Limits, int] = {timeline.settings.limits: 0}  # a resume can lower them
     steps = [
         [
             frame.turn,
             [rows.setdefault(row, len(rows)) for row in frame.rows],
-            [frame.iterations, frame.tokens, round(frame.elapsed, 2)],
+            [round(amount, 2) for amount in frame.used],
+            limits.setdefault(frame.limits, len(limits)) if frame.limits else 0,
             [card for item in frame.items for card in _cards(item, room)],
         ]
         for whole in timeline.frames
@@ -89,10 +85,8 @@ def _recording(detailed: DetailedReplay, figure: Figure, room: int) -> dict[str,
     listed = [(f"Turn {each.turn:,}: {each}.", "bad") for each in replay.violations[:MAX_LISTED]]
     if more := len(replay.violations) - len(listed):
         listed.append((f"And {counted(more, 'more violation')}.", "bad"))
-    remarks = itertools.chain(
-        findings(replay), listed, ((f"Note: {note}.", "muted") for note in replay.notes)
-    )
-    limits, (badge, tone) = timeline.settings.limits, ending(replay)
+    remarks = [*findings(replay), *listed, *((f"Note: {note}.", "muted") for note in replay.notes)]
+    badge, tone = ending(replay)
     if replay.violations:
         badge, tone = f"{badge}, {counted(len(replay.violations), 'violation')}", "bad"
     return {
@@ -100,7 +94,7 @@ def _recording(detailed: DetailedReplay, figure: Figure, room: int) -> dict[str,
         "about": printable(f"{replay.file} · {replay.format} · {size(replay)}"),
         "ending": (badge, tone),
         "remarks": [(printable(clip(text, 1_000)), tone) for text, tone in remarks],
-        "limits": [limits.iterations, limits.tokens, limits.seconds],
+        "limits": [[budget.limit(each) for budget in BUDGETS] for each in limits],
         "estimated": replay.usage.estimated,
         "rows": [
             {
@@ -116,7 +110,7 @@ def _recording(detailed: DetailedReplay, figure: Figure, room: int) -> dict[str,
 
 
 def _state_by_state(frame: Frame) -> list[Frame]:
-    """One event can pass through several states, such as Nudged. The page rests in each."""
+    """Split a step that passes through several states, so that the page can stop in each."""
     cuts = [at + 1 for at, row in enumerate(frame.rows[:-1]) if row.target]
     if not cuts:
         return [frame]
@@ -128,7 +122,7 @@ def _state_by_state(frame: Frame) -> list[Frame]:
 
 
 def _cards(item: Item, room: int) -> list[tuple[str, str, str]]:
-    """Each is a kind, a heading and a text."""
+    """The item's cards in the list of messages: each a CSS class, a heading and a text."""
     match item:
         case Violation():
             cards = [("violation", str(item), "")]

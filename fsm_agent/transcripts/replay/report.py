@@ -2,18 +2,20 @@
 
 from typing import Any, Literal
 
-from attrs import asdict, field, frozen
+from attr import asdict  # unlike that of `attrs`, it turns tuples into lists
+from attrs import field, frozen
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.core.control import StopReason
 from fsm_agent.result import Result
 
 JOURNAL = "fsm_agent"  # the format of our own journals
+_NOT_IN_JSON = ("result", "count", "waits", "reasoning_tokens", "cache_write_tokens")
 
 
 @frozen
 class Intervention:
-    """A rung of the ladder. `count` is how often the call had been seen."""
+    """A nudge, re-prompt or stop for a call that had been seen `count` times."""
 
     turn: int
     tool: str
@@ -56,16 +58,16 @@ class WhatIf:
 
 @frozen(kw_only=True)
 class Replay:
-    """`turns`, `tool_calls` and `usage` are those of the whole recording, even past a stop."""
+    """The report on one recording. `turns`, `tool_calls` and `usage` count past a stop too."""
 
     file: str
     id: str
     format: str
     turns: int
     tool_calls: tuple[str, ...] = field(repr=False)
-    interventions: tuple[Intervention, ...]
+    interventions: tuple[Intervention, ...] = ()
     stop_reason: StopReason | None  # None if it cannot be known
-    stopped_at: int | None  # the turn, unless the run completed or has not ended
+    stopped_at: int | None = None  # the turn, unless the run completed or has not ended
     usage: Usage
     tokens_saved: int = 0
     violations: tuple[Violation, ...] = ()  # calls that ran
@@ -78,24 +80,5 @@ class Replay:
 
     def to_dict(self) -> dict[str, Any]:
         """The line that `fsm-agent replay --json` prints."""
-        return {
-            "file": self.file,
-            "id": self.id,
-            "format": self.format,
-            "turns": self.turns,
-            "tool_calls": list(self.tool_calls),
-            "interventions": [
-                {"turn": each.turn, "tool": each.tool, "rung": each.rung}
-                for each in self.interventions
-            ],
-            "stop_reason": self.stop_reason and self.stop_reason.value,
-            "stopped_at": self.stopped_at,
-            "usage": asdict(self.usage),
-            "tokens_saved": self.tokens_saved,
-            "violations": list(map(asdict, self.violations)),
-            "refusals": list(map(asdict, self.refusals)),
-            "success": self.success,
-            "divergence": self.divergence and asdict(self.divergence),
-            "what_if": self.what_if and asdict(self.what_if),
-            "notes": list(self.notes),
-        }
+        line = asdict(self, filter=lambda each, _: each.name not in _NOT_IN_JSON)
+        return line | {"stop_reason": self.stop_reason and self.stop_reason.value}

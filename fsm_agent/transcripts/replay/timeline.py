@@ -1,10 +1,11 @@
-"""A replay step by step, for the timeline and the page."""
+"""A replay step by step, as the terminal and the page show it."""
 
 from typing import Literal
 
-from attrs import Factory, define, field, frozen
+from attrs import Factory, define, evolve, field, frozen
 
 from fsm_agent.conversation.messages import Message
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import StopReason
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import Row, Spec
@@ -35,7 +36,8 @@ class Decision:
     kind: Kind
     tool: str = ""
     detail: str = ""
-    count: int = field(default=0, eq=False)
+    count: int = field(default=0, eq=False)  # of a repeated call
+    waits: bool = field(default=False, eq=False)  # that call lets time pass
 
     @property
     def completes(self) -> bool:
@@ -53,14 +55,13 @@ Item = Message | Decision | Violation
 
 @frozen
 class Frame:
-    """One step, with what it added. One without rows shows what the machine never got to."""
+    """One step, and what it added. Without rows, a part of the recording that was not played."""
 
     turn: int
     items: list[Item]
     rows: tuple[Row, ...] = ()
-    iterations: int = 0
-    tokens: int = 0
-    elapsed: float = 0
+    used: tuple[float, ...] = ()  # of each of `BUDGETS`, after the step
+    limits: Limits | None = None
 
 
 @define
@@ -71,17 +72,16 @@ class Timeline:
     settings: Settings
     frames: list[Frame] = Factory(list)
     decisions: list[Decision] = Factory(list)
-    interventions: list[Intervention] = Factory(list)
 
-    @property
-    def refusals(self) -> tuple[Violation, ...]:
-        refused = (each for each in self.decisions if each.kind == "refusal")
-        return tuple(Violation(each.turn, each.tool, each.detail) for each in refused)
+    def show(self, item: Item) -> None:
+        self.frames[-1].items.append(item)
 
-    @property
-    def stopped_at(self) -> int | None:
-        ends = (each for each in self.decisions if each.kind in ("stop", "end"))
-        return next((each.turn for each in ends if not each.completes), None)
+    def note(
+        self, kind: Kind, tool: str = "", detail: str = "", count: int = 0, waits: bool = False
+    ) -> None:
+        """Add a decision to the latest step."""
+        self.decisions.append(Decision(self.frames[-1].turn, kind, tool, detail, count, waits))
+        self.show(self.decisions[-1])
 
     def mark(self, violations: list[Violation]) -> None:
         """Show each violation beside the reply that made the call."""
@@ -93,6 +93,20 @@ class Timeline:
         for violation in violations:
             if frame := replies.get(violation.turn):
                 frame.items.append(violation)
+
+    def complete(self, replay: Replay) -> "DetailedReplay":
+        """Fill in the report's interventions, refusals and stop from the decisions."""
+        rungs = tuple(
+            Intervention(each.turn, each.tool, each.kind, each.count, each.waits)
+            for each in self.decisions
+            if each.kind in ("nudge", "reprompt", "stop")
+        )
+        refused = (each for each in self.decisions if each.kind == "refusal")
+        refusals = tuple(Violation(each.turn, each.tool, each.detail) for each in refused)
+        ends = (each for each in self.decisions if each.kind in ("stop", "end"))
+        stop = next((each.turn for each in ends if not each.completes), None)
+        replay = evolve(replay, interventions=rungs, refusals=refusals, stopped_at=stop)
+        return DetailedReplay(replay, self)
 
 
 @frozen

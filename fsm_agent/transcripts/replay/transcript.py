@@ -1,19 +1,18 @@
-"""The replay of another agent's transcript."""
+"""Replays another agent's transcript, and audits its calls."""
 
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from typing import Final
 
 from attrs import evolve
 
 from fsm_agent.conversation import heuristics
 from fsm_agent.conversation.messages import Message, Usage
 from fsm_agent.core import effects, events
-from fsm_agent.core.budgets import Limits
+from fsm_agent.core.budgets import BUDGETS, Limits
 from fsm_agent.core.control import Call, StopReason
 from fsm_agent.core.machine import Machine, Step, load_machine
-from fsm_agent.core.policies import Requires
+from fsm_agent.core.policies import OtherCalls
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import SpecError
 from fsm_agent.runtime.entries import Entry, Opening
@@ -27,9 +26,10 @@ from fsm_agent.transcripts.replay.timeline import DetailedReplay, Frame, Timelin
 from fsm_agent.transcripts.replay.turns import Turn, runs_of, unanswered
 from fsm_agent.transcripts.transcript import Transcript, is_unrecorded
 
-UNLIMITED = Settings(limits=Limits(iterations=0, tokens=0, seconds=0))
+UNLIMITED = Settings(limits=Limits(**{budget.field: 0 for budget in BUDGETS}))
 MAX_EFFECTS_IN_A_TURN = 20 * MAX_CALLS
 
+_ALONE = OtherCalls((), ())
 _COUNTED_FAILURES = re.compile(r"\b[1-9]\d{0,8} (?:tests? )?(?:failed|failing|failures?)\b", re.I)
 
 
@@ -44,7 +44,7 @@ def play_transcript(transcript: Transcript, overrides: Overrides) -> DetailedRep
         stop, usage, saved = stop or reason, usage + recorded, saved + recorded.total_tokens - spent
         if settings.policies:
             violations += audit(_batches(turns, settings, notes), settings)
-        _note_limits(turns, settings, notes)
+        _note_gaps(turns, settings, notes)
     if last := unanswered(transcript):
         timeline.frames.append(Frame(len(transcript.usage) + 1, list(last)))
     timeline.mark(violations)
@@ -55,22 +55,20 @@ def play_transcript(transcript: Transcript, overrides: Overrides) -> DetailedRep
         format=transcript.format,
         turns=len(transcript.usage),
         tool_calls=tuple(call.name for each in transcript.messages for call in each.tool_calls),
-        interventions=tuple(timeline.interventions),
         stop_reason=stop or StopReason.COMPLETED,
-        stopped_at=timeline.stopped_at,
         usage=usage,
         tokens_saved=saved,
         violations=tuple(violations),
         success=transcript.success,
         notes=(*transcript.notes, *(f"{what}: {n:,}" for what, n in notes.items() if n)),
     )
-    return DetailedReplay(replay, timeline)
+    return timeline.complete(replay)
 
 
 def _play_run(
     turns: deque[Turn], machine: Machine, timeline: Timeline
 ) -> tuple[StopReason | None, int]:
-    """What stopped the run, if anything did, and the tokens spent until then."""
+    """Play one run. Return what stopped it, if anything did, and the tokens spent until then."""
     # A refusal would replace the recorded result, and mislead the detector. The audit has them.
     settings, spent, reason = evolve(timeline.settings, policies=()), 0, None
     while turns and reason is None:
@@ -89,15 +87,15 @@ def _play_run(
 
 
 class _TranscriptHost(ReplayHost):
-    """Answers each of the machine's requests from the recorded turns, which it uses up."""
+    """Answers the machine's requests from the recorded turns, and removes each turn it plays."""
 
     def __init__(self, opening: Opening, timeline: Timeline, turns: deque[Turn]) -> None:
         super().__init__(opening, timeline, turns[0].number - 1)
         self._turns, self._turn = turns, turns[0]
         self._asked = deque[effects.Effect]([effects.Begin()])
         self._effects = 0  # since the last reply
-        self._introduced = turns[0].number  # the last turn of which all before the reply was played
-        self.show_next(turns[0].said)
+        self._introduced = turns[0].number  # the last turn whose input was shown
+        self._upcoming += turns[0].said
 
     def write(self, entry: Entry, step: Step) -> None:
         super().write(entry, step)
@@ -125,17 +123,12 @@ class _TranscriptHost(ReplayHost):
         match effect:
             case effects.CallModel(operation):
                 yield from self._reply(operation) if self._turns else ()
-            case effects.Ask(operation, slots):
-                yield Entry(events.Decided(operation=operation, approved=slots))
-            case effects.StartTool(operation, slot):
-                result = self._turn.results[slot]
-                done = events.ToolDone(
-                    operation=operation,
-                    slot=slot,
-                    outcome="error" if result.is_error else "ok",
-                    elapsed=self._turn.elapsed[1 + slot],
-                )
-                yield Entry(done, result)
+            case effects.Ask(_, slots):
+                yield Entry(effect.answer(approved=slots))
+            case effects.StartTool(_, slot):
+                result, elapsed = self._turn.results[slot], self._turn.elapsed[1 + slot]
+                outcome = "error" if result.is_error else "ok"
+                yield Entry(effect.answer(slot=slot, outcome=outcome, elapsed=elapsed), result)
             case effects.ScoreBatch():
                 yield scored(self.run)
             case effects.Operation():
@@ -145,10 +138,10 @@ class _TranscriptHost(ReplayHost):
         turn = self._turns[0]
         if self._introduced < turn.number:
             self._introduced = turn.number
-            self.show_next(turn.said)
+            self._upcoming += turn.said
             if turn.compacted:
-                kind: Final = "context_overflow"
-                yield Entry(events.Failed(operation=operation, kind=kind, compactable=True))
+                overflow = events.Failed(kind="context_overflow", compactable=True)
+                yield Entry(evolve(overflow, operation=operation))
                 return
         yield Entry(events.FirstChunk(operation=operation))
         calls = turn.reply.tool_calls[:MAX_CALLS]
@@ -166,7 +159,13 @@ class _TranscriptHost(ReplayHost):
 
 
 def _batches(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -> Iterator[Batch]:
-    required = {each.requires for each in settings.policies if isinstance(each, Requires)}
+    """The turns' calls, for an audit. A result's text is read only if a policy depends on it."""
+    required = {
+        tool
+        for policy in settings.policies
+        for tool in policy.tools
+        if policy.after(0, tool, True, _ALONE) != policy.after(0, tool, False, _ALONE)
+    }
     for turn in turns:
         for start in range(0, len(turn.results), MAX_CALLS):
             calls = turn.reply.tool_calls[start : start + MAX_CALLS]
@@ -176,19 +175,23 @@ def _batches(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -> 
                 if ok[slot] and result.name in required and _reads_as_failure(result):
                     ok[slot] = False
                     notes[f"results of {result.name} taken for failures by their text"] += 1
-            yield Batch(turn.number, list(calls), [Call(call.name) for call in calls], ok)
+            yield Batch(turn.number, calls, ok)
 
 
 def _reads_as_failure(result: Message) -> bool:
-    """Most formats flag no errors. Finding nothing is no failure."""
+    """Guess from the text, because most formats flag no errors. Finding nothing is no failure."""
     text = result.content
     return heuristics.is_failure(text) or bool(_COUNTED_FAILURES.search(heuristics.edges(text)))
 
 
-def _note_limits(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -> None:
+def _note_gaps(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -> None:
+    """Count what the replay of this run could not check."""
     notes["runs that end on a tool call, not on an answer"] += bool(turns[-1].results)
     notes[f"calls past the {MAX_CALLS}th of a reply, which the detector did not see"] += sum(
         max(len(turn.results) - MAX_CALLS, 0) for turn in turns
     )
-    if settings.limits.seconds and not any(any(turn.elapsed) for turn in turns):
-        notes["runs without recorded times, to which no duration budget applies"] += 1
+    recorded = {"": True, "tokens": True, "elapsed": any(any(turn.elapsed) for turn in turns)}
+    for budget in BUDGETS:
+        if budget.limit(settings.limits) and not recorded.get(budget.fact):
+            what, label = "times" if budget.is_duration else budget.fact, budget.label.lower()
+            notes[f"runs without recorded {what}, to which no {label} budget applies"] += 1

@@ -1,4 +1,4 @@
-"""Another agent's transcript, cut into runs and turns."""
+"""Splits a transcript into runs and turns."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,8 @@ from fsm_agent.transcripts.transcript import Transcript
 
 @frozen
 class Turn:
+    """A reply, with the messages before it and the results of its calls."""
+
     number: int  # in the transcript, from 1
     said: tuple[Message, ...]  # to the model, since the last turn
     reply: Message
@@ -21,7 +23,7 @@ class Turn:
 
 
 def runs_of(transcript: Transcript) -> Iterator[list[Turn]]:
-    """A person's message starts a run. One that got no reply joins the run after it."""
+    """Start a new run at each turn that follows a person's message."""
     run: list[Turn] = []
     for turn in _turns(transcript):
         if run and any(message.from_person for message in turn.said):
@@ -33,7 +35,7 @@ def runs_of(transcript: Transcript) -> Iterator[list[Turn]]:
 
 
 def unanswered(transcript: Transcript) -> list[Message]:
-    """What was said after the last turn."""
+    """The user and system messages after the last turn."""
     messages, end = transcript.messages, len(transcript.messages)
     while end and messages[end - 1].role in ("system", "user"):
         end -= 1
