@@ -62,17 +62,19 @@ class Machine:
             auto_transitions=False,
             name=_NAME,
         )
+        self._conditions: dict[tuple[str, str], list[Callable[[Cursor], bool]]] = {}
         # Callbacks are given as functions, because the library would import a dotted name.
         for row in spec.rows:
-            tests, acts = [guards[n] for n in row.guards], [actions[n] for n in row.actions]
+            holds = partial(_all_hold, [guards[name] for name in row.guards])
+            self._conditions.setdefault((row.source, row.event), []).append(holds)
             machine.add_transition(
                 row.event,
                 row.source,
                 row.target,
-                conditions=[partial(_all_hold, tests)] if tests else None,
-                before=partial(_take, row, acts),
+                conditions=holds if row.guards else None,
+                before=partial(_take, row, [actions[name] for name in row.actions]),
             )
-        self._triggers = {(r.source, r.event): machine.events[r.event].trigger for r in spec.rows}
+        self._triggers = {name: event.trigger for name, event in machine.events.items()}
 
     def start(self, settings: Settings) -> Control:
         """A run that has not begun. It takes outside input, and begins at its first `next`."""
@@ -116,8 +118,12 @@ class Machine:
 
     def fire(self, run: Cursor) -> bool:
         """Take the first row that matches the cursor's state and event, if one does."""
-        trigger = self._triggers.get((run.state, run.event.name))
-        return trigger is not None and trigger(run, run)  # the model, and the callbacks' argument
+        # Each step ends on a `next` that no row takes, and the library is slow to find that out.
+        name = run.event.name
+        for holds in self._conditions.get((run.state, name), ()):
+            if holds(run):
+                return self._triggers[name](run, run)  # the model, and the callbacks' argument
+        return False
 
 
 def _all_hold(tests: list[Callable[[Cursor], bool]], run: Cursor) -> bool:

@@ -64,7 +64,8 @@ class AsyncioHost:
         event, usage = evolve(entry.event, elapsed=self.stopwatch.elapsed), entry.usage
         if isinstance(event, events.INTERRUPTIONS) and (usage := self.work.charge()):
             event = evolve(event, tokens=usage.total_tokens)
-        return evolve(entry, event=event, usage=usage)
+        payload = (entry.text, entry.notes, entry.finding, entry.changes, entry.guards)
+        return Entry(event, entry.message, usage, *payload)  # much quicker than `evolve`
 
     def write(self, entry: Entry, step: Step) -> None:
         if self._journal is not None:

@@ -63,6 +63,7 @@ class Record:
         self.settings = opening.settings
         self._detector = _detector(opening)
         self._messages = list(opening.messages)
+        self._slots: tuple[Slot, ...] = ()
         self._results: dict[int, Message] = {}
         self._results_at: int | None = None  # where they stand in the messages, once all are in
         self._notes: dict[int, str] = {}
@@ -84,6 +85,7 @@ class Record:
         return arguments.parse(self.calls[slot].arguments) | deepcopy(self.changes.get(slot, {}))
 
     def apply(self, entry: Entry, step: Step) -> None:
+        self._slots = step.control.slots
         self._note(entry, step)
         for row in step.rows:
             if row.target is not None:
@@ -94,8 +96,6 @@ class Record:
         for effect in step.effects:
             if not (ended and isinstance(effect, effects.Deliver)):
                 self._follow(effect, entry)
-            if isinstance(effect, effects.KeepResult | effects.Decline):
-                self._note_run(effect, entry.event, step.control.slots)
 
     def note_calls(self, entry: Entry, step: Step) -> None:
         """Keep the calls of a new reply, or a call's new arguments."""
@@ -111,16 +111,6 @@ class Record:
             # A decision on the old arguments must not cover these. Older records keep the id.
             if entry.changes and step.control.slots[event.slot].status == "unapproved":
                 self.pending_ids[event.slot] = call.id + CHANGED
-
-    def _note_run(
-        self,
-        effect: effects.KeepResult | effects.Decline,
-        event: events.Event,
-        slots: tuple[Slot, ...],
-    ) -> None:
-        if slots[effect.slot : effect.slot + 1] and slots[effect.slot].status == "done":
-            ok = isinstance(effect, effects.KeepResult) and getattr(event, "outcome", "") == "ok"
-            self.ran.append((slots, effect.slot, ok))
 
     def _note(self, entry: Entry, step: Step) -> None:
         if entry.usage is not None:
@@ -168,7 +158,10 @@ class Record:
 
     @_applies(effects.KeepResult, effects.Decline)
     def _give_result(self, effect: effects.KeepResult | effects.Decline, entry: Entry) -> None:
-        call = self.calls[effect.slot]
+        call, event = self.calls[effect.slot], entry.event
+        if self._slots[effect.slot].status == "done":
+            ok = isinstance(effect, effects.KeepResult) and getattr(event, "outcome", "") == "ok"
+            self.ran.append((self._slots, effect.slot, ok))
         if effect.slot in self._interrupted and not _has_run(effect, entry):
             self._answer(effect.slot, answer(call, wording.CRASHED))
         elif isinstance(effect, effects.Decline):
