@@ -1,4 +1,4 @@
-"""An agent: a model, tools and rules. It holds no run, so one can serve many at once.
+"""`Agent`, the entry point. It keeps no state of a run, so one can serve many at once.
 
 The machine and the runtime are imported when the first agent is made, which keeps them out of
 programs that only declare tools or name these types.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Generic, Unpack
 
 from attrs import evolve
@@ -22,7 +23,7 @@ from fsm_agent.result import Output, Result
 from fsm_agent.runtime import models
 from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.options import ResumeOptions, RunOptions
-from fsm_agent.runtime.timing import STARTS, Cap, Pace
+from fsm_agent.runtime.timing import STARTS, Cap, Pace, journal_cap
 from fsm_agent.support.blocking import block_on
 from fsm_agent.support.files import StrPath
 from fsm_agent.tools import Tool, Toolbox, ToolSource
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 
 
 class Agent(Generic[Output]):
+    """A model with its tools, limits and rules. docs/runs.md describes the arguments."""
+
     def __init__(
         self,
         model: str | Model | None = None,
@@ -123,8 +126,9 @@ class Agent(Generic[Output]):
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
     ) -> Result[Output]:
         """Run to the end or to a pause. A spent budget or a failed model is a result too."""
-        await Pace(STARTS).take_turn()
-        return await self._builder.start(prompt, options, backlog=False).result()
+        async with journal_cap().places() if options.get("journal") else nullcontext():
+            await Pace(STARTS).take_turn()
+            return await self._builder.start(prompt, options, backlog=False).result()
 
     def run_sync(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
@@ -156,7 +160,8 @@ class Agent(Generic[Output]):
         `approve` is ids, a mapping from id to True or False, or an approver for the rest of the
         run. `deny` is ids, or a mapping from id to reason.
         """
-        return await self.start_resume(source, approve=approve, deny=deny, **options).result()
+        async with journal_cap().places() if getattr(source, "journal", source) else nullcontext():
+            return await self.start_resume(source, approve=approve, deny=deny, **options).result()
 
     def resume_sync(
         self,

@@ -1,4 +1,4 @@
-"""What a listener is told, in the order in which it happened. Later releases may add kinds."""
+"""The events that listeners get, in the order that they happened. Releases may add kinds."""
 
 from typing import Any, Literal
 

@@ -1,4 +1,4 @@
-"""The nine hooks. A hook object has any of the methods of `Hooks`, sync or async.
+"""The hooks and their contexts. A hook object has any of the methods of `Hooks`, sync or async.
 
 An async hook runs on the event loop. A sync one runs on a thread, so that it cannot hold up the
 duration budget or a cancel.

@@ -1,4 +1,4 @@
-"""How a run ended, or why it waits."""
+"""What a caller gets from a run: its `Result`, and a `Snapshot` while it is under way."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
@@ -30,6 +30,8 @@ class ParsedCall:
 
 @frozen(kw_only=True)
 class Result(Generic[Output]):
+    """How a run ended, or which calls it waits for."""
+
     stop_reason: StopReason
     text: str  # of the last reply, unless that called tools or was unusable
     iterations: int

@@ -1,4 +1,4 @@
-"""The things that a row may do. Each changes the cursor and lists effects; none performs one."""
+"""The actions that a row can name under `do`. They update the cursor, and do no I/O."""
 
 from functools import partial
 from typing import Any
@@ -305,7 +305,7 @@ def _update(run: Cursor, index: int, **changes: Any) -> None:
 
 
 def _answer(run: Cursor, index: int, status: Status) -> None:
-    """An answered call's history is dropped, which leaves fewer states to verify."""
+    """Mark a call as answered. Clearing its flags leaves fewer states to verify."""
     _update(run, index, status=status, approved=False, amended=False, waiting=False, crashed=False)
 
 

@@ -1,4 +1,4 @@
-"""The calls of one reply: which may run, and in what order.
+"""Decides which calls of one reply may run, and in what order.
 
 A batch runs in waves. A sequential call is a wave of its own, and the calls between two such calls
 are one wave. No call starts before every earlier wave is answered.
@@ -33,7 +33,7 @@ def current_wave(run: Cursor) -> range:
 
 
 def other_calls(slots: Sequence[Slot], index: int, parallel: bool) -> OtherCalls:
-    """The other calls that have run, or still may."""
+    """The other calls of the batch that have run or still may, as a policy sees them."""
 
     def tools(places: range) -> list[str]:
         return [slots[at].call.tool for at in places if at != index and _may_run(slots[at])]
@@ -42,7 +42,7 @@ def other_calls(slots: Sequence[Slot], index: int, parallel: bool) -> OtherCalls
 
 
 def judge(run: Cursor) -> tuple[tuple[Slot, ...], list[Decline]]:
-    """The slots with a verdict on each new call, and the refusals. It changes nothing."""
+    """Judge each new call. Gives the updated slots and the refusals, and changes nothing."""
     slots, refusals = list(run.slots), []
     for index, slot in enumerate(slots):
         if slot.status != "new":
@@ -71,7 +71,7 @@ def _may_run(slot: Slot) -> bool:
 
 
 def _source(run: Cursor, slots: Sequence[Slot], index: int) -> int | None:
-    """The identical call that runs in place of this one."""
+    """The slot of an identical call whose result this one shares, if there is one."""
     call, detection = slots[index].call, run.settings.loop_detection
     if call.same_as is None:
         return None

@@ -65,7 +65,7 @@ def arguments(check: Callable[[object, Any, Any], None], **values: object) -> No
 
 
 def several(value: str | Iterable[str]) -> tuple[str, ...]:
-    """A lone value stands for a list of one. The field's validator judges the items."""
+    """Convert a list, or a single value, to a tuple. The field's validator checks the items."""
     lone = isinstance(value, str | dict) or not isinstance(value, Iterable)
     items: Iterable[Any] = [value] if lone else value
     return tuple(items)

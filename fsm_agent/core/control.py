@@ -1,4 +1,4 @@
-"""The control record: all that the machine knows of a run. It holds no message."""
+"""`Control`, the machine's state of one run: counters, flags and the open calls, but no text."""
 
 from enum import StrEnum
 from typing import Literal
@@ -10,7 +10,7 @@ Status = Literal["new", "unapproved", "queued", "running", "sharing", "done", "r
 
 
 class StopReason(StrEnum):
-    """Why a run ended. `paused` alone is no ending."""
+    """Why a run ended, or `paused` if it waits for approval."""
 
     COMPLETED = "completed"
     MAX_ITERATIONS = "max_iterations"
@@ -30,7 +30,7 @@ class StopReason(StrEnum):
 
 @frozen
 class Call:
-    """The facts about one tool call."""
+    """What the machine is told about one tool call."""
 
     tool: str
     valid: bool = True  # whole, parseable, of an offered tool, and fitting its schema
@@ -44,7 +44,7 @@ class Call:
 
 @frozen
 class Slot:
-    """Where one call of the current reply stands."""
+    """The progress of one call of the current reply."""
 
     call: Call
     status: Status = "new"
@@ -65,7 +65,7 @@ class Slot:
 
 @frozen
 class Verdict:
-    """The facts about a reply, apart from its calls."""
+    """What the machine is told about a reply, apart from its calls."""
 
     finish: Ending = "stop"
     unusable: bool = False  # empty, or only a tool call written as text
@@ -74,7 +74,7 @@ class Verdict:
 
 @define
 class Counters:
-    """The fields of `Control`, which the cursor of a step has too, but can write."""
+    """The fields that `Control` and its writable copy, `Cursor`, share."""
 
     state: str
     policies: tuple[int, ...] = ()  # the state of each policy
@@ -100,4 +100,4 @@ class Counters:
 
 @frozen
 class Control(Counters):
-    """A run between two steps."""
+    """The immutable state of a run between two steps."""

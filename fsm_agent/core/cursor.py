@@ -1,4 +1,4 @@
-"""The scratch copy of a control record that one step works on and then throws away."""
+"""A writable copy of `Control`, on which the guards and actions of one step work."""
 
 from operator import attrgetter
 
@@ -15,6 +15,8 @@ _counters = attrgetter(*(each.name for each in fields(Counters)))
 
 @define
 class Cursor(Counters):
+    """The counters, with the event being taken and the rows and effects of this step so far."""
+
     settings: Settings = field(kw_only=True)
     event: Event = field(kw_only=True)
     rows: list[Row] = field(factory=list, kw_only=True)

@@ -1,9 +1,9 @@
-"""What happens to a run. Events carry facts, never messages.
+"""The events that hosts send to the machine. They carry numbers and flags, never messages.
 
-`note` enters an event's facts in the counters before any row is tried. That is arithmetic, not a
-decision, and it is kept out of the spec so that no rewiring can make a budget miscount.
+`note` adds an event's facts to the counters before any row is tried. It decides nothing, and is
+kept out of the spec so that no custom spec can make a budget miscount.
 
-An event with no facts of its own inherits its record's methods, which spares making them at import.
+An event that adds no fields has no `@frozen` of its own, which makes the import quicker.
 """
 
 from typing import ClassVar, Literal
@@ -48,7 +48,7 @@ class Event:
 
 @frozen(kw_only=True)
 class Report(Event):
-    """News of an operation: a model call, a countdown or a batch."""
+    """An event about an operation, such as a model call. It is ignored once that has ended."""
 
     operation: int = 0
 
@@ -57,7 +57,7 @@ class Report(Event):
 
 
 class LastReport(Report):
-    """News that ends its operation."""
+    """An event that ends its operation."""
 
     def note(self, run: Counters) -> None:
         Event.note(self, run)
@@ -153,7 +153,7 @@ class Unattended(Report):
 
 @frozen(kw_only=True)
 class CallReport(Report):
-    """News of one call."""
+    """An event about one tool call."""
 
     slot: int = 0
 

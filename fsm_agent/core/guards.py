@@ -1,4 +1,4 @@
-"""The questions that a row may ask."""
+"""The conditions that a row can name under `when`. Each docstring is shown to users."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""A spec, compiled for `transitions`. `step` is the only way that a run ever moves."""
+"""Runs a spec's rows with the `transitions` library. `Machine.step` takes one event."""
 
 import functools
 import logging
@@ -36,12 +36,12 @@ _library_log.addFilter(lambda record: not record.getMessage().startswith(_NAME))
 
 
 class EndlessStepError(IllegalEventError):
-    """The rows that take `next` lead round in a circle."""
+    """The rows for `next` form a cycle, so a step would never end."""
 
 
 @frozen
 class Step:
-    """What one event led to. An ignored event has no rows, and leaves the control as it was."""
+    """The result of one event: new state, rows taken and effects. No rows if it was ignored."""
 
     control: Control
     rows: tuple[Row, ...] = ()
@@ -77,7 +77,7 @@ class Machine:
         self._triggers = {name: event.trigger for name, event in machine.events.items()}
 
     def start(self, settings: Settings) -> Control:
-        """A run that has not begun. It takes outside input, and begins at its first `next`."""
+        """The state of a new run, which accepts outside input and begins at its first `next`."""
         self.check(settings)
         return Control(self.spec.initial, (0,) * len(settings.policies))
 

@@ -12,7 +12,7 @@ E = TypeVar("E", bound=Event)
 
 
 class Registry(Generic[R]):
-    """A function's name is its word, and its docstring the meaning that users are shown."""
+    """Functions by the name that a spec uses. Their docstrings are shown to users."""
 
     def __init__(self) -> None:
         self.functions: dict[str, Callable[[Cursor], R]] = {}

@@ -1,4 +1,4 @@
-"""What a user can set about the machine. During a run it can only become stricter, at a resume."""
+"""The settings that the machine reads. During a run they change only by becoming stricter."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, TypeVar
@@ -13,7 +13,7 @@ from fsm_agent.errors import ConfigError
 
 @frozen(kw_only=True)
 class LoopDetection:
-    """The ladder. A rung fires when a batch's score exceeds its threshold."""
+    """When to nudge, re-prompt and stop a model: once its repeats exceed each threshold."""
 
     enabled: bool = field(default=True, validator=checks.flag)
     match: Literal["outcome", "arguments"] = field(default="outcome")
@@ -64,6 +64,8 @@ def _policies(given: Iterable[Policy | Mapping[str, Any]]) -> tuple[Policy, ...]
 
 @frozen(kw_only=True)
 class Settings:
+    """All the settings of one run, as its journal stores them."""
+
     limits: Limits = field(factory=Limits)
     loop_detection: LoopDetection = field(factory=LoopDetection)
     retry: Retry = field(factory=Retry)

@@ -1,4 +1,4 @@
-"""An agent's parts, and how a run is put together from them."""
+"""Starts and resumes runs from an agent's settings, model, tools and hooks."""
 
 import asyncio
 import os
@@ -44,6 +44,8 @@ from fsm_agent.tools.answers import AnswerType
 
 @define(kw_only=True, eq=False, repr=False)
 class RunBuilder:
+    """The checked arguments of an `Agent`."""
+
     models: Models
     machine: Machine
     settings: Settings
@@ -66,7 +68,7 @@ class RunBuilder:
         backlog: bool,
         is_orphaned: Callable[[], bool] = lambda: False,
     ) -> Run[Any]:
-        _check_call(options, RunOptions)
+        _check_options(options, RunOptions)
         run = RunState(self.opening(prompt, options))
         if not self.tool_sources:
             check_tools(run.settings, run, self.toolbox)
@@ -74,7 +76,7 @@ class RunBuilder:
         resources.is_orphaned = is_orphaned
         path = options.get("journal")
         journal = None if path is None else Journal.create(path, run.opening, resources.secrets)
-        return _set_going(run, resources, journal, None, options, backlog=backlog)
+        return _start_run(run, resources, journal, None, options, backlog=backlog)
 
     def resume(
         self,
@@ -83,7 +85,7 @@ class RunBuilder:
         deny: Denials,
         given: ResumeOptions,
     ) -> Run[Any]:
-        _check_call(given, ResumeOptions)
+        _check_options(given, ResumeOptions)
         journal, run, options = resume.pick_up(source)
         try:
             options.update({k: v for k, v in given.items() if v is not None})  # type: ignore[typeddict-item]
@@ -99,12 +101,12 @@ class RunBuilder:
             approver = options.get("approve") or (None if launch.approver_chosen else self.approve)
             resources = self.resources(options, approver, needs_model=not run.ended)
             if journal is not None:
-                journal.keep_out(run.opening, resources.secrets)
+                journal.blank(run.opening, resources.secrets)
         except BaseException:
             if journal is not None:
                 journal.close()
             raise
-        return _set_going(
+        return _start_run(
             run, resources, journal, Resumption(decisions, guards), options, backlog=True
         )
 
@@ -162,7 +164,7 @@ class RunBuilder:
         )
 
 
-def _check_call(options: Mapping[str, object], kind: type) -> None:
+def _check_options(options: Mapping[str, object], kind: type) -> None:
     for key in options.keys() - kind.__annotations__.keys():
         raise TypeError(f"There is no option {key!r}.{suggestion(key, kind.__annotations__)}")
     try:
@@ -173,7 +175,7 @@ def _check_call(options: Mapping[str, object], kind: type) -> None:
         ) from None
 
 
-def _set_going(
+def _start_run(
     run: RunState,
     resources: Resources,
     journal: Journal | None,

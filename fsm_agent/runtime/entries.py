@@ -1,4 +1,4 @@
-"""What a run is made of: its opening, and then entries. The same ones always give the same run."""
+"""The inputs of a run: an `Opening`, then entries. The same inputs always give the same run."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +15,8 @@ from fsm_agent.runtime.launch import Launch
 
 @frozen(kw_only=True)
 class Opening:
+    """What a run starts with. It is the first line of a journal."""
+
     machine: Machine
     settings: Settings
     messages: tuple[Message, ...]
@@ -28,7 +30,7 @@ class Opening:
 
 @frozen
 class Entry:
-    """An event for the core, with the payload that only the record needs."""
+    """An event for the machine, with the text and other data that only the record needs."""
 
     event: Event
     message: Message | None = None  # a reply, a result, or queued input

@@ -1,4 +1,4 @@
-"""Calls the hooks, and turns what they do into entries."""
+"""Calls the user's hooks with a time limit, and turns their stops and failures into entries."""
 
 import asyncio
 import inspect
@@ -52,7 +52,7 @@ def collect(hooks: Iterable[object]) -> Methods:
 async def attempt(
     function: Callable[..., Any], *args: Any, seconds: float
 ) -> tuple[Any, BaseException | None]:
-    """A user's function's value, or what it raised. Only a real cancellation gets through."""
+    """Call a user's function. Gives its value or its exception; only a cancellation is raised."""
     limit = asyncio.timeout(seconds or None)
     try:
         async with limit:
@@ -89,12 +89,12 @@ class HookChain:
         return name in self._methods
 
     async def call(self, name: str, context: Context) -> Entry | None:
-        """One round. Gives the `stop` or `hook_failed` that came of it, for the caller to post."""
+        """Call every hook of this name. Gives a `stop` or `hook_failed` entry to post, if any."""
         stop, error = await self.round(name, context)
         return stop if error is None else self.failure(f"The hook {name}", error)
 
     async def round(self, name: str, context: Context) -> tuple[Entry | None, BaseException | None]:
-        """One round, up to the first hook that fails: the stop asked for, and the exception."""
+        """Call the hooks of this name until one fails. Gives any `stop` entry and exception."""
         reasons: list[str] = []
         self._prepare(context, reasons.append)
         error, over = None, asyncio.Event()
@@ -112,7 +112,7 @@ class HookChain:
         return _stop(reasons[0]) if reasons else None, error
 
     async def settle(self) -> None:
-        """`Port.settle`, which also waits for a stop that a round under way has yet to post."""
+        """Like `Reporter.settle`, but also waits for a stop that running hooks have yet to post."""
         await self._reporter.settle()
         while stopping := [over for over, reasons in self._rounds.items() if reasons]:
             await stopping[0].wait()
@@ -132,7 +132,7 @@ class HookChain:
         return clip(redact(describe(error), self._secrets), 4_000)
 
     async def close(self, result: Result[Any], seconds: float) -> None:
-        """Tell the hooks of an ending. Each gets `seconds`, and each is called whatever happens."""
+        """Call `on_error` and `after_loop_complete`. Each hook gets `seconds`; none is skipped."""
         if result.error is not None:
             await self._report(self.cause or FsmAgentError(result.error), seconds)
         for error in await self._tell("after_loop_complete", CompleteContext(result), seconds):

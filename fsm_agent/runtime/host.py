@@ -24,7 +24,7 @@ GRACE_SECONDS = 0.08  # how long cancelled work is waited for
 
 
 class AsyncioHost:
-    """Both the loop's `Host` and its work's `Port`."""
+    """The loop's `Host`, and the `Reporter` of its handlers."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class AsyncioHost:
             settings.limits.seconds,
             lambda: mailbox.post(Entry(events.Deadline())),
         )
-        self.publish, self.is_watched = listeners.publish, listeners.hear_more_than_text
+        self.publish, self.is_watched = listeners.publish, listeners.want_all_events
         self.work = Work(run, resources, self)
         self._tasks: set[asyncio.Task[None]] = set()
         self._given = dict(resumption.decisions) if resumption else {}  # by pending id

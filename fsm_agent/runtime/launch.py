@@ -8,12 +8,14 @@ WITHHELD = "withheld"
 
 
 def _shareable(base_url: str | None) -> str | None:
-    """Credentials and queries can be secret."""
+    """The address, unless it has credentials or a query, which can be secret."""
     return WITHHELD if base_url and ("@" in base_url or "?" in base_url) else base_url
 
 
 @frozen(kw_only=True)
 class Launch:
+    """Stored in the first line of a journal."""
+
     config: str | None = None
     folder: str | None = None  # the working directory, which the built-in tools stay inside
     base_url: str | None = field(default=None, converter=_shareable)  # unless the config gives it

@@ -1,4 +1,4 @@
-"""Hands a run's events to whoever listens. A listener never holds the run up."""
+"""Delivers a run's events to readers, callbacks and tracers. None of them can delay the run."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 class Reader(Generic[T]):
-    """All that is published from the moment that it attached. Dropping it detaches it."""
+    """An async iterator over what is published once it is attached. Dropping it detaches it."""
 
     def __init__(self, listeners: "Listeners") -> None:
         self._listeners = listeners
@@ -47,6 +47,8 @@ class Reader(Generic[T]):
 
 
 class Listeners:
+    """The readers and callbacks of one run. `backlog` keeps events for a reader that comes late."""
+
     def __init__(self, *, backlog: bool) -> None:
         self.callbacks: list[Callable[[Event], object]] = []
         self.closed = False
@@ -60,12 +62,12 @@ class Listeners:
         return reader
 
     def attach_to_text(self) -> Reader[str]:
-        """Filtered here, because each needless waking costs a turn of the event loop."""
+        """A reader of text alone. It is filtered here, because waking a reader is costly."""
         reader: Reader[str] = self._new_reader(text_only=True)
         reader.items += (each.text for each in self._take_backlog() if isinstance(each, TextDelta))
         return reader
 
-    def hear_more_than_text(self) -> bool:
+    def want_all_events(self) -> bool:
         of_events = any(not text_only for _, text_only in self._readers)
         return of_events or bool(self.callbacks) or self._backlog is not None
 
@@ -120,7 +122,7 @@ _NO_SCOPE = nullcontext(lambda _: None)
 
 
 class Tracer:
-    """This one traces nothing. Each scope gives a function that is told what came of the work."""
+    """The base of tracers, which traces nothing. Each context gives a function for the outcome."""
 
     active = False
 

@@ -1,4 +1,4 @@
-"""The one loop. Live runs, replays and workflows differ only in their host."""
+"""The loop that steps a run, and its interfaces. Live runs, replays and workflows all use it."""
 
 from typing import Protocol
 
@@ -17,13 +17,14 @@ class Host(Protocol):
         """The next thing that happened, or None to leave the run where it stands."""
 
     def write(self, entry: Entry, step: Step) -> None:
-        """Put a step on record. If this raises, the step was never taken."""
+        """Store a step. If this raises, the step is not taken."""
 
     def start(self, effect: Effect) -> None:
-        """Set an effect going, without waiting for it."""
+        """Start an effect, without waiting for it."""
 
 
 async def drive(run: RunState, host: Host) -> None:
+    """Take each entry through the machine, store the step, and start its effects."""
     while not run.ended and (entry := await host.next_entry()) is not None:
         step = run.step(entry)
         if step.rows:
@@ -34,6 +35,8 @@ async def drive(run: RunState, host: Host) -> None:
 
 
 class Reporter(Protocol):
+    """How a handler reports to its host."""
+
     def post(self, entry: Entry) -> None:
         """Hand the loop an entry. Entries are taken in the order posted."""
 
@@ -50,7 +53,7 @@ class Reporter(Protocol):
         """Tell the listeners."""
 
     def is_watched(self) -> bool:
-        """Whether anyone hears of changes of state, and so of their order among the deltas."""
+        """Whether a listener gets changes of state, which must then stay in order with deltas."""
 
     async def settle(self) -> None:
         """Wait until the loop has taken all that was posted. If that ends the run, never return."""

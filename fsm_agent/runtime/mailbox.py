@@ -1,4 +1,4 @@
-"""The one queue of a live run, which puts everything that happens in order."""
+"""The queue of a live run. It orders the entries from handlers, timers and other threads."""
 
 import asyncio
 import contextlib
@@ -63,7 +63,7 @@ class Mailbox:
                 self._undelivered["follow_up"].clear()
 
     def hold(self, queue: Queue, messages: deque[Message]) -> None:
-        """Count input that a resumed run already has."""
+        """Count the steering or follow-ups that a resumed run already has queued."""
         self._undelivered[queue] += messages
 
     def delivered(self, queue: Queue, message: Message) -> None:
@@ -88,7 +88,7 @@ class Mailbox:
                 item.set_result(None)
 
     async def settle(self) -> None:
-        """Return when the loop is asleep, so that a task made now starts before its next step."""
+        """Wait until the queue is empty, so that a task made now starts before the next step."""
         while self._items:
             self.post(place := self._loop.create_future())
             await place
@@ -101,7 +101,7 @@ class Mailbox:
             return [message for queue in self._undelivered.values() for message in queue]
 
     def _stays_open(self) -> bool:
-        """A suspension waits for whatever was posted behind it."""
+        """Close for a suspension, unless more was posted after it: then suspend after that."""
         with self._lock:
             self._open = bool(self._items)
             if self._open:

@@ -1,4 +1,4 @@
-"""The conversation of a run, which follows the core's effects. It performs no I/O."""
+"""Builds a run's conversation from its entries and effects. It performs no I/O."""
 
 from collections import deque
 from collections.abc import Callable
@@ -41,6 +41,8 @@ def _applies(*kinds: type[effects.Effect]) -> Callable[[Applier], Applier]:
 
 
 class Record:
+    """The messages of a run, what the model sees of them, and the calls of the last reply."""
+
     def __init__(self, opening: Opening) -> None:
         self.publish: Callable[[news.Event], None] = lambda event: None
         self.view = View(opening.messages, opening.task, opening.instruction)

@@ -1,4 +1,4 @@
-"""The user's code and objects that one run works with."""
+"""The model, tools, hooks and callbacks that one run uses, and connecting to them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -56,7 +56,7 @@ class ParentRun:
     secrets: Secrets | None = None
 
 
-PARENT_RUN = ContextVar("fsm_agent_lineage", default=ParentRun())  # noqa: B039 (it is frozen)
+PARENT_RUN = ContextVar("fsm_agent_parent_run", default=ParentRun())  # noqa: B039 (it is frozen)
 
 
 # True approves, False denies, text denies with that reason, and None leaves the call waiting.
@@ -69,6 +69,8 @@ Source = Callable[[], Batch | Awaitable[Batch]]
 
 @define(kw_only=True)
 class Resources:
+    """What one run uses that is not in its journal."""
+
     model: Model
     toolbox: Toolbox  # grows once, when the tool sources have connected
     tool_sources: tuple[ToolSource, ...]
@@ -114,7 +116,7 @@ async def connect(
     ready: Callable[[], None],
     release: asyncio.Event,
 ) -> None:
-    """Load and connect, then stay connected until `release`: one task must do both."""
+    """Load the model and connect the tool sources, then disconnect, in this task, at `release`."""
     if prepare := getattr(resources.model, "prepare", None):
         await prepare()
     loaded()
@@ -134,6 +136,7 @@ async def connect(
 
 
 def check_tools(settings: Settings, run: RunState, toolbox: Toolbox) -> None:
+    """Raise `ConfigError` if a policy or an open call names a tool or argument that is missing."""
     policies = settings.policies
     for complaint in unknown_names(policies, toolbox.tools):
         raise ConfigError(complaint[0].upper() + complaint[1:])

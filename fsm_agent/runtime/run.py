@@ -1,4 +1,4 @@
-"""The handle on a live run."""
+"""`Run`, through which a caller listens to, steers and cancels a live run."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -20,7 +20,7 @@ _running: set[asyncio.Task[Any]] = set()  # the event loop holds its tasks only 
 
 
 class Run(Generic[Output]):
-    """Made by `Agent.start`. Whatever is not awaited or iterated is safe from any thread."""
+    """Made by `Agent.start`. Methods that are not awaited or iterated are safe from any thread."""
 
     def __init__(
         self, state: RunState, session: Session, listeners: Listeners, signal: CancelSignal | None

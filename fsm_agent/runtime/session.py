@@ -1,4 +1,4 @@
-"""A live run from its set-up to its result, or to a pause."""
+"""Takes a live run through its stages: connect, drive the loop, shut down, give the result."""
 
 import asyncio
 import inspect
@@ -26,12 +26,15 @@ from fsm_agent.tools.answers import InvalidAnswerError
 CLOSING_SECONDS = 1.0  # what a closing hook gets when the duration budget has less than that left
 DISCONNECT_SECONDS = 10.0
 
-_HURRIED = (StopReason.CANCELLED, StopReason.MAX_DURATION_EXCEEDED)  # no time for polite goodbyes
+_HURRIED = (
+    StopReason.CANCELLED,
+    StopReason.MAX_DURATION_EXCEEDED,
+)  # these do not wait to disconnect
 _log = logging.getLogger(__name__)
 
 
 class Session:
-    """`resumption` is None for a new run."""
+    """One start or resume of a run, up to its ending or pause. A new run has no `resumption`."""
 
     def __init__(
         self,
@@ -52,11 +55,11 @@ class Session:
         self._host = AsyncioHost(run, resources, listeners, journal, resumption)
         on_event = options.get("on_event")
         self.mailbox, self._hooks = self._host.mailbox, self._host.work.hooks
-        self._pump: asyncio.Task[None] | None = None
+        self._feeder: asyncio.Task[None] | None = None
         if inspect.iscoroutinefunction(on_event) or inspect.iscoroutinefunction(
             type(on_event).__call__
         ):
-            self._pump = asyncio.create_task(
+            self._feeder = asyncio.create_task(
                 self._feed(on_event, listeners.attach(from_start=False))
             )
         elif on_event is not None:
@@ -69,7 +72,7 @@ class Session:
             with self._resources.tracer.run(run.opening) as trace:
                 if self._resources.tracer.active:
                     listeners.callbacks.append(trace)
-                result = self._result([]) if run.ended else await self._to_rest()
+                result = self._result([]) if run.ended else await self._run_until_ending_or_pause()
                 listeners.publish(news.RunFinished(result))
             listeners.close()
             return result
@@ -82,10 +85,10 @@ class Session:
             if self._journal is not None:
                 self._journal.close()
             patience = self._resources.hook_timeout or None
-            if self._pump is not None and not await _join(self._pump, patience):
+            if self._feeder is not None and not await _join(self._feeder, patience):
                 _log.warning("An on_event callback outlasted hook_timeout, and missed events.")
 
-    async def _to_rest(self) -> Result[Any]:
+    async def _run_until_ending_or_pause(self) -> Result[Any]:
         host, release = self._host, asyncio.Event()
         connection = asyncio.create_task(
             connect(

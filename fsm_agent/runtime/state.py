@@ -1,4 +1,4 @@
-"""One run: its control record and its conversation, kept in step."""
+"""The state of one run: the machine's `Control` and the conversation, updated together."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -60,7 +60,7 @@ class RunState:
         return self.control.stop_reason is not None or self.control.state == TERMINATED
 
     def step(self, entry: Entry) -> Step:
-        """What the entry would lead to. Nothing changes until `commit`."""
+        """The step that this entry would cause. Nothing changes until `commit`."""
         return self.opening.machine.step(self._settings_at(entry), self.control, entry.event)
 
     def commit(self, entry: Entry, step: Step) -> None:

@@ -1,4 +1,4 @@
-"""An agent as a tool of another."""
+"""Makes an agent into a tool of another agent."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from fsm_agent.tools import Tool, ToolContext, ToolError, tool
 
 
 def as_tool(agent: RunBuilder, name: str, description: str | None, approval: bool) -> Tool:
-    """The parent's deadline and cancel reach the child by cancelling the task that awaits it."""
+    """The tool. The parent's deadline or cancel stops the child by cancelling the tool's task."""
     limits = agent.settings.limits
 
     async def delegate(task: str, context: ToolContext) -> str:

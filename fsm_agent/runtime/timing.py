@@ -1,11 +1,13 @@
-"""Limits how many tools run at once, and how many runs and model calls start at once."""
+"""Limits on time and on concurrency: the duration budget, idle streams, and crowds of runs."""
 
 import asyncio
+import functools
 import weakref
 from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
+from fsm_agent.providers.http import descriptors
 from fsm_agent.providers.http.queueing import idle_timer
 from fsm_agent.providers.model import ModelError
 
@@ -29,6 +31,12 @@ class Cap:
 
 
 STARTS, MODEL_CALLS = Cap(AT_A_TIME), Cap(AT_A_TIME)  # apart, so that newcomers delay no run
+
+
+@functools.cache
+def journal_cap() -> Cap:
+    """Limits open journals to a third of the file descriptors, leaving the rest for connections."""
+    return Cap(max(descriptors.limit() // 3, 1))
 
 
 class Pace:
@@ -105,6 +113,8 @@ class IdleTimeout:
 
 
 class Stopwatch:
+    """Counts the time of the duration budget, and calls `on_deadline` when that runs out."""
+
     def __init__(self, elapsed: float, limit: float, on_deadline: Callable[[], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._banked, self._limit, self._on_deadline = elapsed, limit, on_deadline

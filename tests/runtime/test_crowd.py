@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import subprocess
+import sys
 import weakref
 from itertools import pairwise
 
@@ -96,3 +98,23 @@ async def test_a_finished_run_is_freed_without_the_collector():
         assert alive() is None
     finally:
         gc.enable()
+
+
+JOURNALS = """
+import asyncio, resource
+from fsm_agent import Agent
+from fsm_agent.testing import ScriptedModel
+resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
+
+async def crowd():
+    agent = Agent(ScriptedModel(["Done"], repeat=True, delay=0.1))
+    done = await asyncio.gather(*(agent.run("Go", journal=f"{n}") for n in range(100)))
+    print(sum(each.text == "Done" for each in done))
+asyncio.run(crowd())
+"""
+
+
+def test_runs_wait_for_a_journal_when_file_descriptors_are_scarce(tmp_path):
+    command = [sys.executable, "-c", JOURNALS]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "100\n", done.stderr

@@ -209,7 +209,7 @@ def changed_arguments_keep_their_approval(real, self, context):
 
 @bug(
     tool.ToolCallRun,
-    "_instead_of_running",
+    "_hook_verdict",
     "a hook had not let it through",
     turns(call("read", place="secret")),
     hooks=[Meddler()],

@@ -21,14 +21,14 @@ class Allowance:
 
     def size(self) -> int:
         if (now := time.monotonic()) - self._counted > RECOUNT_SECONDS:
-            limit = _limit()
+            most = limit()
             try:
                 held = len(os.listdir("/dev/fd"))
             except OSError as error:
-                held = limit if ran_out(error) else 0
+                held = most if ran_out(error) else 0
             # Some of ours are not open yet or were closed by the server, so this gives only bounds.
             self._others = min(max(self._others, held - self._ours()), held)
-            self._size, self._counted = max(int((limit - self._others) * SHARE), 1), now
+            self._size, self._counted = max(int((most - self._others) * SHARE), 1), now
         return self._size
 
 
@@ -42,10 +42,11 @@ def ran_out(error: BaseException | None, depth: int = 10) -> bool:
     return any(ran_out(each, depth - 1) for each in (*parts, error.__cause__ or error.__context__))
 
 
-def _limit() -> int:
+def limit() -> int:
+    """How many file descriptors the process may have."""
     if sys.platform == "win32":  # which has no such limit on sockets
         return sys.maxsize
     import resource
 
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if soft == resource.RLIM_INFINITY else soft

@@ -31,16 +31,18 @@ def _size_with_instructions(view: View, messages: Sequence[Message]) -> int:
 
 
 class ModelCall:
+    """Sends one request, follows its stream, and reports how it ended."""
+
     def __init__(self, effect: CallModel, work: Work) -> None:
         run, resources = self._run, self._resources = work.run, work.resources
         self._effect, self._hooks, self._reporter = effect, work.hooks, work.reporter
-        work.charge = self.charge
         messages = instructed(run.record.view.messages, resources.toolbox.instructions)
         self._request = Request(tuple(messages), resources.toolbox.schemas, resources.cache)
         self._unhooked_size = _size_with_instructions(run.record.view, messages)
         self._limit = rate_limit.shared_by(resources.model, run.opening.model)
         self._output = 0  # bytes so far
         self._owing = False  # the stream has begun, and its tokens are not yet counted
+        work.charge = self.charge  # last, because the previous attempt keeps a shared limit alive
 
     async def perform(self) -> None:
         await self._resources.pace.take_turn(self._run.settings.limits.seconds)
@@ -107,11 +109,8 @@ class ModelCall:
 
     async def _follow(self, stream: AsyncIterator[Chunk], idle: IdleTimeout) -> Reply | None:
         """The reply, or None if the stream passed the token budget."""
-        allowance, reporter, now = (
-            self._effect.allowance,
-            self._reporter,
-            asyncio.get_running_loop().time,
-        )
+        allowance, reporter = self._effect.allowance, self._reporter
+        now = asyncio.get_running_loop().time
         room = math.inf if allowance is None else allowance * estimates.BYTES_A_TOKEN
         hooked, count = self._hooks.has("on_stream_chunk"), 0
         async for chunk in stream:
@@ -123,11 +122,9 @@ class ModelCall:
             count += 1
             if isinstance(chunk, _DELTAS):
                 self._output += estimates.text_size(chunk.text)
-                if hooked and (
-                    halt := await self._hooks.call("on_stream_chunk", ChunkContext(chunk))
-                ):
-                    reporter.post(halt)
-                    await reporter.settle()
+                if hooked:
+                    halt = await self._hooks.call("on_stream_chunk", ChunkContext(chunk))
+                    await self._hooks.halt(halt)
                 reporter.publish(chunk)
             elif isinstance(chunk, Reply):
                 return chunk

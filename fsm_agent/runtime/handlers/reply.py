@@ -1,4 +1,4 @@
-"""What the core is told about a reply."""
+"""Turns a reply into the `received` entry: validates its calls and matches the patterns."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -81,10 +81,7 @@ def received(
 
 
 def judge(
-    call: ToolCall,
-    run: RunState,
-    resources: Resources,
-    offered: Collection[str] | None = None,
+    call: ToolCall, run: RunState, resources: Resources, offered: Collection[str] | None = None
 ) -> Judged | str:
     """Validate a call and match the patterns on the outcome. Text says why it cannot run."""
     if isinstance(prepared := resources.toolbox.prepare(call, offered=offered), str):

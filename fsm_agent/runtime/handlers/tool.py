@@ -29,6 +29,8 @@ _log = logging.getLogger(__name__)
 
 
 class ToolCallRun:
+    """Checks one call against what was judged, calls its hooks, runs it, and reports the result."""
+
     def __init__(self, effect: StartTool, work: Work) -> None:
         self._run, self._resources = work.run, work.resources
         self._effect, self._hooks, self._reporter = effect, work.hooks, work.reporter
@@ -45,12 +47,12 @@ class ToolCallRun:
             await self._note_waiting(True)
             context = ToolCallContext(self._run.parsed_call(self._effect.slot))
             stop, error = await self._hooks.round("before_tool_execution", context)
-            if entry := self._instead_of_running(context, stop, error):
+            if entry := self._hook_verdict(context, stop, error):
                 return self._post(entry, stop)
             result = context._response
         with self._resources.tracer.tool_call(self._call) as trace:
             result = self._without_keys(result or await self._execute(prepared))
-            result, halt = await self._vetted(result)
+            result, halt = await self._after_hooks(result)
             trace(result := result_of(result))
         self._post(self._done(result), halt)
 
@@ -116,7 +118,7 @@ class ToolCallRun:
             self._reporter.note_waiting(Entry(event))
             await self._reporter.settle()
 
-    async def _vetted(self, result: ToolResult) -> tuple[ToolResult, Entry | None]:
+    async def _after_hooks(self, result: ToolResult) -> tuple[ToolResult, Entry | None]:
         if not self._hooks.has("after_tool_execution"):
             return result, None
         context = ToolResultContext(self._run.parsed_call(self._effect.slot), result)
@@ -125,7 +127,7 @@ class ToolCallRun:
             return ToolResult(wording.WITHHELD, is_error=True), halt
         return context.result, halt
 
-    def _instead_of_running(
+    def _hook_verdict(
         self, context: ToolCallContext, stop: Entry | None, error: BaseException | None
     ) -> Entry | None:
         if error is not None:

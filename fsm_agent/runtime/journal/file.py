@@ -1,4 +1,4 @@
-"""A journal on disk: private to its user, held by one run at a time, and only ever added to."""
+"""A journal file: readable by its owner alone, locked by one run at a time, and append-only."""
 
 import asyncio
 import contextlib
@@ -44,7 +44,7 @@ class Journal:
         self._length = self._size  # of the file, with any torn line
         self._synced, self._syncing = 0, asyncio.Lock()
         self._as_utf8: bytes | None = None  # if set: replace the file with this first
-        self._mend: bytes | None = None  # if set: cut back to `_size`, and write this first
+        self._separator: bytes | None = None  # if set: cut back to `_size`, and write this first
         self._encoder: Encoder
 
     @classmethod
@@ -58,7 +58,7 @@ class Journal:
             if journal._regular:
                 with contextlib.suppress(OSError):
                     os.chmod(path, 0o600)
-            journal.keep_out(opening, secrets)
+            journal.blank(opening, secrets)
             journal._write(journal._encoder.opening())
         except BaseException:
             journal.close()
@@ -75,14 +75,14 @@ class Journal:
             journal.close()
             raise
 
-    def keep_out(self, opening: Opening, secrets: Iterable[str]) -> None:
+    def blank(self, opening: Opening, secrets: Iterable[str]) -> None:
         self._encoder = Encoder(opening, secrets)
 
     def append(self, number: int, entry: Entry, step: Step) -> None:
         self._write(self._encoder.step(number, entry, step))
 
     async def sync(self) -> None:
-        """One sync serves all the calls of a batch."""
+        """Flush what is written to the disk. Calls that ask at the same time share one flush."""
         wanted = self._size
         async with self._syncing:
             if self._regular and self._synced < wanted:
@@ -111,7 +111,7 @@ class Journal:
                 self.path.unlink()
 
     def _check_unchanged(self) -> None:
-        """A resume would not see the steps that went into a file which has lost its name."""
+        """Raise if the path no longer holds what was written: a resume would miss steps."""
         if not self._regular:
             return
         with contextlib.suppress(OSError):
@@ -128,9 +128,9 @@ class Journal:
         try:
             if self._as_utf8 is not None:
                 self._replace(self._as_utf8)
-            if self._mend is not None:
+            if self._separator is not None:
                 self._file.truncate(self._size)
-                line = self._mend + line
+                line = self._separator + line
             written = 0
             while written < len(line):
                 written += os.write(self._file.fileno(), line[written:])
@@ -138,7 +138,7 @@ class Journal:
             with contextlib.suppress(OSError):
                 self._file.truncate(self._size if self._as_utf8 is None else self._length)
             raise self._unwritable(error) from None
-        self._size, self._mend = self._size + len(line), None
+        self._size, self._separator = self._size + len(line), None
         self._length = self._size
 
     def _replace(self, data: bytes) -> None:
@@ -175,12 +175,12 @@ class Journal:
         run = restore(decoder)
         whole = b"".join(lines if decoder.torn is None else lines[: decoder.torn - 1])
         self._size, self._as_utf8 = len(whole), None if saved.startswith(whole) else whole
-        self._mend = b"" if whole.endswith(b"\n") else b"\n"
+        self._separator = b"" if whole.endswith(b"\n") else b"\n"
         return run
 
 
 def restore(decoder: Decoder) -> RunState:
-    """Take every recorded step again, performing none of its effects."""
+    """Rebuild a run by taking every recorded step again, without performing its effects."""
     if not decoder.opening_intact:
         raise decoder.damage(1, "it fails its checksum")
     run, encoder = RunState(decoder.opening), Encoder(decoder.opening)

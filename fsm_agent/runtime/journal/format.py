@@ -1,4 +1,4 @@
-"""The lines of a journal: an opening, then one line a step. docs/journal.md describes them."""
+"""Encodes and decodes a journal's lines: an opening, then one a step. See docs/journal.md."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +27,7 @@ _UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
 
 class Outcome(msgspec.Struct, frozen=True):
-    """What a step led to: rows by their place in the spec, and effects by name."""
+    """A step's result as it is stored: rows by their place in the spec, effects by stored name."""
 
     rows: tuple[int, ...]
     effects: tuple[str, ...]
@@ -55,7 +55,7 @@ class Encoder:
 
     def opening(self) -> bytes:
         opening = self._opening
-        return _sealed(
+        return _with_checksum(
             {
                 MARK: VERSION,
                 "id": opening.id,
@@ -71,7 +71,7 @@ class Encoder:
         )
 
     def step(self, number: int, entry: Entry, step: Step) -> bytes:
-        return _sealed({"step": number, **self.entry(entry), "outcome": self.outcome(step)})
+        return _with_checksum({"step": number, **self.entry(entry), "outcome": self.outcome(step)})
 
     def entry(self, entry: Entry) -> dict[str, Any]:
         """The part of a line that `read_entry` reads."""
@@ -118,7 +118,7 @@ def redacted(data: Any, secrets: tuple[str, ...]) -> Any:
     return redact(data, secrets, BLANK) if isinstance(data, str) else data
 
 
-def _sealed(line: dict[str, Any]) -> bytes:
+def _with_checksum(line: dict[str, Any]) -> bytes:
     body = _encode(line)
     return b'%s,"crc":%d}\n' % (body[:-1], zlib.crc32(body))
 

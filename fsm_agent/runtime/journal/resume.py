@@ -1,4 +1,4 @@
-"""Picking up a run that paused or crashed."""
+"""Reopens a paused or crashed run, and works out the decisions and guards that a resume adds."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -106,7 +106,7 @@ def _missing_changes(
 
 
 def _state_of(policy: Policy, run: RunState) -> int:
-    """Where a policy would stand had the run had it from the start."""
+    """The state that a new policy would have, given the calls that have run."""
     state = 0
     for slots, at, ok in run.record.ran:
         others = batch.other_calls(slots, at, run.settings.parallel_tool_calls)
@@ -115,7 +115,7 @@ def _state_of(policy: Policy, run: RunState) -> int:
 
 
 def guards_of(settings: Settings, machine: Machine, run: RunState) -> Settings:
-    """An agent's guards for a run. A limit that it had at the start too was the run's to raise."""
+    """The agent's guards, less the limits that it had at the start: the run may raise those."""
     if machine.spec.does("hold_calls") and not run.opening.machine.spec.does("hold_calls"):
         raise ConfigError(
             f"{machine.spec.place} holds calls for approval, and this run's own spec does not. "
@@ -148,7 +148,7 @@ def pick_up(source: StrPath | Result[Any]) -> tuple[Journal | None, RunState, Ru
 
 
 def _run_of(result: Result[Any]) -> RunState:
-    """The run itself, not a copy: a second resume must find that its calls have run."""
+    """The result's own run and not a copy, so that a second resume finds its calls done."""
     if not isinstance(result._paused, Paused):
         raise InputError(
             f"This run ended as {result.stop_reason}, so there is nothing to resume. "
@@ -160,7 +160,7 @@ def _run_of(result: Result[Any]) -> RunState:
 
 
 def check_folder(run: RunState, now: Launch) -> None:
-    """The built-in tools would take the run's paths from another root."""
+    """Raise if the run used the built-in tools in another folder, where its paths led elsewhere."""
     then = run.opening.launch
     called = {call.name for message in run.record.messages for call in message.tool_calls}
     moved = then.folder and now.folder and then.folder != now.folder
