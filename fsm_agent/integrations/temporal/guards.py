@@ -21,7 +21,6 @@ from fsm_agent.runtime.handlers.reply import judge
 from fsm_agent.runtime.journal.resume import guards_of, recovered
 from fsm_agent.runtime.resources import Resources, check_tools
 from fsm_agent.runtime.state import RunState
-from fsm_agent.support.patterns import Timer
 
 _log = logging.getLogger(__name__)
 
@@ -64,7 +63,7 @@ def _objection(at: int, run: RunState, guards: Settings, resources: Resources) -
     others = batch.other_calls(unfinished, at, run.settings.parallel_tool_calls)
     rejected = dict(found.rejected).get(at)
     if added and at not in run.record.changes:  # an older history lacks the call's defaults
-        if isinstance(judged := judge(call, stricter, resources, Timer()), str):
+        if isinstance(judged := judge(call, stricter, resources), str):
             return judged
         rejected = judged.rejected_by
     if rejected is not None:
