@@ -1,4 +1,4 @@
-"""A file as pieces of text, whatever its compression and encoding."""
+"""Reads a file, gzipped or not, as chunks of text."""
 
 import codecs
 import contextlib
@@ -17,6 +17,7 @@ STDIN = "-"
 
 _GZIP_MARK = b"\x1f\x8b"
 _GZIP_WINDOW = 31
+_NUL_PIECES = 1 << 16  # 4 GiB, so that reading an endless source of NULs ends
 
 
 def read_chunks(path: str, advance: Callable[[int], object]) -> Iterator[str]:
@@ -29,6 +30,9 @@ def read_chunks(path: str, advance: Callable[[int], object]) -> Iterator[str]:
             head, data = _peek(_stored(file, advance))
             if head.startswith(_GZIP_MARK):
                 head, data = _peek(_unpacked(data))
+            if head.startswith(bytes(4)):  # left by a crash, or by a rotation that truncates
+                stripped = (piece.lstrip(b"\0") for piece in itertools.islice(data, _NUL_PIECES))
+                head, data = _peek(itertools.chain([next(filter(None, stripped), b"")], data))
             yield from codecs.iterdecode(data, json.detect_encoding(head), "surrogateescape")
     except OSError as error:
         raise TranscriptError(f"cannot be read: {error.strerror or error}.") from None
@@ -53,6 +57,7 @@ def _stored(file: BinaryIO, advance: Callable[[int], object]) -> Iterator[bytes]
 
 
 def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """At least the first four bytes, and all the pieces again."""
     head = b""
     while len(head) < 4 and (piece := next(pieces, None)) is not None:
         head += piece

@@ -36,6 +36,10 @@ SAVED = {
     "utf-16-be": TWO.encode("utf-16-be"),
     "utf-32": TWO.encode("utf-32"),
     "utf-32-be": TWO.encode("utf-32-be"),
+    "nuls": bytes(4) + TWO.encode(),
+    "a line of nuls": bytes(5) + b"\n" + TWO.encode(),
+    "nuls to the end of a chunk": bytes(3 * chunks.SIZE - 1) + TWO.encode(),
+    "gzipped nuls": gzip.compress(bytes(99_999) + TWO.encode()),
     "cr": TWO.replace("\n", "\r").encode(),
     "blank lines": ("\n \n" + TWO.replace("\n", "\n\t\n")).encode(),
     "no line feeds": TWO.replace("\n", "").encode(),
@@ -96,11 +100,9 @@ def test_a_broken_line_is_named_and_the_others_are_read(tmp_path, broken, at):
     assert BROKEN[broken] in found[at].cause
 
 
-def test_nul_bytes_spoil_their_line_and_at_the_start_the_file(tmp_path):
+def test_nul_bytes_after_the_start_spoil_their_line(tmp_path):
     first, second = (f"{run(id)}\n".encode() for id in "ab")
     assert summary(read(tmp_path, first + b"\0" * 5 + b"\n" + second)) == ["a", 2, "b"]
-    (refusal,) = read(tmp_path, b"\0" * 5 + b"\n" + first)
-    assert "not valid text" in refusal.cause
 
 
 @pytest.mark.parametrize("at", [0, 3])
