@@ -1,22 +1,21 @@
-"""A transcript in the making. Readers say what they meet, and this pairs results with calls."""
+"""Builds a `Transcript` from the messages that a reader reports, pairing results with calls."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable
 
 from attrs import Factory, define
 
 from fsm_agent.conversation.messages import HARNESS, Message, Role, ToolCall, Usage
 from fsm_agent.support.text import encodable, preview
-from fsm_agent.transcripts.fields import Fields, ShapeError
 from fsm_agent.transcripts.transcript import Transcript, unrecorded
 
-MAX_NOTES = 40  # kinds of note; a file cannot make its report endless
+MAX_NOTES = 40  # kinds of note, which bounds the size of a report
 
 _Timed = tuple[Message, float | None]
 
 
 @define
-class _Slot:
+class _Call:
     call: ToolCall
     turn: int
     result: _Timed | None = None
@@ -27,7 +26,7 @@ class _Reply:
     key: Hashable
     time: float | None
     texts: list[str] = Factory(list)
-    slots: list[_Slot] = Factory(list)
+    slots: list[_Call] = Factory(list)
     usage: Usage | None = None
 
 
@@ -35,12 +34,12 @@ class Builder:
     def __init__(self) -> None:
         self.id = ""
         self.now: float | None = None  # the time of the item being read
-        self.inputs = 0  # how many things the model was given; replies with none between are one
-        self.faults: list[tuple[int, str]] = []
+        self.inputs = 0  # messages and results so far; a format may end a reply at each
+        self.faults: list[tuple[int, str]] = []  # each a line and a cause
         self._entries: list[_Timed | _Reply] = []
         self._replies: list[_Reply] = []
-        self._open: dict[str, list[deque[_Slot]]] = {}  # by recorded id, then by reply
-        self._latest: deque[_Slot] = deque()
+        self._open: dict[str, list[deque[_Call]]] = {}  # by recorded id, then by reply
+        self._latest: deque[_Call] = deque()
         self._ids: set[str] = set()
         self._notes: Counter[str] = Counter()
         self._compactions: list[int] = []
@@ -56,15 +55,6 @@ class Builder:
             self._latest.popleft()
         return len(self._latest)
 
-    def each(self, items: Iterable[Fields], read: Callable[[Fields, "Builder"], None]) -> None:
-        """Read the items one by one. A fault in one is kept, and the next is still read."""
-        for item in items:
-            self.now = item.time("timestamp")
-            try:
-                read(item, self)
-            except ShapeError as error:
-                self.faults.append((item.line, str(error)))
-
     def system(self, text: str) -> None:
         self._say("system", text)
 
@@ -75,7 +65,7 @@ class Builder:
         self._say("user", text, HARNESS)
 
     def user(self, text: str, name: str) -> None:
-        """A user message is a person's, unless it bears the name that our own harness signs."""
+        """Add a user message, which is a person's unless its name is `harness`."""
         (self.harness if name == HARNESS else self.person)(text)
 
     def reply(self, text: str, usage: Usage | None = None, key: Hashable = None) -> None:
@@ -100,7 +90,7 @@ class Builder:
         while unique in self._ids:
             unique += f"_{len(self._ids) + 1}"
         self._ids.add(unique)
-        slot = _Slot(ToolCall(unique, encodable(name), encodable(arguments) or "{}"), self.turns)
+        slot = _Call(ToolCall(unique, encodable(name), encodable(arguments) or "{}"), self.turns)
         self._replies[-1].slots.append(slot)
         self._latest.append(slot)
         replies = self._open.setdefault(recorded_id, [])
@@ -162,7 +152,7 @@ class Builder:
         if self._replies and role == "user" and not name:
             self._replies[-1].key = None  # no reply goes on across a person's message
 
-    def _answered_by(self, recorded_id: str) -> _Slot | None:
+    def _answered_by(self, recorded_id: str) -> _Call | None:
         if not recorded_id:
             return self._latest[0] if self.awaited else None
         if slot := self._nearest(recorded_id):
@@ -170,7 +160,7 @@ class Builder:
         slot = self._nearest("")
         return slot if slot and slot.turn == self.turns else None
 
-    def _nearest(self, recorded_id: str) -> _Slot | None:
+    def _nearest(self, recorded_id: str) -> _Call | None:
         replies = self._open.get(recorded_id, [])
         while replies:
             if not replies[-1]:

@@ -25,7 +25,7 @@ class ShapeError(Exception):
 
 @frozen
 class Fields:
-    """A JSON object and where it stands. A field that is null counts as absent."""
+    """A JSON object, with its path and line. A field that is null counts as absent."""
 
     data: dict[str, Any]
     path: str = ""
@@ -38,7 +38,7 @@ class Fields:
         return bool(self.data)
 
     def peek(self, *keys: str) -> Any:
-        """The value at a path, or None. It never fails, so formats can be told apart with it."""
+        """The value at a path, or None. It never fails, which format detection needs."""
         value: Any = self.data
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
@@ -76,7 +76,7 @@ class Fields:
         return "" if value is None else value if isinstance(value, str) else dumps(value)
 
     def time(self, key: str) -> float | None:
-        """Seconds since 1970, if the field tells a time. One without a zone is taken as UTC."""
+        """Seconds since 1970, if the field holds a time. One without a zone is taken as UTC."""
         value = self.data.get(key)
         if isinstance(value, str):
             try:

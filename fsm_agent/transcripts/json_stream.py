@@ -1,4 +1,4 @@
-"""JSON values out of a stream of text: one a line, pretty-printed, or the items of a list.
+"""Reads JSON values from a stream of text: one a line, pretty-printed, or the items of a list.
 
 The standard decoder is used because it tells where a value ends, and takes NaN and lone
 surrogates, which agents do write.
@@ -20,6 +20,7 @@ _DECODER = json.JSONDecoder()
 _CONTENT = re.compile(r"[^ \t\n,\ufeff\x1a\x1e]")
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
 _RESTART = re.compile(r"\n\ufeff?(?=\{|\[\s{0,20}[\[{])")
+_TOO_DEEP = f"this is nested more than {limits.MAX_DEPTH} levels deep."
 _MARGIN = 100  # enough to hold a token or an indent that the end of a chunk has cut
 
 
@@ -28,7 +29,7 @@ class Record:
     line: int
     value: Any
     characters: int
-    marks: int
+    marks: int  # commas and opening brackets
 
 
 @frozen
@@ -46,15 +47,15 @@ class Bracket:
 
 
 class _SyntaxError(Exception):
-    def __init__(self, offset: int, cause: str) -> None:
-        self.offset, self.cause = offset, cause
+    """Its arguments are the offset from the start of the value, and the cause."""
 
 
 class Scanner:
-    """Holds about one value at a time, and after a broken one finds the start of the next."""
+    """Yields the values, with about one in memory. After a broken one it skips to the next."""
 
     def __init__(self, text: Iterator[str]) -> None:
-        self._chunks = _with_line_feeds(text)
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        self._chunks: Iterator[str] = filter(None, map(newlines.decode, text))
         self._returned: deque[str] = deque()
         self._buffer, self._at, self._line = "", 0, 1
         self._fault = ""
@@ -105,7 +106,7 @@ class Scanner:
             line += text.count("\n", 0, bad.start())
             return Broken(line, "this is not valid text. Save it as UTF-8.")
         if marks > limits.MAX_DEPTH and _nests_too_deep(value):
-            return Broken(line, _too_deep())
+            return Broken(line, _TOO_DEEP)
         return Record(line, value, len(text), marks)
 
     def _decode(self) -> tuple[Any, int]:
@@ -120,7 +121,7 @@ class Scanner:
                 if not (cut and self._grow()):
                     raise _SyntaxError(offset, f"this is not valid JSON ({cause}).") from None
             except RecursionError:
-                raise _SyntaxError(0, _too_deep()) from None
+                raise _SyntaxError(0, _TOO_DEEP) from None
             except ValueError:
                 raise _SyntaxError(0, "a number has too many digits.") from None
 
@@ -142,10 +143,9 @@ class Scanner:
         return bool(pieces)
 
     def _recover(self, error: _SyntaxError, restart: re.Pattern[str]) -> Broken:
-        start = self._line
-        place = start + self._buffer.count("\n", self._at, self._at + error.offset)
+        start, (offset, cause) = self._line, error.args
+        place = start + self._buffer.count("\n", self._at, self._at + offset)
         last = self._skip_to(restart)
-        cause = error.cause
         if last > start:
             cause += f" Lines {start:,} to {last:,} are left out."
         # A line that was cut short makes the decoder run on into the next record.
@@ -206,17 +206,8 @@ class Scanner:
             return ""
 
 
-def _with_line_feeds(text: Iterator[str]) -> Iterator[str]:
-    decoder = io.IncrementalNewlineDecoder(None, translate=True)
-    return filter(None, map(decoder.decode, text))
-
-
 def _marks(text: str) -> int:
     return text.count(",") + text.count("[") + text.count("{")
-
-
-def _too_deep() -> str:
-    return f"this is nested more than {limits.MAX_DEPTH} levels deep."
 
 
 def _nests_too_deep(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""How much is read as one run. Past these, input is refused before it fills the memory."""
+"""Size limits. Input that passes one is refused before it fills the memory."""
 
 MAX_RECORD_CHARACTERS = 128 << 20  # one JSON value; a list of runs is read run by run
 MAX_RUN_CHARACTERS = 256 << 20  # a run that is spread over many records

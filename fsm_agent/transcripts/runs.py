@@ -1,4 +1,4 @@
-"""Which records of a file make up one run, and the reading of each run."""
+"""Groups a file's records into runs, and hands each run to the reader of its format."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,9 +7,8 @@ from attrs import Factory, define
 from fsm_agent.runtime.journal.format import MARK
 from fsm_agent.support.text import preview
 from fsm_agent.transcripts import formats, limits
-from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields, ShapeError, mismatch, objects_of
-from fsm_agent.transcripts.formats.format import Format
+from fsm_agent.transcripts.formats.reader import Reader
 from fsm_agent.transcripts.json_stream import Bracket, Broken, Record
 from fsm_agent.transcripts.transcript import Transcript, Unreadable
 
@@ -25,7 +24,7 @@ _Outcomes = Iterator[Transcript | Unreadable]
 
 @define
 class _Gathered:
-    """Records that are no runs by themselves: the events, or the listed messages, of one run."""
+    """The events or listed messages of one run, collected so far."""
 
     items: list[Fields] = Factory(list)
     session: tuple[str, str] | None = None
@@ -33,8 +32,8 @@ class _Gathered:
     marks: int = 0
     broken: int = 0
 
-    def hopeless(self) -> str:
-        """Why gathering more is of no use, if so."""
+    def refusal(self) -> str:
+        """Why the run is refused without reading more of it, or nothing."""
         if len(self.items) == limits.MAX_UNREADABLE and not formats.of_items(self.items):
             return _unknown(self.items[0])
         for amount, limit, unit in (
@@ -48,7 +47,7 @@ class _Gathered:
 
 
 class Runs:
-    """The runs of one file. A run that is one JSON value is read whole or not at all."""
+    """Reads the runs of one file. A run that is one JSON value is read whole or not at all."""
 
     def __init__(self, file: str) -> None:
         self._file = file
@@ -88,7 +87,7 @@ class Runs:
                     yield self._broken(line, cause)
                 case Record():
                     yield from self._take(record)
-            if cause := self._gathered.hopeless():
+            if cause := self._gathered.refusal():
                 line = self._gathered.items[0].line
                 yield Unreadable(self._file, line, f"{cause} The rest is left out.")
                 return
@@ -147,46 +146,44 @@ class Runs:
         if not (format := formats.of_items(events.items)):
             yield from self._refuse(events.items)
             return
-        builder = Builder()
-        format.read(events.items, Fields({}), builder)
-        for line, cause in builder.faults:
+        reader = format()
+        reader.read(events.items, Fields({}))
+        for line, cause in reader.faults:
             yield Unreadable(self._file, line, f"read as {format.name}, {cause}")
-        if len(builder.faults) < len(events.items):
-            builder.note("unreadable records", events.broken + len(builder.faults))
-            yield self._finish(builder, format, events.items[0].line, None)
+        if len(reader.faults) < len(events.items):
+            reader.note("unreadable records", events.broken + len(reader.faults))
+            yield self._finish(reader, events.items[0].line, None)
 
     def _refuse(self, items: list[Fields]) -> _Outcomes:
         return (Unreadable(self._file, item.line, _unknown(item)) for item in items)
 
     def _whole(
-        self, format: Format | None, items: list[Fields], wrapper: Fields
+        self, format: formats.Format | None, items: list[Fields], wrapper: Fields
     ) -> Transcript | Unreadable:
         if not items:
             return Unreadable(self._file, wrapper.line, "this run has no messages.")
         if not format:
             return Unreadable(self._file, wrapper.line, _unknown(items[0]))
-        builder = Builder()
+        reader = format()
         try:
-            builder.id = next(filter(None, map(wrapper.id, _ID_FIELDS)), "")
-            format.read(items, wrapper, builder)
+            reader.id = next(filter(None, map(wrapper.id, _ID_FIELDS)), "")
+            reader.read(items, wrapper)
         except ShapeError as error:
-            builder.faults.append((wrapper.line, str(error)))
-        if builder.faults:
-            line, cause = builder.faults[0]
+            reader.faults.append((wrapper.line, str(error)))
+        if reader.faults:
+            line, cause = reader.faults[0]
             return Unreadable(self._file, line, f"read as {format.name}, {cause}")
-        return self._finish(builder, format, wrapper.line, _success(wrapper))
+        return self._finish(reader, wrapper.line, _success(wrapper))
 
-    def _finish(
-        self, builder: Builder, format: Format, line: int, success: bool | None
-    ) -> Transcript:
+    def _finish(self, reader: Reader, line: int, success: bool | None) -> Transcript:
         self._on_that_line = self._on_that_line + 1 if line == self._last_line else 1
         self._last_line = line
         ordinal = f"#{self._on_that_line}" if self._on_that_line > 1 else ""
-        builder.id = builder.id or f"{self._file}:{line}{ordinal}"
-        return builder.finish(self._file, line, format.name, success)
+        reader.id = reader.id or f"{self._file}:{line}{ordinal}"
+        return reader.finish(self._file, line, reader.name, success)
 
 
-def _unwrap(value: object, wrapper: Fields) -> tuple[Format | None, list[Fields]] | None:
+def _unwrap(value: object, wrapper: Fields) -> tuple[formats.Format | None, list[Fields]] | None:
     if isinstance(value, dict):
         return formats.unwrap(wrapper)
     if not isinstance(value, list):

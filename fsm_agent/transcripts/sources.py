@@ -1,4 +1,4 @@
-"""Transcripts out of a file, a folder or standard input."""
+"""Reads the transcripts and journals in a file, a folder or standard input."""
 
 import itertools
 import json
@@ -60,19 +60,19 @@ def _sources(root: str) -> Iterator[tuple[str, int | None] | Unreadable]:
             if stat.S_ISREG(status.st_mode):
                 yield path, status.st_size
             elif not stat.S_ISDIR(status.st_mode):
-                # A pipe that was named is wanted. One that was merely found could block for ever.
-                yield (path, None) if path == root else _refusal(path, "is not a regular file.")
+                # A pipe is read only if it was named: one found in a folder could block for ever.
+                yield (path, None) if path == root else _unreadable(path, "is not a regular file.")
             elif (identity := (status.st_dev, status.st_ino or path)) not in folders:
                 folders.add(identity)
                 names = sorted(os.listdir(path), reverse=True)
                 pending += (os.path.join(path, name) for name in names)
                 if path == root and not names:
-                    yield _refusal(path, "is an empty folder.")
+                    yield _unreadable(path, "is an empty folder.")
         except (OSError, ValueError) as error:
-            yield _refusal(path, f"cannot be read: {getattr(error, 'strerror', error)}.")
+            yield _unreadable(path, f"cannot be read: {getattr(error, 'strerror', error)}.")
 
 
-def _refusal(path: str, cause: str) -> Unreadable:
+def _unreadable(path: str, cause: str) -> Unreadable:
     return Unreadable(encodable(path), 0, cause)
 
 
@@ -84,7 +84,7 @@ def _read(path: str, advance: Callable[[int], object]) -> _Outcomes:
             while len(head) < _HEADER_CHUNKS and "\n" not in head[-1].lstrip() and head[-1]:
                 head.append(next(text, ""))
     except TranscriptError as error:
-        yield _refusal(path, str(error))
+        yield _unreadable(path, str(error))
         return
     whole = itertools.chain(head, text)
     if _opens_journal("".join(head)):

@@ -1,4 +1,4 @@
-"""What reading a recorded file gives."""
+"""The outcomes of reading a file: transcripts, journals and unreadable records."""
 
 from collections.abc import Iterator
 
@@ -44,7 +44,7 @@ class Unreadable:
 
 @frozen
 class JournalFile:
-    """One of our own journals, as UTF-8 lines with their endings.
+    """A file of fsm_agent's journals, as UTF-8 lines with their endings.
 
     `lines` raises TranscriptError if the file cannot be read to its end.
     """
@@ -54,7 +54,7 @@ class JournalFile:
 
 
 def unrecorded(call: ToolCall) -> Message:
-    """The empty stand-in for a result that the record lacks."""
+    """The empty result given to a call whose result was not recorded."""
     return Message("tool", tool_call_id=call.id, name=call.name, native=_UNRECORDED)
 
 

@@ -1,38 +1,38 @@
-"""One reader a format, and the telling of formats from content."""
+"""A reader for each format, and the detection of a format from content."""
 
 from fsm_agent.transcripts.fields import Fields
-from fsm_agent.transcripts.formats import (
-    anthropic,
-    atif,
-    claude_code,
-    codex,
-    langchain,
-    mini_swe_agent,
-    openai_chat,
-    openai_responses,
-    openhands,
-    pi,
-    pydantic_ai,
-    sharegpt_hermes,
-    swe_agent,
-)
-from fsm_agent.transcripts.formats.format import Format
+from fsm_agent.transcripts.formats.anthropic import Anthropic, is_plain_request
+from fsm_agent.transcripts.formats.atif import Atif
+from fsm_agent.transcripts.formats.claude_code import ClaudeCode
+from fsm_agent.transcripts.formats.codex import Codex
+from fsm_agent.transcripts.formats.langchain import LangChain
+from fsm_agent.transcripts.formats.mini_swe_agent import MiniSweAgent
+from fsm_agent.transcripts.formats.openai_chat import OpenAIChat
+from fsm_agent.transcripts.formats.openai_responses import OpenAIResponses
+from fsm_agent.transcripts.formats.openhands import OpenHands
+from fsm_agent.transcripts.formats.pi import Pi
+from fsm_agent.transcripts.formats.pydantic_ai import PydanticAI
+from fsm_agent.transcripts.formats.reader import Reader
+from fsm_agent.transcripts.formats.sharegpt_hermes import ShareGPT
+from fsm_agent.transcripts.formats.swe_agent import SweAgent
+
+Format = type[Reader]
 
 # A format that builds on another's messages stands before it.
-FORMATS = (
-    claude_code.FORMAT,
-    codex.FORMAT,
-    pi.FORMAT,
-    openhands.FORMAT,
-    atif.FORMAT,
-    pydantic_ai.FORMAT,
-    langchain.FORMAT,
-    sharegpt_hermes.FORMAT,
-    mini_swe_agent.FORMAT,
-    swe_agent.FORMAT,
-    anthropic.FORMAT,
-    openai_responses.FORMAT,
-    openai_chat.FORMAT,
+FORMATS: tuple[Format, ...] = (
+    ClaudeCode,
+    Codex,
+    Pi,
+    OpenHands,
+    Atif,
+    PydanticAI,
+    LangChain,
+    ShareGPT,
+    MiniSweAgent,
+    SweAgent,
+    Anthropic,
+    OpenAIResponses,
+    OpenAIChat,
 )
 
 _LIST_KEYS = ("messages", "conversations", "traj", "trajectory", "history", "events", "items")
@@ -52,8 +52,8 @@ def unwrap(record: Fields) -> tuple[Format | None, list[Fields]] | None:
         return None
     items = record.objects(max(keys, key=lambda key: isinstance(record.peek(key), list)))
     found = of_items(items)
-    if found is openai_chat.FORMAT and anthropic.is_plain_request(record, items):
-        found = anthropic.FORMAT
+    if found is OpenAIChat and is_plain_request(record, items):
+        found = Anthropic
     return found, items
 
 

@@ -1,58 +1,53 @@
-"""Anthropic's Messages. Results come in a user message, which is not the user's."""
+"""Anthropic's Messages. Tool results come in user messages, which no person wrote."""
 
 from fsm_agent.conversation.messages import HARNESS
-from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields
-from fsm_agent.transcripts.formats.format import Format
-from fsm_agent.transcripts.formats.parts import blocks_of, result_of, text_of, usage_of
+from fsm_agent.transcripts.formats.reader import Reader, blocks_of, usage_of
+
+
+class Anthropic(Reader):
+    name = "anthropic"
+
+    @staticmethod
+    def owns(item: Fields) -> bool:
+        return "role" in item and bool(blocks_of(item, "tool_use", "tool_result"))
+
+    def read(self, items: list[Fields], wrapper: Fields) -> None:
+        if system := self.text_of(wrapper, "system"):
+            self.system(system)
+        super().read(items, wrapper)
+
+    def read_item(self, message: Fields) -> None:
+        match message.speaker("role"):
+            case "assistant":
+                self.read_reply(message)
+            case "user":
+                self.read_input(message)
+            case "system":
+                self.system(self.text_of(message, "content"))
+            case role:
+                self.skip(role)
+
+    def read_reply(self, message: Fields, key: str = "") -> None:
+        self.reply(self.text_of(message, "content"), usage_of(message.object("usage")), key)
+        for block in blocks_of(message, "tool_use"):
+            self.call(block.id("id"), block.required("name"), block.json("input"))
+
+    def read_input(self, message: Fields, marks: tuple[str, ...] = ()) -> None:
+        """Read a user message. Text beside results, or after one of `marks`, is the harness's."""
+        results = blocks_of(message, "tool_result")
+        for block in results:
+            text = self.result_of(block, "content")
+            self.result(block.id("tool_use_id"), text, is_error=block.flag("is_error"))
+        text = self.text_of(message, "content")
+        blocks = [block.text("text") for block in blocks_of(message, "text")] or [text]
+        marked = all(block.lstrip().startswith(marks) for block in blocks)
+        if not (results or marked or message.text("name") == HARNESS):
+            self.person(text)
+        elif text:
+            self.harness(text)
 
 
 def is_plain_request(record: Fields, items: list[Fields]) -> bool:
-    """Without a call in it, only the `system` beside the messages tells this format."""
+    """Whether a request without calls is Anthropic's: only its `system` field shows that."""
     return "system" in record and not any("tool_calls" in item for item in items)
-
-
-def read_reply(message: Fields, builder: Builder, key: str = "") -> None:
-    builder.reply(text_of(message, "content", builder), usage_of(message.object("usage")), key)
-    for block in blocks_of(message, "tool_use"):
-        builder.call(block.id("id"), block.required("name"), block.json("input"))
-
-
-def read_input(message: Fields, builder: Builder, marks: tuple[str, ...] = ()) -> None:
-    """Read a user message. Text beside results, or that starts with a mark, is the harness's."""
-    results = blocks_of(message, "tool_result")
-    for block in results:
-        text = result_of(block, "content", builder)
-        builder.result(block.id("tool_use_id"), text, is_error=block.flag("is_error"))
-    text = text_of(message, "content", builder)
-    blocks = [block.text("text") for block in blocks_of(message, "text")] or [text]
-    marked = all(block.lstrip().startswith(marks) for block in blocks)
-    if not (results or marked or message.text("name") == HARNESS):
-        builder.person(text)
-    elif text:
-        builder.harness(text)
-
-
-def _read_message(message: Fields, builder: Builder) -> None:
-    match message.speaker("role"):
-        case "assistant":
-            read_reply(message, builder)
-        case "user":
-            read_input(message, builder)
-        case "system":
-            builder.system(text_of(message, "content", builder))
-        case role:
-            builder.skip(role)
-
-
-def _read(items: list[Fields], wrapper: Fields, builder: Builder) -> None:
-    if system := text_of(wrapper, "system", builder):
-        builder.system(system)
-    builder.each(items, _read_message)
-
-
-def _owns(item: Fields) -> bool:
-    return "role" in item and bool(blocks_of(item, "tool_use", "tool_result"))
-
-
-FORMAT = Format("anthropic", _owns, _read)

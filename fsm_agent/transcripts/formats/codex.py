@@ -1,12 +1,10 @@
-"""Codex rollouts: Responses items, mixed with a display stream that says much of it again."""
+"""Codex rollouts: Responses items, mixed with a display stream that repeats much of them."""
 
 from collections import Counter
 
-from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields
-from fsm_agent.transcripts.formats import openai_responses
-from fsm_agent.transcripts.formats.format import Format
-from fsm_agent.transcripts.formats.parts import text_of, usage_of
+from fsm_agent.transcripts.formats.openai_responses import ResponsesItems
+from fsm_agent.transcripts.formats.reader import usage_of
 
 _TYPES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _HARNESS_MARKS = (
@@ -20,44 +18,46 @@ _HARNESS_MARKS = (
 )
 
 
-def _read(items: list[Fields], _: Fields, builder: Builder) -> None:
-    prompts: Counter[tuple[int, str]] = Counter()
+class Codex(ResponsesItems):
+    name = "codex"
 
-    def prompt(text: str, stream: str, other: str) -> None:
+    @staticmethod
+    def owns(item: Fields) -> bool:
+        return item.peek("type") in _TYPES and "payload" in item
+
+    @staticmethod
+    def session(item: Fields) -> str | None:
+        # A rollout can hold headers with several ids, so one only ends a log of another format.
+        return "" if item.peek("type") == "session_meta" else None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._prompts: Counter[tuple[int, str]] = Counter()  # by turn and stream
+
+    def _prompt(self, text: str, stream: str, other: str) -> None:
         """Take a person's message from the stream that has it first."""
-        prompts[builder.turns, stream] += 1
-        if prompts[builder.turns, stream] > prompts[builder.turns, other]:
-            builder.person(text)
+        self._prompts[self.turns, stream] += 1
+        if self._prompts[self.turns, stream] > self._prompts[self.turns, other]:
+            self.person(text)
 
-    def read_line(item: Fields, builder: Builder) -> None:
+    def read_item(self, item: Fields) -> None:
         payload = item.object("payload")
         match item.required("type"), payload.peek("type"):
             case "response_item", _ if payload.peek("role") == "user":
-                text = text_of(payload, "content", builder)
+                text = self.text_of(payload, "content")
                 if text.lstrip().startswith(_HARNESS_MARKS):
-                    builder.harness(text)
+                    self.harness(text)
                 else:
-                    prompt(text, "items", "display")
+                    self._prompt(text, "items", "display")
             case "response_item", _:
-                openai_responses.read_item(payload, builder)
+                self.read_responses_item(payload)
             case "event_msg", "user_message":
-                prompt(payload.text("message"), "display", "items")
+                self._prompt(payload.text("message"), "display", "items")
             case "event_msg", "token_count":
-                builder.charge(usage_of(payload.object("info").object("last_token_usage")))
-            case "session_meta", _ if not builder.id:
-                builder.id = payload.id("id")
+                self.charge(usage_of(payload.object("info").object("last_token_usage")))
+            case "session_meta", _ if not self.id:
+                self.id = payload.id("id")
             case "compacted", _:
-                builder.compacted()
+                self.compacted()
             case kind, _:
-                builder.skip(kind)
-
-    builder.each(items, read_line)
-
-
-FORMAT = Format(
-    "codex",
-    owns=lambda item: item.peek("type") in _TYPES and "payload" in item,
-    read=_read,
-    # One rollout can hold headers with different ids, so a header parts it only from other formats.
-    session=lambda item: "" if item.peek("type") == "session_meta" else None,
-)
+                self.skip(kind)
