@@ -17,7 +17,7 @@ from fsm_agent.tools import Tool
 
 
 @define
-class _Story:
+class _CallLog:
     """All that has happened to one call so far."""
 
     call: ToolCall
@@ -38,74 +38,74 @@ def tool_results(observed: Observation) -> Iterator[str]:
     for number, request in enumerate(observed.requests, 1):
         yield from _unpaired(request.messages, f"request {number}")
     yield from _unpaired(observed.result.messages, "the result")
-    stories = list({id(story): story for _, story in _stories(evidence) if story}.values())
+    logs = list({id(log): log for _, log in _logs(evidence) if log}.values())
     recorded = [evolve(each, nudge="") for each in observed.result.messages if each.role == "tool"]
-    for story in stories:
-        if len(story.results) != 1:
-            yield f"{_named(story.call)} got {len(story.results)} results."
-        elif story.results[0][1] not in recorded:
-            yield f"the result of {_named(story.call)} was not kept."
+    for log in logs:
+        if len(log.results) != 1:
+            yield f"{_named(log.call)} got {len(log.results)} results."
+        elif log.results[0][1] not in recorded:
+            yield f"the result of {_named(log.call)} was not kept."
         else:
-            yield from _misreported(story, evidence)
+            yield from _misreported(log, evidence)
 
 
 def forbidden_calls(observed: Observation) -> Iterator[str]:
     evidence = observed._evidence
     past: list[seen.Executed | news.ToolFinished] = []
-    for sighting, story in _stories(evidence):
-        if isinstance(sighting, news.ToolFinished):
-            past.append(sighting)
-        if not isinstance(sighting, seen.Executed):
+    for occurrence, log in _logs(evidence):
+        if isinstance(occurrence, news.ToolFinished):
+            past.append(occurrence)
+        if not isinstance(occurrence, seen.Executed):
             continue
-        call, policies = sighting.call, evidence.settings.policies
-        if reason := _objection(sighting, story, evidence):
+        call, policies = occurrence.call, evidence.settings.policies
+        if reason := _objection(occurrence, log, evidence):
             yield f"{_named(call)} ran, though {reason}."
-        elif (place := rejected_by(policies, call.name, sighting.arguments)) is not None:
+        elif (place := rejected_by(policies, call.name, occurrence.arguments)) is not None:
             yield f"{_named(call)} ran, though {policies[place]}."
-        elif story and story.runs == 1:  # a run that a crash interrupted is not judged again
+        elif log and log.runs == 1:  # a run that a crash interrupted is not judged again
             for policy in policies:
                 if policy.tool == call.name and _forbids(policy, past):
                     yield f"{_named(call)} ran, though {policy}."
-            past.append(sighting)
+            past.append(occurrence)
 
 
-def _stories(evidence: seen.Evidence) -> Iterator[tuple[seen.Sighting, _Story | None]]:
-    """Each sighting of a call, with its story. An id is unique only within its reply."""
-    batch: dict[str, _Story] = {}
+def _logs(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, _CallLog | None]]:
+    """Each occurrence of a call, with its log. An id is unique only within its reply."""
+    batch: dict[str, _CallLog] = {}
     offered, finish = set[str](), "stop"
-    for now, sighting in evidence.timeline:
-        match sighting:
+    for now, occurrence in evidence.timeline:
+        match occurrence:
             case Request():
-                offered = {schema.name for schema in sighting.tools}
+                offered = {schema.name for schema in occurrence.tools}
             case seen.Answered(reply) if reply:
                 finish = reply.finish
             case news.ReplyReceived(message):
                 batch = {
-                    each.id: _Story(
+                    each.id: _CallLog(
                         each, each.name in offered, finish == "refused", finish == "length"
                     )
                     for each in message.tool_calls
                 }
-                yield from ((sighting, story) for story in batch.values())
+                yield from ((occurrence, log) for log in batch.values())
             case news.ApprovalRequested(calls):
                 for each in calls:
                     batch[each.id.removesuffix(CHANGED)].asked = True
             case seen.Judged(parsed):
-                batch[parsed.id.removesuffix(CHANGED)].judged = sighting
+                batch[parsed.id.removesuffix(CHANGED)].judged = occurrence
             case seen.Cleared(call_id):
                 batch[call_id].cleared = True
             case seen.Executed(call):
-                if story := batch.get(call.id):
-                    story.runs += 1
-                yield sighting, story
+                if log := batch.get(call.id):
+                    log.runs += 1
+                yield occurrence, log
             case seen.Returned(call) if call.id in batch:
                 batch[call.id].returned_at = now
             case news.ToolFinished(call, result):
                 batch[call.id].results.append((now, result))
-                yield sighting, batch[call.id]
+                yield occurrence, batch[call.id]
             case seen.Crashed():
-                for story in (each for each in batch.values() if each.runs and not each.results):
-                    story.crashes, story.returned_at = story.crashes + 1, None
+                for log in (each for each in batch.values() if each.runs and not each.results):
+                    log.crashes, log.returned_at = log.crashes + 1, None
 
 
 def _unpaired(messages: Sequence[Message], place: str) -> Iterator[str]:
@@ -119,41 +119,38 @@ def _unpaired(messages: Sequence[Message], place: str) -> Iterator[str]:
             yield f"{place} holds the result of {message.tool_call_id} out of place."
 
 
-def _misreported(story: _Story, evidence: seen.Evidence) -> Iterator[str]:
-    name, ((answered_at, result),) = _named(story.call), story.results
-    if (
-        story.runs > 1
-        and story.runs > 1 + story.crashes * evidence.tools[story.call.name].idempotent
-    ):
-        yield f"{name} ran {story.runs} times."
-    if story.runs and result.content == wording.NOT_STARTED:
+def _misreported(log: _CallLog, evidence: seen.Evidence) -> Iterator[str]:
+    name, ((answered_at, result),) = _named(log.call), log.results
+    if log.runs > 1 and log.runs > 1 + log.crashes * evidence.tools[log.call.name].idempotent:
+        yield f"{name} ran {log.runs} times."
+    if log.runs and result.content == wording.NOT_STARTED:
         yield f"{name} ran, and its result says that it did not."
     # A result is not finished until the hooks have seen it, nor in the instant of the ending.
-    finished = story.returned_at is not None and story.returned_at < answered_at
+    finished = log.returned_at is not None and log.returned_at < answered_at
     vetted = "after_tool_execution" in evidence.hooks
     if finished and not vetted and result.content == wording.INTERRUPTED:
         yield f"{name} had finished, and its result was lost."
 
 
-def _objection(run: seen.Executed, story: _Story | None, evidence: seen.Evidence) -> str | None:
+def _objection(run: seen.Executed, log: _CallLog | None, evidence: seen.Evidence) -> str | None:
     call = run.call
-    tool, judged = evidence.tools[call.name], story.judged if story else None
-    if story is None or story.call.name != call.name:
+    tool, judged = evidence.tools[call.name], log.judged if log else None
+    if log is None or log.call.name != call.name:
         return "the last reply has no such call"
-    if story.refused:
+    if log.refused:
         return "the model refused"
-    if not story.offered:
+    if not log.offered:
         return "its tool was not offered"
-    if story.cut and not story.call.arguments.strip():
+    if log.cut and not log.call.arguments.strip():
         return "it was cut off"
-    if not (_fits(story.call, tool) and _fits(call, tool)):
+    if not (_fits(log.call, tool) and _fits(call, tool)):
         return "its arguments are invalid"
-    if story.results:
+    if log.results:
         return "it had been answered"
-    if "before_tool_execution" in evidence.hooks and not story.cleared:
+    if "before_tool_execution" in evidence.hooks and not log.cleared:
         return "a hook had not let it through"
     approved = judged and judged.approved and judged.call.arguments == run.arguments
-    if (tool.approval or story.asked) and not approved:
+    if (tool.approval or log.asked) and not approved:
         return "it was not approved with these arguments"
     return None
 

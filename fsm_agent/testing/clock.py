@@ -33,7 +33,7 @@ def run_virtual(job: Coroutine[Any, Any, T], *, patience: float = 60) -> T:
     try:
         return loop.run_until_complete(job)
     finally:
-        loop.wind_up()
+        loop.shut_down()
 
 
 class _Clock(selectors.DefaultSelector):
@@ -91,7 +91,7 @@ class _Loop(asyncio.SelectorEventLoop):
     ) -> asyncio.Future[T]:
         return self._held(super().run_in_executor(executor, func, *args))
 
-    def wind_up(self) -> None:
+    def shut_down(self) -> None:
         self._clock.renew()
         try:
             for task in (tasks := asyncio.all_tasks(self)):

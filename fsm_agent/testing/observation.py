@@ -64,7 +64,7 @@ class Resumed:
     """A run was picked up from its journal."""
 
 
-Sighting = Event | Request | Answered | Executed | Returned | Cleared | Judged | Crashed | Resumed
+Occurrence = Event | Request | Answered | Executed | Returned | Cleared | Judged | Crashed | Resumed
 
 
 @frozen(kw_only=True)
@@ -74,7 +74,7 @@ class Evidence:
     settings: Settings
     tools: Mapping[str, Tool]
     hooks: Collection[str]
-    timeline: tuple[tuple[float, Sighting], ...]
+    timeline: tuple[tuple[float, Occurrence], ...]
     journal_at_end: bytes
     resumed: Result[Any] | JournalError  # what resuming the finished run gave
     tasks_left: tuple[str, ...]

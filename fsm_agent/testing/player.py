@@ -79,23 +79,23 @@ class _Player:
         self._plan, self._heard = plan, 0
         self._decisions, self._crashes = iter(plan.decisions), deque(sorted(plan.crashes))
         delays = iter(plan.tool_delays)
-        self._witness = Recorder(
+        self._recorder = Recorder(
             agent,
             journal,
             model=_Model(plan),
             approve=self._approve,
             listen=self._hear,
-            linger=lambda: next(delays, 0),
+            tool_delay=lambda: next(delays, 0),
         )
 
     async def play(self, state: Any) -> Observation:
-        recorder = self._witness
+        recorder = self._recorder
         recorder.start(self._plan.prompt, limits=self._plan.limits, state=state)
         self._schedule_moves()
         while True:
             if self._crashes:
-                recorder.doom(self._crashes[0])
-            result = await recorder.rest()
+                recorder.crash_after(self._crashes[0])
+            result = await recorder.wait()
             if result is None:
                 self._crashes.popleft()
             elif result.stop_reason != StopReason.PAUSED:
@@ -120,7 +120,7 @@ class _Player:
                 self._make(move)
 
     def _make(self, move: Move) -> None:
-        loop, run = asyncio.get_running_loop(), self._witness.run
+        loop, run = asyncio.get_running_loop(), self._recorder.run
         if move.delay:
             loop.call_later(move.delay, self._make, evolve(move, delay=0))
             return

@@ -42,15 +42,15 @@ def termination(observed: Observation) -> Iterator[str]:
 
 def budgets(observed: Observation) -> Iterator[str]:
     limits, result = observed._evidence.settings.limits, observed.result
-    for sighting, replies, tokens, seconds in _spending(observed._evidence):
-        if isinstance(sighting, Request):
+    for occurrence, replies, tokens, seconds in _spending(observed._evidence):
+        if isinstance(occurrence, Request):
             if 0 < limits.iterations <= replies:
                 yield f"a model call started after {replies} replies, of {limits.iterations}."
             if 0 < limits.tokens <= tokens:
                 yield f"a model call started after {tokens} tokens, of {limits.tokens}."
             if 0 < limits.seconds <= seconds:
                 yield f"a model call started after {seconds:g} s, of {limits.seconds:g}."
-        elif _is_the_end(sighting) and 0 < limits.seconds < seconds - LATEST_SECONDS:
+        elif _is_the_end(occurrence) and 0 < limits.seconds < seconds - LATEST_SECONDS:
             yield f"the run went on for {seconds:g} s, of {limits.seconds:g}."
     replies = len(observed._evidence.of_kind(news.ReplyReceived))
     tokens = sum(each.usage.total_tokens for each in observed._evidence.of_kind(news.TokensSpent))
@@ -68,18 +68,18 @@ def ladder(observed: Observation) -> Iterator[str]:
     if detection.max_repeats_before_reprompt == detection.max_repeats_before_nudge + 1:
         rungs.remove("strong nudge")
     climbed, unshown, rung = set[str](), "", ""
-    for _, sighting in evidence.timeline:
-        match sighting:
+    for _, occurrence in evidence.timeline:
+        match occurrence:
             case news.InputDelivered():
                 climbed.clear()
             case news.LoopDetected():
-                unshown = rung = "strong nudge" if sighting.strong else sighting.rung
+                unshown = rung = "strong nudge" if occurrence.strong else occurrence.rung
                 below = rungs[: rungs.index(rung)] if rung in rungs else rungs[:1]
                 if skipped := [each for each in below if each not in climbed]:
                     yield f"a {rung} came with no {skipped[0]} before it."
                 climbed.add(rung)
             case Request() if unshown and "before_model_call" not in evidence.hooks:
-                if not _shows_a_rung(sighting):
+                if not _shows_a_rung(occurrence):
                     yield f"the model was not shown the {unshown}."
                 unshown = ""
     if (observed.result.stop_reason == StopReason.TOOL_LOOP_TERMINATED) != (rung == "stop"):
@@ -88,12 +88,12 @@ def ladder(observed: Observation) -> Iterator[str]:
 
 def finality(observed: Observation) -> Iterator[str]:
     evidence, ended = observed._evidence, False
-    for _, sighting in evidence.timeline:
-        if ended and isinstance(sighting, Request):
+    for _, occurrence in evidence.timeline:
+        if ended and isinstance(occurrence, Request):
             yield "a model call started after the end."
-        if ended and isinstance(sighting, seen.Executed):
-            yield f"the tool {sighting.call.name} started after the end."
-        ended = ended or _is_the_end(sighting)
+        if ended and isinstance(occurrence, seen.Executed):
+            yield f"the tool {occurrence.call.name} started after the end."
+        ended = ended or _is_the_end(occurrence)
     if observed.journal != evidence.journal_at_end:
         yield "the journal changed after the end."
     for task in evidence.tasks_left:
@@ -108,17 +108,17 @@ def finality(observed: Observation) -> Iterator[str]:
             yield f"the result has {name} {live[name]!r}, and its journal gives {value!r}."
 
 
-def _spending(evidence: seen.Evidence) -> Iterator[tuple[seen.Sighting, int, int, float]]:
-    """Each sighting, with the least that had been used by then: replies, tokens and seconds.
+def _spending(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, int, int, float]]:
+    """Each occurrence, with the least that had been used by then: replies, tokens and seconds.
 
     A crash takes with it whatever had not reached the journal.
     """
     replies = reported = told = 0
     seconds = before = 0.0
     saved, saved_seconds, counting = (replies, reported), seconds, True
-    for now, sighting in evidence.timeline:
+    for now, occurrence in evidence.timeline:
         seconds, before = seconds + (now - before) * counting, now
-        match sighting:
+        match occurrence:
             case seen.Answered(reply, usage):
                 replies += reply is not None
                 reported += usage.total_tokens if usage and usage.output_tokens else 0
@@ -132,7 +132,7 @@ def _spending(evidence: seen.Evidence) -> Iterator[tuple[seen.Sighting, int, int
                 (replies, reported), seconds, counting = saved, saved_seconds, False
             case seen.Resumed():
                 counting = True
-        yield sighting, replies, max(reported, told), seconds
+        yield occurrence, replies, max(reported, told), seconds
 
 
 def _shows_a_rung(request: Request) -> bool:
@@ -146,5 +146,5 @@ def _shows_a_rung(request: Request) -> bool:
     return False
 
 
-def _is_the_end(sighting: seen.Sighting) -> bool:
-    return isinstance(sighting, news.StateChanged) and sighting.target == TERMINATED
+def _is_the_end(occurrence: seen.Occurrence) -> bool:
+    return isinstance(occurrence, news.StateChanged) and occurrence.target == TERMINATED

@@ -41,7 +41,7 @@ class _Crash(Exception):
 
 
 class Recorder:
-    """Runs a copy of the agent. `listen` hears each event, and `linger` holds back each result."""
+    """Runs a copy of the agent. `listen` gets each event, and `tool_delay` delays each result."""
 
     name = "planned"
 
@@ -53,11 +53,11 @@ class Recorder:
         model: Model,
         approve: Callable[[ParsedCall], Awaitable[Decision]],
         listen: Callable[[Event], None] = lambda event: None,
-        linger: Callable[[], float] = lambda: 0,
+        tool_delay: Callable[[], float] = lambda: 0,
     ) -> None:
         self._journal, self._model, self._approve = journal, model, approve
-        self._listen, self._linger = listen, linger
-        self._timeline: list[tuple[float, seen.Sighting]] = []
+        self._listen, self._tool_delay = listen, tool_delay
+        self._timeline: list[tuple[float, seen.Occurrence]] = []
         self._last_journal = b""
         self._dead = False
         self._agent = copy.copy(agent)
@@ -88,7 +88,7 @@ class Recorder:
             if call.id in given:
                 self._note(seen.Judged(call, given[call.id] is True))
 
-    def doom(self, steps: int) -> None:
+    def crash_after(self, steps: int) -> None:
         """Let the run die once its journal has so many steps, just before it would write another.
 
         That is the worst moment: all that those steps set going has happened, and is not on record.
@@ -106,7 +106,7 @@ class Recorder:
 
         state.step = step  # type: ignore[method-assign]
 
-    async def rest(self) -> Result[Any] | None:
+    async def wait(self) -> Result[Any] | None:
         """Wait for an ending or a pause. None stands for a crash."""
         try:
             return await self.run.result()
@@ -165,7 +165,7 @@ class Recorder:
             written = arguments.parse(context.call.arguments)
             changes = Prepared(tool, written, values).changes()
             self._note(seen.Executed(context.call, written | changes))
-            delay = self._linger()
+            delay = self._tool_delay()
             value = await tool.execute(values, context)
             if delay:
                 await asyncio.sleep(delay)
@@ -189,6 +189,6 @@ class Recorder:
             self._last_journal = self._journal.read_bytes()
         self._listen(event)
 
-    def _note(self, sighting: seen.Sighting) -> None:
+    def _note(self, occurrence: seen.Occurrence) -> None:
         if not self._dead:
-            self._timeline.append((asyncio.get_running_loop().time(), sighting))
+            self._timeline.append((asyncio.get_running_loop().time(), occurrence))

@@ -13,7 +13,7 @@ from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import TERMINATED, Row
 from fsm_agent.verification.graphs import before_cycles, shortest_cycle
-from fsm_agent.verification.host import Host, Menu, is_raised
+from fsm_agent.verification.host_model import Choices, Host, is_raised
 from fsm_agent.verification.monitor import Monitor
 from fsm_agent.verification.properties import Broken, Property
 from fsm_agent.verification.system import System, judged, new_system, take
@@ -29,7 +29,7 @@ class Search:
     name: str
     covers: str
     settings: Settings
-    menu: Menu
+    choices: Choices
     disturbances: int = 0  # how many may be in force at once
 
 
@@ -126,9 +126,9 @@ class Exploration:
         """Set back to 0 what only counts up: the operation, and replies that nothing limits."""
         control, settings = system.control, self.search.settings
         if control.iterations and not settings.limits.iterations:
-            monitor = Monitor(settings, *system.books)
+            monitor = Monitor(settings, *system.monitor)
             monitor.replies = 0
-            return System(evolve(control, operation=0, iterations=0), system.host, monitor.books)
+            return System(evolve(control, operation=0, iterations=0), system.host, monitor.state)
         return (
             system._replace(control=evolve(control, operation=0)) if control.operation else system
         )
@@ -147,9 +147,9 @@ class Exploration:
     def _list_moves(
         self, host: Host, tokens: int, elapsed: float, room: bool
     ) -> Iterator[tuple[Event, bool]]:
-        menu, limits = self.search.menu, self.search.settings.limits
-        moves = [(each, True) for each in host.awaited(menu, token_limit=limits.tokens > 0)]
-        moves += [(each, False) for each in host.unprompted(menu)]
+        choices, limits = self.search.choices, self.search.settings.limits
+        moves = [(each, True) for each in host.awaited(choices, token_limit=limits.tokens > 0)]
+        moves += [(each, False) for each in host.unprompted(choices)]
         moves = [each for each in moves if is_raised(each[0], self.machine.spec)]
         for event, awaited in moves:
             if isinstance(event, events.Overspent):
@@ -163,10 +163,10 @@ class Exploration:
             if isinstance(event, events.Overspent | events.Deadline):
                 continue
             if room or tokens:
-                more = [mark - tokens for mark in menu.token_marks if mark > tokens]
+                more = [mark - tokens for mark in choices.token_marks if mark > tokens]
                 yield from ((evolve(event, tokens=each), awaited) for each in more)
             if (room or elapsed) and not host.paused:
-                later = [mark for mark in menu.time_marks if mark > elapsed]
+                later = [mark for mark in choices.time_marks if mark > elapsed]
                 yield from ((evolve(event, elapsed=each), awaited) for each in later)
 
     def _cycles(self) -> Iterator[Finding]:

@@ -14,10 +14,12 @@ from fsm_agent.core.machine import Step
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import TERMINATED
 from fsm_agent.verification.call_monitor import CallMonitor
-from fsm_agent.verification.host import Host
+from fsm_agent.verification.host_model import Host
 from fsm_agent.verification.properties import Broken
 
-Books = tuple[Any, ...]  # the fields of a monitor but its settings, in a form that can be hashed
+MonitorState = tuple[
+    Any, ...
+]  # the fields of a monitor but its settings, in a form that can be hashed
 Rung = Literal["nudge", "strong nudge", "re-prompt", "stop"]
 
 _DEMANDS: dict[type, StopReason] = {
@@ -27,7 +29,7 @@ _DEMANDS: dict[type, StopReason] = {
     events.Deadline: StopReason.MAX_DURATION_EXCEEDED,
 }
 _MAY_END_AS = {events.CheckFailed: [StopReason.ERROR], events.Unattended: [StopReason.CANCELLED]}
-_SPEAKS = (
+_NEED_ALL_RESULTS = (
     *(effects.CallModel, effects.ScoreBatch, effects.Finish, effects.Deliver, effects.Compact),
     *(effects.Correct, effects.RejectAnswer, effects.Nudge, effects.Reprompt),
 )
@@ -51,9 +53,9 @@ class Monitor(CallMonitor):
     ended: StopReason | None = None
 
     @property
-    def books(self) -> Books:
-        books: Books = _books(self)
-        return books
+    def state(self) -> MonitorState:
+        state: MonitorState = _state(self)
+        return state
 
     def watch(self, before: Control, event: events.Event, step: Step, host: Host) -> None:
         """Enter a step that a current event caused, or raise `Broken`."""
@@ -73,7 +75,7 @@ class Monitor(CallMonitor):
         for effect in step.effects:
             self._judge(effect, event, step)
         self.expect_kept()
-        self._check_heeded(event, step, host)
+        self._check_obeyed(event, step, host)
         self._audit(before, event, step)
 
     def _enter(self, event: events.Event) -> None:
@@ -81,7 +83,7 @@ class Monitor(CallMonitor):
             case events.CallReport():
                 self.reported(event.substitute() or event, event.slot)
             case events.Received():
-                self.replies, self.retries, self.reply = self.replies + 1, 0, _amounts_to(event)
+                self.replies, self.retries, self.reply = self.replies + 1, 0, _reply_kind(event)
                 self.unscored = bool(event.calls) and self.settings.loop_detection.enabled
                 self.open_batch(event.calls)
             case events.Failed():
@@ -102,7 +104,7 @@ class Monitor(CallMonitor):
     def _judge(self, effect: effects.Effect, event: events.Event, step: Step) -> None:
         if self.ended:
             raise Broken("finality", f"{effect.name} follows the end of the run.")
-        if isinstance(effect, _SPEAKS):
+        if isinstance(effect, _NEED_ALL_RESULTS):
             self.expect_answered(effect)
         if getattr(effect, "operation", step.control.operation) != step.control.operation:
             raise Broken("host_protocol", f"{effect.name} has a stale operation id.")
@@ -237,7 +239,7 @@ class Monitor(CallMonitor):
                 return self.winding_down
         return reason in self._spent()
 
-    def _check_heeded(self, event: events.Event, step: Step, host: Host) -> None:
+    def _check_obeyed(self, event: events.Event, step: Step, host: Host) -> None:
         if self.ended and isinstance(event, events.WindDown) and host.is_mid_turn:
             raise Broken("stop_reason", "a wind-down ends the run in the middle of its turn.")
         if self.ended:
@@ -270,14 +272,14 @@ class Monitor(CallMonitor):
             raise Broken("host_protocol", f"after {event.name}, late results cannot be told apart.")
 
 
-_books = attrgetter(*(each.name for each in fields(Monitor)[1:]))
+_state = attrgetter(*(each.name for each in fields(Monitor)[1:]))
 
 
 def new_monitor(settings: Settings) -> Monitor:
     return Monitor(settings, (0,) * len(settings.policies))
 
 
-def _amounts_to(reply: events.Received) -> str:
+def _reply_kind(reply: events.Received) -> str:
     if reply.finish == "refused":
         return "refused"
     if reply.finish != "stop":

@@ -27,7 +27,7 @@ from fsm_agent.spec.table import TERMINATED
 from fsm_agent.support.text import counted, describe
 from fsm_agent.verification import samples
 from fsm_agent.verification.graphs import before_cycles, shortest_cycle
-from fsm_agent.verification.host import Host, is_raised
+from fsm_agent.verification.host_model import Host, is_raised
 from fsm_agent.verification.properties import Broken
 from fsm_agent.verification.report import Proof
 from fsm_agent.verification.symbols import Forks, Symbol, Undecided
@@ -89,9 +89,9 @@ class _Prover:
             "tokens": variable("event.tokens"),
             "elapsed": variable("event.elapsed", real=True),
         }
-        menu, wait = samples.shapes(calls), variable("event.retry_after", real=True)
-        failures = [*menu.failures, events.Failed(kind="retry", retry_after=wait)]
-        self._menu = evolve(menu, scores=(variable("event.score"),), failures=failures)
+        choices, wait = samples.shapes(calls), variable("event.retry_after", real=True)
+        failures = [*choices.failures, events.Failed(kind="retry", retry_after=wait)]
+        self._choices = evolve(choices, scores=(variable("event.score"),), failures=failures)
 
     def shapes_checked(self) -> int:
         for row in self._machine.spec.rows:
@@ -125,9 +125,9 @@ class _Prover:
         if shape.midway:
             yield _NEXT, True
             return
-        for event in shape.host.awaited(self._menu, token_limit=True):
+        for event in shape.host.awaited(self._choices, token_limit=True):
             yield evolve(event, **self._usage), True
-        for event in shape.host.unprompted(self._menu):
+        for event in shape.host.unprompted(self._choices):
             yield evolve(event, **self._usage), False
 
     def _move(self, shape: _Shape, event: Event, awaited: bool) -> _Move | None:

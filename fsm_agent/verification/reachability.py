@@ -32,7 +32,9 @@ class Reachability:
     def findings(self) -> Iterator[Finding]:
         policies = self._settings.policies
         # Prerequisites first, so that one impossible tool settles all that need it.
-        tools = sorted({policy.tool for policy in policies}, key=lambda t: (len(self._cone(t)), t))
+        tools = sorted(
+            {policy.tool for policy in policies}, key=lambda t: (len(self._helpful_tools(t)), t)
+        )
         for tool in tools:
             self._causes[tool] = cause = self._cause(tool)
             if cause:
@@ -49,30 +51,30 @@ class Reachability:
     def _cause(self, tool: str) -> str | None:
         if (place := self._closed_pattern(tool)) is not None:
             return f"no value passes the rule that {self._settings.policies[place]}"
-        cone = self._cone(tool)
-        for other in cone[1:]:
+        helpful = self._helpful_tools(tool)
+        for other in helpful[1:]:
             if self._causes.get(other) or self._closed_pattern(other) is not None:
                 return f"it needs {other}, which can never be called"
-        policies = [policy for policy in self._settings.policies if policy.tool in cone]
-        if self._can_call(tool, cone, policies):
+        policies = [policy for policy in self._settings.policies if policy.tool in helpful]
+        if self._can_call(tool, helpful, policies):
             return None
         return f"no order of calls meets these rules: {'; '.join(map(str, policies))}"
 
-    def _cone(self, tool: str) -> list[str]:
+    def _helpful_tools(self, tool: str) -> list[str]:
         """The tool, then all that it needs, nearest first."""
-        cone = [tool]
-        for each in cone:  # the list grows as it is walked
+        helpful = [tool]
+        for each in helpful:  # the list grows as it is walked
             for policy in self._settings.policies:
                 if isinstance(policy, Requires) and policy.tool == each:
-                    cone += [] if policy.requires in cone else [policy.requires]
-        return cone
+                    helpful += [] if policy.requires in helpful else [policy.requires]
+        return helpful
 
-    def _can_call(self, tool: str, cone: list[str], policies: list[Policy]) -> bool:
+    def _can_call(self, tool: str, helpful: list[str], policies: list[Policy]) -> bool:
         """A depth-first search, in which a state that has merely used up more calls is dropped.
 
         A call that can only help is made at once, so as not to try prerequisites in every order.
         """
-        harmless = set(cone) - {name for policy in policies for name in _harmed_by(policy)}
+        harmless = set(helpful) - {name for policy in policies for name in _harmed_by(policy)}
         counted = [isinstance(policy, AtMost) for policy in policies]
         seen: dict[States, list[States]] = {}
         stack = [(0,) * len(policies)]
@@ -86,11 +88,11 @@ class Reachability:
                 return True
             moves = {
                 name: tuple(each.after(state, name, True, _ALONE) for each, state in paired)
-                for name in cone
+                for name in helpful
                 if name not in barred
             }
             gains = [after for name, after in moves.items() if name in harmless and after != states]
-            stack += [each for each in gains[:1] or moves.values() if _is_news(each, counted, seen)]
+            stack += [each for each in gains[:1] or moves.values() if _is_new(each, counted, seen)]
         self.undecided.append(tool)
         return True
 
@@ -131,7 +133,7 @@ def _is_rejected_text(pattern: str, rules: Sequence[Patterns]) -> bool:
     return plain and any(rule.rejects({rule.argument: pattern}) for rule in rules)
 
 
-def _is_news(states: States, counted: list[bool], seen: dict[States, list[States]]) -> bool:
+def _is_new(states: States, counted: list[bool], seen: dict[States, list[States]]) -> bool:
     flags = tuple(state for state, count in zip(states, counted, strict=True) if not count)
     known = seen.setdefault(flags, [])
     if any(all(old <= new for old, new in zip(each, states, strict=True)) for each in known):

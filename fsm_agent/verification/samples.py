@@ -11,7 +11,7 @@ from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call, Ending
 from fsm_agent.core.events import Received
 from fsm_agent.core.policies import Patterns
-from fsm_agent.verification.host import FAILURES, INPUTS, Menu
+from fsm_agent.verification.host_model import FAILURES, INPUTS, Choices
 
 PLAIN = Call("tool")
 TURN = Received(calls=(PLAIN,))
@@ -55,11 +55,11 @@ STRICTER_RESUMES = (
 )
 
 
-def shapes(calls: int) -> Menu:
+def shapes(calls: int) -> Choices:
     """What the prover enumerates. The numbers on these events are left to it."""
     short = [(), *((kind,) for kind in KINDS)]
     verdicts = product(get_args(Ending), (False, True), (False, True))
-    return Menu(
+    return Choices(
         replies=[
             *(
                 Received(finish=finish, unusable=unusable, invalid_answer=invalid, calls=batch)
@@ -76,14 +76,14 @@ def shapes(calls: int) -> Menu:
         outcomes=OUTCOMES,
         amendments=(None, 0),
         inputs=(*INPUTS, events.Clear(), *STRICTER_RESUMES[1:]),
-        strays=True,
+        rare_events=True,
         waits=True,
     )
 
 
-def usual_replies() -> Menu:
+def usual_replies() -> Choices:
     limits = Limits()
-    return Menu(
+    return Choices(
         replies=REPLIES,
         failures=FAILURES,
         inputs=INPUTS,
@@ -92,9 +92,11 @@ def usual_replies() -> Menu:
     )
 
 
-def every_reply() -> Menu:
+def every_reply() -> Choices:
     replies = REPLIES + _RARE_REPLIES
-    return evolve(usual_replies(), replies=replies, scores=(0, 9), amendments=(None,), strays=True)
+    return evolve(
+        usual_replies(), replies=replies, scores=(0, 9), amendments=(None,), rare_events=True
+    )
 
 
 def batches(kinds: Sequence[Call], most: int) -> Iterator[Received]:

@@ -21,7 +21,7 @@ from fsm_agent.core.settings import Settings
 from fsm_agent.errors import InputError
 from fsm_agent.support.text import printable
 from fsm_agent.verification import notation
-from fsm_agent.verification.host import LATE
+from fsm_agent.verification.host_model import LATE
 from fsm_agent.verification.properties import Broken
 from fsm_agent.verification.system import judged, new_system, take
 

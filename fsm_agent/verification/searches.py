@@ -18,7 +18,7 @@ from fsm_agent.spec.table import Row
 from fsm_agent.support.text import counted
 from fsm_agent.verification import samples
 from fsm_agent.verification.explorer import Search
-from fsm_agent.verification.host import FAILURES, Menu
+from fsm_agent.verification.host_model import FAILURES, Choices
 
 LONGEST_RUN = 50
 SMALL_COUNT = 3  # stands for any larger gap between thresholds, `at_most`, or number of retries
@@ -62,24 +62,24 @@ def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Sear
 
 
 def last_turn(settings: Settings, bounds: Bounds) -> Search:
-    menu = samples.every_reply()
+    choices = samples.every_reply()
     return Search(
         "last turn",
-        f"the last turn that the budget allows: {len(menu.replies)} kinds of reply, every failure "
-        "and every outside input, each followed until it leaves a disturbance",
+        f"the last turn that the budget allows: {len(choices.replies)} kinds of reply, every "
+        "failure and every outside input, each followed until it leaves a disturbance",
         _every_feature(settings, 1, bounds.retries),
-        menu,
+        choices,
     )
 
 
 def replies(settings: Settings, bounds: Bounds) -> Search:
-    menu, others = samples.every_reply(), bounds.disturbances - 1 or 1
+    choices, others = samples.every_reply(), bounds.disturbances - 1 or 1
     return Search(
         "replies",
-        f"any number of turns with every feature on: {len(menu.replies)} kinds of reply, every "
+        f"any number of turns with every feature on: {len(choices.replies)} kinds of reply, every "
         f"failure, every outside input, and {counted(others, 'disturbance')} at a time",
         _every_feature(settings, 0, bounds.retries),
-        menu,
+        choices,
         others,
     )
 
@@ -108,7 +108,7 @@ def ladder(settings: Settings, bounds: Bounds) -> Search:
         f"to {stop + 2}, steering, follow-ups, a wind-down, crashes, and "
         f"{counted(others, 'disturbance')} at a time",
         Settings(limits=Limits(iterations=0), loop_detection=evolve(scaled, enabled=True)),
-        Menu(replies=(Received(), samples.TURN), scores=range(stop + 3), inputs=inputs),
+        Choices(replies=(Received(), samples.TURN), scores=range(stop + 3), inputs=inputs),
         others,
     )
 
@@ -120,12 +120,12 @@ def batches(settings: Settings, bounds: Bounds) -> Search:
         "repeats included, in every order of results, with approvals, denials, changed arguments, "
         "duplicate results, crashes and a cancel",
         evolve(settings, limits=Limits(iterations=0), policies=(samples.PATTERNS,)),
-        Menu(
+        Choices(
             replies=list(samples.batches(samples.KINDS, bounds.calls)),
             outcomes=("ok", "denied"),
             amendments=(None, 0),
             inputs=(events.Recovered(), events.Cancel()),
-            strays=True,
+            rare_events=True,
         ),
     )
 
@@ -137,7 +137,7 @@ def waiting_calls(settings: Settings) -> Search:
         "batches of two calls that may wait before they start, with changed arguments, a cancel, "
         "and crashes after which stricter guards apply",
         evolve(settings, limits=Limits(iterations=1), policies=(samples.PATTERNS,)),
-        Menu(
+        Choices(
             replies=[Received(calls=(plain, guarded)), Received(calls=(idempotent, plain))],
             amendments=(None,),
             inputs=(events.Recovered(), *samples.STRICTER_RESUMES, events.Cancel()),
@@ -160,7 +160,7 @@ def long_run(settings: Settings) -> Search:
             retry=evolve(retry, retries=retries),
             policies=(),
         ),
-        Menu(
+        Choices(
             replies=(Received(), samples.TURN),
             failures=FAILURES[:1],
             scores=(0,) if settings.loop_detection.enabled else (0, 2**63),
@@ -208,7 +208,7 @@ def _policies(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> Iter
             f"{counted(bounds.calls, 'call')}, in every order of results, with failures, denials "
             "and crashes",
             evolve(settings, limits=Limits(iterations=0), policies=(scaled,)),
-            Menu(
+            Choices(
                 replies=list(samples.batches(kinds, bounds.calls)),
                 outcomes=samples.OUTCOMES,
                 amendments=(None, 0) if patterned else (),

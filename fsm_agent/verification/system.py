@@ -8,19 +8,19 @@ from fsm_agent.core.machine import EndlessStepError, Machine, Step
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import IllegalEventError
 from fsm_agent.support.text import describe
-from fsm_agent.verification.host import Host
-from fsm_agent.verification.monitor import Books, Monitor, new_monitor
+from fsm_agent.verification.host_model import Host
+from fsm_agent.verification.monitor import Monitor, MonitorState, new_monitor
 from fsm_agent.verification.properties import Broken
 
 
 class System(NamedTuple):
     control: Control
     host: Host
-    books: Books
+    monitor: MonitorState
 
 
 def new_system(machine: Machine, settings: Settings) -> System:
-    return System(machine.start(settings), Host(), new_monitor(settings).books)
+    return System(machine.start(settings), Host(), new_monitor(settings).state)
 
 
 def take(machine: Machine, settings: Settings, control: Control, event: Event) -> Step:
@@ -49,6 +49,6 @@ def judged(settings: Settings, system: System, event: Event, step: Step) -> Syst
         if step.effects or step.control != system.control:
             raise Broken("host_protocol", f"a late {event.name} changes the run.")
         return system
-    monitor = Monitor(settings, *system.books)
+    monitor = Monitor(settings, *system.monitor)
     monitor.watch(system.control, event, step, system.host)
-    return System(step.control, system.host.after(event, step.effects), monitor.books)
+    return System(step.control, system.host.after(event, step.effects), monitor.state)

@@ -8,7 +8,7 @@ from fsm_agent.core.control import Call
 from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import Row
-from fsm_agent.verification import scenario, searches, table
+from fsm_agent.verification import scenario, searches, table_checks
 from fsm_agent.verification.explorer import Exploration, Finding, Search
 from fsm_agent.verification.properties import Property
 from fsm_agent.verification.reachability import MAX_STATES, Reachability
@@ -42,24 +42,24 @@ def verify_machine(
 
         proof = prove_machine(machine, settings, bounds.calls)
     reachability = Reachability(settings, required or {})
-    survey = Survey(machine, searches.plan(settings, tools, bounds), progress)
+    runner = SearchRunner(machine, searches.plan(settings, tools, bounds), progress)
     shortest: dict[tuple[str, str], Finding] = {}
-    for finding in (*survey.findings(), *reachability.findings()):
+    for finding in (*runner.findings(), *reachability.findings()):
         rival = shortest.setdefault(key := (finding.property, finding.subject), finding)
         if len(finding.events) < len(rival.events):
             shortest[key] = finding
     found = sorted(shortest.values(), key=lambda each: (not each.events, len(each.events)))
     return Report(
-        states=survey.states,
+        states=runner.states,
         violations=tuple(_violation(machine, each) for each in found),
         properties=get_args(Property),
-        bounds=tuple(f"{each.name}: {each.covers}" for each in survey.searches),
+        bounds=tuple(f"{each.name}: {each.covers}" for each in runner.searches),
         notes=tuple(_notes(settings, reachability.undecided)),
         proof=proof,
     )
 
 
-class Survey:
+class SearchRunner:
     """The searches of a plan, run one after another. Findings come as soon as they are known."""
 
     def __init__(self, machine: Machine, plan: list[Search], progress: Progress | None = None):
@@ -70,7 +70,7 @@ class Survey:
 
     def findings(self) -> Iterator[Finding]:
         spec = self._machine.spec
-        yield from (cut_off := list(table.cut_off(spec)))
+        yield from (cut_off := list(table_checks.cut_off(spec)))
         for done in range(len(self.searches)):
             yield from self._explore(done)
         if not (cut_off or self._cut_short) and any(
@@ -79,7 +79,7 @@ class Survey:
             self.searches.append(searches.combinations(spec.rows, self._taken))
             yield from self._explore(len(self.searches) - 1)
         if not (cut_off or self._cut_short):
-            yield from table.not_taken(spec, self._taken)
+            yield from table_checks.not_taken(spec, self._taken)
         self._tick(len(self.searches), 0)
 
     def _explore(self, done: int) -> Iterator[Finding]:
@@ -88,7 +88,7 @@ class Survey:
             self._cut_short = True
             yield finding
         if not done:
-            yield from table.undeclared(exploration)
+            yield from table_checks.undeclared(exploration)
         self._taken |= exploration.rows_taken()
         self.states += len(exploration.systems)
 

@@ -20,7 +20,7 @@ from fsm_agent.core.machine import load_machine
 from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
 from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.verification import Bounds, searches
-from fsm_agent.verification.host import ENDINGS, FAILURES, INPUTS, Menu
+from fsm_agent.verification.host_model import ENDINGS, FAILURES, INPUTS, Choices
 from fsm_agent.verification.properties import Broken
 from fsm_agent.verification.scenario import numbered
 from fsm_agent.verification.system import judged, new_system, take
@@ -107,26 +107,26 @@ class Runs(RuleBasedStateMachine):
         random=st.randoms(use_true_random=True),
     )
     def tool_turn(self, reply, score, random):
-        self.play_turn(Menu(replies=[reply], scores=[score]), random)
+        self.play_turn(Choices(replies=[reply], scores=[score]), random)
 
     @rule(reply=batches(), random=st.randoms(use_true_random=True))
     def turn_with_a_failure(self, reply, random):
-        self.play_turn(Menu(replies=[reply], failures=[random.choice(FAILURES)]), random)
+        self.play_turn(Choices(replies=[reply], failures=[random.choice(FAILURES)]), random)
 
     @rule(reply=other_replies, random=st.randoms(use_true_random=True))
     def other_turn(self, reply, random):
         self.send(events.FollowUp())
-        self.play_turn(Menu(replies=[reply]), random)
+        self.play_turn(Choices(replies=[reply]), random)
 
-    def play_turn(self, menu, random):
-        menu = evolve(menu, outcomes=["ok", "ok", "error", "denied"], amendments=[None, 0])
-        menu = evolve(menu, inputs=HARMLESS, strays=True)
+    def play_turn(self, choices, random):
+        choices = evolve(choices, outcomes=["ok", "ok", "error", "denied"], amendments=[None, 0])
+        choices = evolve(choices, inputs=HARMLESS, rare_events=True)
         turn = self.system.control.iterations
         while (host := self.system.host).stage != "ended":
             if host.stage == "CallModel" and self.system.control.iterations > turn:
                 break
-            awaited = list(host.awaited(menu, token_limit=False))
-            event = random.choice(awaited if random.random() < 0.8 else [*host.unprompted(menu)])
+            awaited = list(host.awaited(choices, token_limit=False))
+            event = random.choice(awaited if random.random() < 0.8 else [*host.unprompted(choices)])
             elapsed = self.system.control.elapsed + (0 if host.paused else random.random())
             event = evolve(event, tokens=random.randrange(4), elapsed=elapsed)
             self.send(numbered(event, self.system.control))
@@ -139,7 +139,7 @@ class Runs(RuleBasedStateMachine):
         Runs.longest = max(Runs.longest, step.control.iterations)
 
     def teardown(self):
-        if hasattr(self, "world"):
+        if hasattr(self, "system"):
             self.send(events.Cancel())
             assert self.system.control.stop_reason
 

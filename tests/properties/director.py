@@ -1,6 +1,6 @@
 """Makes a live run raise the events of a path, one by one, with only what an embedder has.
 
-The one exception is a crash, which the witness brings about.
+The one exception is a crash, which the recorder brings about.
 """
 
 import asyncio
@@ -96,10 +96,10 @@ class Director:
             await self.cause(event)
         await asyncio.sleep(TICK)
         recorder.run.cancel()
-        if (result := await recorder.rest()).stop_reason == "paused":
+        if (result := await recorder.wait()).stop_reason == "paused":
             recorder.resume()
             recorder.run.cancel()
-            result = await recorder.rest()
+            result = await recorder.wait()
         return await recorder.conclude(result)
 
     async def pass_hooks(self):
@@ -243,9 +243,9 @@ class Director:
 
     async def crash(self, event):
         recorder, stage = self.recorder, self.stage
-        recorder.doom(0)
+        recorder.crash_after(0)
         recorder.run.cancel()
-        await recorder.rest()
+        await recorder.wait()
         self.banked = recorder.run.snapshot().seconds
         await asyncio.sleep(1_000)
         self.born = asyncio.get_running_loop().time()

@@ -12,7 +12,7 @@ from fsm_agent.core.machine import load_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.verification import Bounds, searches
 from fsm_agent.verification.explorer import Exploration, Search
-from fsm_agent.verification.host import Menu
+from fsm_agent.verification.host_model import Choices
 from tests.verification.paths import played
 
 MACHINE = load_machine()
@@ -21,13 +21,13 @@ _TURN = events.Received(calls=(Call("tool"),))
 
 # The searches of `verify` take the ladder and the budgets apart, and miss pairs that join them.
 PLAN = [
-    *(each for each in searches.plan(Settings(), (), Bounds()) if not each.menu.waits),
+    *(each for each in searches.plan(Settings(), (), Bounds()) if not each.choices.waits),
     *(
         Search(
             "ladder under budgets",
             "every rung up to the re-prompt, then every budget",
             Settings(limits=Limits(iterations=turns)),
-            Menu(
+            Choices(
                 replies=(_TURN,),
                 scores=(0, 3, 4, 5),
                 inputs=(events.WindDown(),),

@@ -17,7 +17,7 @@ from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Retry, Settings
 from fsm_agent.spec.table import Row
 from fsm_agent.verification.explorer import Exploration, Search
-from fsm_agent.verification.host import FAILURES, Menu
+from fsm_agent.verification.host_model import FAILURES, Choices
 from fsm_agent.verification.scenario import numbered
 
 Target = tuple[Row, ...]  # one row, or two that are taken one straight after the other
@@ -67,7 +67,7 @@ def small_search(turns: int) -> Search:
         f"{turns} turns and 1 retry; an answer, an unusable reply or one call; a retried or fatal "
         "failure; steering, a follow-up or a cancel",
         Settings(limits=Limits(iterations=turns, tokens=0), retry=Retry(retries=1)),
-        Menu(
+        Choices(
             replies=(
                 events.Received(),
                 events.Received(unusable=True),

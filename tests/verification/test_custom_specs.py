@@ -5,7 +5,7 @@ import pytest
 from fsm_agent.core.machine import load_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.verification import Bounds, play, scenario, searches, verify_machine
-from fsm_agent.verification.verifier import Survey
+from fsm_agent.verification.verifier import SearchRunner
 from tests.needs import ROOT
 from tests.verification.specs import TEXT, edited, row_before
 
@@ -160,8 +160,8 @@ SOUND = {
 def test_a_broken_spec_fails_with_its_shortest_trace(name):
     wanted, length, changes = BROKEN[name]
     machine = edited(*changes)
-    survey = Survey(machine, searches.plan(Settings(), (), Bounds()))
-    finding = next(each for each in survey.findings() if each.property == wanted)
+    runner = SearchRunner(machine, searches.plan(Settings(), (), Bounds()))
+    finding = next(each for each in runner.findings() if each.property == wanted)
     assert len(finding.events) == length
     trace = scenario.write(machine, finding.settings, finding.events, finding.message)
     assert play(trace, machine) == trace

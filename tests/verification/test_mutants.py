@@ -10,7 +10,7 @@ from fsm_agent.core.machine import load_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.support.files import read_text
 from fsm_agent.verification import Bounds, play, searches
-from fsm_agent.verification.verifier import Survey
+from fsm_agent.verification.verifier import SearchRunner
 from tests.scenarios.files import FILES
 from tests.verification import mutants
 
@@ -55,7 +55,7 @@ def behaviour(scenario):
 
 
 def catcher(machine, plan, scenarios):
-    if next(Survey(machine, plan).findings(), None):
+    if next(SearchRunner(machine, plan).findings(), None):
         return "verify"
     if any(behaviour(play(text, machine)) != behaviour(text) for text in scenarios):
         return "scenarios"

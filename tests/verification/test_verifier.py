@@ -12,7 +12,7 @@ from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.verification import Bounds, play, searches, verify_machine
 from fsm_agent.verification.explorer import Exploration
-from fsm_agent.verification.verifier import Survey
+from fsm_agent.verification.verifier import SearchRunner
 from tests.verification import mutants
 from tests.verification.specs import NO_ITERATION_GATE, edited
 
@@ -174,4 +174,4 @@ def test_wider_bounds_and_the_other_modes_find_nothing():
         *policy_searches(POLICIES, TOOLS, parallel_tool_calls=False, loop_detection=arguments),
         searches.ladder(Settings(), Bounds(disturbances=4)),
     ]
-    assert not list(Survey(MACHINE, plan).findings())
+    assert not list(SearchRunner(MACHINE, plan).findings())

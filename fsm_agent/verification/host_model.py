@@ -43,7 +43,7 @@ FAILURES = (
 
 
 @frozen(kw_only=True)
-class Menu:
+class Choices:
     """The facts that events may carry in one search."""
 
     replies: Sequence[events.Received]
@@ -52,7 +52,7 @@ class Menu:
     outcomes: Sequence[Literal["ok", "error", "denied"]] = ("ok",)
     amendments: Sequence[int | None] = ()  # the policy that rejects the new arguments, if any
     inputs: Sequence[Event] = ()
-    strays: bool = False  # duplicate results
+    rare_events: bool = False  # duplicate results
     waits: bool = False  # calls that wait before their tools start
     token_marks: Sequence[int] = ()  # any event may bring the tokens used up to one of these
     time_marks: Sequence[float] = ()
@@ -99,43 +99,45 @@ class Host(NamedTuple):
             host = host._handed(effect)
         return host
 
-    def awaited(self, menu: Menu, *, token_limit: bool) -> Iterator[Event]:
+    def awaited(self, choices: Choices, *, token_limit: bool) -> Iterator[Event]:
         """The events of which one is bound to arrive."""
         match self.stage:
             case effects.CallModel.name:
                 yield events.FirstChunk()
-                yield from menu.failures
+                yield from choices.failures
             case "stream":
-                yield from menu.replies
-                yield from menu.failures
-                if token_limit and menu.failures:
+                yield from choices.replies
+                yield from choices.failures
+                if token_limit and choices.failures:
                     yield events.Overspent()
             case effects.ScoreBatch.name:
-                yield from (events.Scored(score=score) for score in menu.scores)
+                yield from (events.Scored(score=score) for score in choices.scores)
             case name if name in effects.EFFECTS:
                 yield from cast(effects.Operation, effects.EFFECTS[name]).answers
         if self.asked is not None:
             yield from _decisions(self.asked)
         for slot, amendable in self.running:
-            yield from (events.ToolDone(slot=slot, outcome=each) for each in menu.outcomes)
-            if amendable and menu.strays:
+            yield from (events.ToolDone(slot=slot, outcome=each) for each in choices.outcomes)
+            if amendable and choices.rare_events:
                 yield events.CheckFailed(slot=slot)
             if amendable:
-                yield from (events.Amended(slot=slot, rejected_by=each) for each in menu.amendments)
+                yield from (
+                    events.Amended(slot=slot, rejected_by=each) for each in choices.amendments
+                )
 
-    def unprompted(self, menu: Menu) -> Iterator[Event]:
+    def unprompted(self, choices: Choices) -> Iterator[Event]:
         """The events that may arrive any number of times, or never."""
-        yield from menu.inputs
+        yield from choices.inputs
         if self.asked:
             yield events.Decided()
-        if self.paused and menu.strays:
+        if self.paused and choices.rare_events:
             yield events.Unattended()
         running = {slot for slot, _ in self.running}
-        for slot, waiting in product(sorted(running), (True, False)) if menu.waits else ():
+        for slot, waiting in product(sorted(running), (True, False)) if choices.waits else ():
             yield events.CallWaits(slot=slot, waiting=waiting)
         if any(self.spenders[slot] for slot in running):
             yield events.Spent()
-        if menu.strays and self.started:
+        if choices.rare_events and self.started:
             for slot in sorted(set(range(len(self.spenders))) - running):
                 yield events.ToolDone(slot=slot)
                 yield events.Amended(slot=slot)
