@@ -1,6 +1,5 @@
-"""The two promises about tool calls: one result each, and a forbidden call never runs."""
+"""Checks the two promises about tool calls: each has one result, and no forbidden one runs."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from attrs import define, evolve, field
@@ -8,7 +7,6 @@ from attrs import define, evolve, field
 from fsm_agent import events as news
 from fsm_agent.conversation import arguments, wording
 from fsm_agent.conversation.messages import Message, ToolCall
-from fsm_agent.core.policies import AtMost, NeverAfter, Policy, Requires, rejected_by
 from fsm_agent.providers.model import Request
 from fsm_agent.runtime.record import CHANGED
 from fsm_agent.testing import observation as seen
@@ -25,12 +23,14 @@ class _CallLog:
     refused: bool  # its reply was a refusal
     cut: bool  # its reply reached the output limit
     asked: bool = False
-    cleared: bool = False
+    cleared: bool = False  # by the hooks
+    stood_in: bool = False  # a hook gave its result, which counts as a run for the policies
     judged: seen.Judged | None = None
     runs: int = 0
     crashes: int = 0  # since its first run, while it had no result
     returned_at: float | None = None
     results: list[tuple[float, Message]] = field(factory=list)
+    beside: set[str] = field(factory=set)  # the tools that ended while it was running
 
 
 def tool_results(observed: Observation) -> Iterator[str]:
@@ -51,22 +51,28 @@ def tool_results(observed: Observation) -> Iterator[str]:
 
 def forbidden_calls(observed: Observation) -> Iterator[str]:
     evidence = observed._evidence
-    past: list[seen.Executed | news.ToolFinished] = []
+    marks = dict.fromkeys(evidence.settings.policies, 0)
+    running: list[_CallLog] = []
     for occurrence, log in _logs(evidence):
-        if isinstance(occurrence, news.ToolFinished):
-            past.append(occurrence)
-        if not isinstance(occurrence, seen.Executed):
-            continue
-        call, policies = occurrence.call, evidence.settings.policies
-        if reason := _objection(occurrence, log, evidence):
-            yield f"{_named(call)} ran, though {reason}."
-        elif (place := rejected_by(policies, call.name, occurrence.arguments)) is not None:
-            yield f"{_named(call)} ran, though {policies[place]}."
-        elif log and log.runs == 1:  # a run that a crash interrupted is not judged again
-            for policy in policies:
-                if policy.tool == call.name and _forbids(policy, past):
-                    yield f"{_named(call)} ran, though {policy}."
-            past.append(occurrence)
+        match occurrence:
+            case news.ReplyReceived():
+                marks = {policy: policy.carried_over(mark) for policy, mark in marks.items()}
+            case seen.Executed(call, values):
+                if reason := _objection(occurrence, log, evidence):
+                    yield f"{_named(call)} ran, though {reason}."
+                first = log is not None and log.runs == 1  # a rerun after a crash is no new call
+                for policy, mark in marks.items():
+                    if (policy.tool == call.name and not policy.admits(values)) or (
+                        first and policy.is_broken(mark, call.name, [r.call.name for r in running])
+                    ):
+                        yield f"{_named(call)} ran, though {policy}."
+                running += [log] if log and first else []
+            case news.ToolFinished(call, result) if log and (log.runs or log.stood_in):
+                running = [each for each in running if each is not log]
+                for policy, mark in marks.items():
+                    marks[policy] = policy.marked(mark, call.name, not result.is_error, log.beside)
+                for each in running:
+                    each.beside.add(call.name)
 
 
 def _logs(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, _CallLog | None]]:
@@ -92,8 +98,8 @@ def _logs(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, _CallLog |
                     batch[each.id.removesuffix(CHANGED)].asked = True
             case seen.Judged(parsed):
                 batch[parsed.id.removesuffix(CHANGED)].judged = occurrence
-            case seen.Cleared(call_id):
-                batch[call_id].cleared = True
+            case seen.Cleared(call_id, stood_in):
+                batch[call_id].cleared, batch[call_id].stood_in = not stood_in, stood_in
             case seen.Executed(call):
                 if log := batch.get(call.id):
                     log.runs += 1
@@ -104,6 +110,8 @@ def _logs(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, _CallLog |
                 batch[call.id].results.append((now, result))
                 yield occurrence, batch[call.id]
             case seen.Crashed():
+                for log in batch.values():
+                    log.stood_in = False
                 for log in (each for each in batch.values() if each.runs and not each.results):
                     log.crashes, log.returned_at = log.crashes + 1, None
 
@@ -133,6 +141,7 @@ def _misreported(log: _CallLog, evidence: seen.Evidence) -> Iterator[str]:
 
 
 def _objection(run: seen.Executed, log: _CallLog | None, evidence: seen.Evidence) -> str | None:
+    """Why the call should not have run, policies apart."""
     call = run.call
     tool, judged = evidence.tools[call.name], log.judged if log else None
     if log is None or log.call.name != call.name:
@@ -153,24 +162,6 @@ def _objection(run: seen.Executed, log: _CallLog | None, evidence: seen.Evidence
     if (tool.approval or log.asked) and not approved:
         return "it was not approved with these arguments"
     return None
-
-
-def _forbids(policy: Policy, past: Sequence[seen.Executed | news.ToolFinished]) -> bool:
-    runs = Counter(each.call.name for each in past if isinstance(each, seen.Executed))
-    match policy:
-        case AtMost():
-            return runs[policy.tool] >= policy.at_most
-        case NeverAfter():
-            return runs[policy.never_after] > 0
-        case Requires():
-            for each in reversed(past):
-                if isinstance(each, seen.Executed):
-                    if each.call.name in policy.reset_by:
-                        break
-                elif each.call.name == policy.requires and not each.result.is_error:
-                    return False
-            return True
-    return False
 
 
 def _fits(call: ToolCall, tool: Tool) -> bool:

@@ -1,6 +1,7 @@
 """An event loop whose clock jumps to its next timer, so that waiting takes no time."""
 
 import asyncio
+import contextlib
 import math
 import selectors
 import sys
@@ -26,7 +27,8 @@ def run_virtual(job: Coroutine[Any, Any, T], *, patience: float = 60) -> T:
     It raises `DeadlockError` when no timer or thread is left to wait for, and after `patience`
     seconds of real time.
     """
-    if asyncio._get_running_loop() is not None:
+    with contextlib.suppress(RuntimeError):  # which says that no loop is running
+        asyncio.get_running_loop()
         job.close()
         raise FsmAgentError("The virtual clock has its own event loop: call it from sync code.")
     loop = _Loop(_Clock(patience))
@@ -76,13 +78,13 @@ class _Loop(asyncio.SelectorEventLoop):
 
     @_clock_resolution.setter
     def _clock_resolution(self, _: float) -> None:
-        """The system's is not taken: it can be 16 ms, and timers fire early by it."""
+        """Ignore the system's resolution: it can be 16 ms, and timers fire early by it."""
 
     def time(self) -> float:
         return self._clock.now
 
     def create_future(self) -> asyncio.Future[Any]:
-        # Telling `in_thread` by its frame leaves it free of any cost or branch for tests.
+        # `in_thread` is recognised by its frame, so that it needs no branch for tests.
         future = super().create_future()
         return self._held(future) if sys._getframe(1).f_code is in_thread.__code__ else future
 

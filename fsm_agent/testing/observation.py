@@ -1,4 +1,4 @@
-"""What was seen of a run from outside, in order. None of it comes from the core's counters."""
+"""The records of what happened in a run, as seen from outside the core."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
@@ -41,9 +41,10 @@ class Returned:
 
 @frozen
 class Cleared:
-    """Every `before_tool_execution` hook let the call through."""
+    """Every `before_tool_execution` hook let the call through, or one gave its result."""
 
     call_id: str
+    stood_in: bool
 
 
 @frozen

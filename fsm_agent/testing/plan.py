@@ -1,4 +1,4 @@
-"""All that the world does to one run. Times are seconds on the virtual clock."""
+"""A script for one run: replies, outside input and crashes. Times are virtual seconds."""
 
 from typing import Literal
 

@@ -1,13 +1,17 @@
 """The six promises, checked on what was seen of one run."""
 
+import contextlib
 from collections.abc import Iterator
 
 from attrs import evolve
 
 from fsm_agent import events as news
+from fsm_agent.core import effects
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.control import StopReason
 from fsm_agent.errors import FsmAgentError, JournalError
 from fsm_agent.providers.model import Request
+from fsm_agent.runtime.journal.format import Decoder
 from fsm_agent.spec.table import TERMINATED
 from fsm_agent.testing import observation as seen
 from fsm_agent.testing.calls import forbidden_calls, tool_results
@@ -44,12 +48,13 @@ def budgets(observed: Observation) -> Iterator[str]:
     limits, result = observed._evidence.settings.limits, observed.result
     for occurrence, replies, tokens, seconds in _spending(observed._evidence):
         if isinstance(occurrence, Request):
-            if 0 < limits.iterations <= replies:
-                yield f"a model call started after {replies} replies, of {limits.iterations}."
-            if 0 < limits.tokens <= tokens:
-                yield f"a model call started after {tokens} tokens, of {limits.tokens}."
-            if 0 < limits.seconds <= seconds:
-                yield f"a model call started after {seconds:g} s, of {limits.seconds:g}."
+            for limit, used, unit in (
+                (limits.iterations, replies, "replies"),
+                (limits.tokens, tokens, "tokens"),
+                (limits.seconds, seconds, "s"),
+            ):
+                if 0 < limit <= used:
+                    yield f"a model call started after {used:.10g} {unit}, of {limit:.10g}."
         elif _is_the_end(occurrence) and 0 < limits.seconds < seconds - LATEST_SECONDS:
             yield f"the run went on for {seconds:g} s, of {limits.seconds:g}."
     replies = len(observed._evidence.of_kind(news.ReplyReceived))
@@ -59,6 +64,20 @@ def budgets(observed: Observation) -> Iterator[str]:
             f"the result counts {result.iterations} replies and {result.usage.total_tokens} "
             f"tokens, and there were {replies} and {tokens}."
         )
+    yield from _budgets_on_record(observed)
+
+
+def _budgets_on_record(observed: Observation) -> Iterator[str]:
+    """Holds each budget to the amounts that the journal's events report, whatever it measures."""
+    limits = observed._evidence.settings.limits
+    used = {budget: 0.0 for budget in BUDGETS if budget.fact and budget.limit(limits)}
+    with contextlib.suppress(JournalError):  # `finality` reports that
+        for line in Decoder(observed.journal.splitlines(keepends=True), "the journal"):
+            for budget, total in used.items() if line.outcome.rows else ():
+                amount = getattr(line.entry.event, budget.fact)
+                used[budget] = total = max(total, amount) if budget.is_duration else total + amount
+                if effects.CallModel.name in line.outcome.effects and total >= budget.limit(limits):
+                    yield f"a model call started with {budget.key} spent: {total:.10g} were used."
 
 
 def ladder(observed: Observation) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Stands at the edges of an agent (its model, tools, approver and listener) and takes notes."""
+"""Records what an agent's model, tools, approver and listener receive."""
 
 import asyncio
 import contextlib
@@ -89,9 +89,9 @@ class Recorder:
                 self._note(seen.Judged(call, given[call.id] is True))
 
     def crash_after(self, steps: int) -> None:
-        """Let the run die once its journal has so many steps, just before it would write another.
+        """Crash the run once its journal has so many steps, just before it would write another.
 
-        That is the worst moment: all that those steps set going has happened, and is not on record.
+        That is the worst moment: the work that those steps started is done, and is not on record.
         Optional events are not counted, so that a number means the same moment under any spec.
         """
         state = self.run._state
@@ -111,11 +111,11 @@ class Recorder:
         try:
             return await self.run.result()
         except _Crash:
-            self._journal.write_bytes(self._last_journal)  # a dead process tidies nothing away
+            self._journal.write_bytes(self._last_journal)  # undo the clean-up, as a crash has none
             return None
 
     async def conclude(self, result: Result[Any]) -> seen.Observation:
-        """Try to stir the finished run, and give all that was seen."""
+        """Steer, cancel and resume the finished run, which must change nothing, and report it."""
         await asyncio.sleep(0.1)
         others = asyncio.all_tasks() - {asyncio.current_task()}
         tasks_left = tuple(sorted(str(task.get_coro()) for task in others))
@@ -180,8 +180,8 @@ class Recorder:
         return decision
 
     async def _clear(self, context: ToolCallContext) -> None:
-        if context._denial is None and context._response is None:
-            self._note(seen.Cleared(context.call.id))
+        if context._denial is None:
+            self._note(seen.Cleared(context.call.id, context._response is not None))
 
     def _hear(self, event: Event) -> None:
         self._note(event)

@@ -59,7 +59,7 @@ def _episodes(
     answers: SearchStrategy[str],
     delays: SearchStrategy[float],
 ) -> SearchStrategy[tuple[Attempt, ...]]:
-    """A few attempts that belong together: a turn, a model that is stuck, or a row of faults."""
+    """A few attempts in a row: some turns, one turn repeated, several faults, or answers."""
     usage, text = _usage(settings.limits), st.just("") | WORDS
     finish = _mostly(st.just("stop"), st.sampled_from(("length", "continue", "refused")))
     batch = st.lists(calls, min_size=1, max_size=MAX_CALLS).map(tuple)

@@ -2,29 +2,31 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attrs import evolve, frozen
 
 from fsm_agent.core import events
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.control import Control
 from fsm_agent.core.events import EVENTS, Event
 from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import TERMINATED, Row
 from fsm_agent.verification.graphs import before_cycles, shortest_cycle
-from fsm_agent.verification.host_model import Choices, Host, is_raised
+from fsm_agent.verification.host_model import Choices, Host, budgets_left_out, counters, is_raised
 from fsm_agent.verification.monitor import Monitor
 from fsm_agent.verification.properties import Broken, Property
 from fsm_agent.verification.system import System, judged, new_system, take
 
 _AFTER_THE_END = [kind() for kind in EVENTS.values() if kind is not events.Next]
+_REPORTED = [budget for budget in BUDGETS if budget.fact]  # the others count replies
 _STATES_BETWEEN_TICKS = 250
 
 
 @frozen
 class Search:
-    """One bounded space. `covers` says in words what it holds."""
+    """The settings, events and bounds of one exploration. `covers` describes them for a report."""
 
     name: str
     covers: str
@@ -35,6 +37,8 @@ class Search:
 
 @frozen
 class Finding:
+    """A violation, with the settings and the events that lead to it."""
+
     property: Property
     message: str
     settings: Settings
@@ -53,8 +57,10 @@ class Exploration:
     """The graph of one search. It is complete once `findings` has been run to its end."""
 
     def __init__(self, machine: Machine, search: Search) -> None:
-        self.machine, self.search = machine, search
-        self.systems = [new_system(machine, search.settings)]
+        off: dict[str, Any] = dict.fromkeys(budgets_left_out(machine.spec), 0)
+        settings = evolve(search.settings, limits=evolve(search.settings.limits, **off))
+        self.machine, self.search = machine, evolve(search, settings=settings)
+        self.systems = [new_system(machine, settings)]
         self.edges: list[list[Edge]] = []
         self._parents: list[tuple[int, Event] | None] = [None]
         self._numbers: dict[object, int] = {self.systems[0]: 0}
@@ -126,12 +132,12 @@ class Exploration:
         """Set back to 0 what only counts up: the operation, and replies that nothing limits."""
         control, settings = system.control, self.search.settings
         if control.iterations and not settings.limits.iterations:
-            monitor = Monitor(settings, *system.monitor)
-            monitor.replies = 0
-            return System(evolve(control, operation=0, iterations=0), system.host, monitor.state)
-        return (
-            system._replace(control=evolve(control, operation=0)) if control.operation else system
-        )
+            control, monitor = evolve(control, iterations=0), Monitor(settings, *system.monitor)
+            monitor.used = counters(control)  # the step has shown the other counts to be equal
+            system = System(control, system.host, monitor.state)
+        if control.operation:
+            return system._replace(control=evolve(control, operation=0))
+        return system
 
     def _possible(self, system: System) -> list[tuple[Event, bool]]:
         """Each event that may come next, and whether it is awaited."""
@@ -139,38 +145,35 @@ class Exploration:
         if system.host.stage == "ended":
             return [(e, False) for e in _AFTER_THE_END if is_raised(e, self.machine.spec)]
         room = _disturbances(control) < self.search.disturbances
-        key = (system.host, control.tokens, control.elapsed, room)
+        key = (system.host, room, *(getattr(control, budget.counter) for budget in _REPORTED))
         if key not in self._moves:
-            self._moves[key] = list(self._list_moves(*key))
+            self._moves[key] = list(self._list_moves(system.host, control, room))
         return self._moves[key]
 
-    def _list_moves(
-        self, host: Host, tokens: int, elapsed: float, room: bool
-    ) -> Iterator[tuple[Event, bool]]:
+    def _list_moves(self, host: Host, control: Control, room: bool) -> Iterator[tuple[Event, bool]]:
         choices, limits = self.search.choices, self.search.settings.limits
-        moves = [(each, True) for each in host.awaited(choices, token_limit=limits.tokens > 0)]
+        moves = [(each, True) for each in host.awaited(choices)]
         moves += [(each, False) for each in host.unprompted(choices)]
-        moves = [each for each in moves if is_raised(each[0], self.machine.spec)]
+        spending = []  # these come last, so that a trace has usage only where it matters
         for event, awaited in moves:
-            if isinstance(event, events.Overspent):
-                yield evolve(event, tokens=max(limits.tokens - tokens, 0) + 1), awaited
-            elif isinstance(event, events.Deadline):
-                if limits.seconds:
-                    yield evolve(event, elapsed=limits.seconds), awaited
-            else:
-                yield event, awaited
-        for event, awaited in moves:
-            if isinstance(event, events.Overspent | events.Deadline):
+            if not is_raised(event, self.machine.spec):
                 continue
-            if room or tokens:
-                more = [mark - tokens for mark in choices.token_marks if mark > tokens]
-                yield from ((evolve(event, tokens=each), awaited) for each in more)
-            if (room or elapsed) and not host.paused:
-                later = [mark for mark in choices.time_marks if mark > elapsed]
-                yield from ((evolve(event, elapsed=each), awaited) for each in later)
+            exhausted = [budget for budget in _REPORTED if budget.event == event.name]
+            if not exhausted:
+                yield event, awaited
+            for budget in exhausted or _REPORTED:
+                limit, used = budget.limit(limits), getattr(control, budget.counter)
+                rest = limit if budget.is_duration else max(limit - used, 0) + bool(exhausted)
+                facts: dict[str, Any] = {budget.fact: rest}
+                stands_still = budget.is_duration and host.paused
+                if limit and exhausted:
+                    yield evolve(event, **facts), awaited
+                elif choices.usage and used < limit and (room or used) and not stands_still:
+                    spending.append((evolve(event, **facts), awaited))
+        yield from spending
 
     def _cycles(self) -> Iterator[Finding]:
-        """A way round on awaited events alone. With unlimited iterations, it must hold no reply."""
+        """The shortest cycle of awaited events. With unlimited iterations, replies are left out."""
         unlimited = not self.search.settings.limits.iterations
         graph = [
             {
@@ -197,14 +200,13 @@ class Exploration:
 
 
 def _disturbances(control: Control) -> int:
-    """How far a state is from a quiet run. This bounds the search, and judges nothing."""
+    """How many disturbances are in force: see `Bounds`. This only limits the search."""
     return (
         control.steering
         + control.follow_ups
         + (not control.retry_on)
         + control.last_turn
-        + (control.tokens > 0)
-        + (control.elapsed > 0)
+        + sum([getattr(control, budget.counter) > 0 for budget in _REPORTED])
         + (control.retries > 0)
         + control.compacted
         + control.corrected

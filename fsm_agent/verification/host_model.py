@@ -1,15 +1,17 @@
 """What the checks assume of a host: which events it may raise, given the effects it was handed.
 
-It reads neither the spec nor the control record, so it fits any rewiring.
+`Host` reads neither the spec nor the control record, so it fits any spec.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from operator import attrgetter
 from typing import Literal, NamedTuple, cast
 
 from attrs import frozen
 
 from fsm_agent.core import effects, events
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.events import Event
 from fsm_agent.spec.table import Spec
 from fsm_agent.verification.properties import Broken
@@ -18,6 +20,14 @@ LATE = -1  # the explorer keeps the current operation at 0
 
 _CLOSES = (events.Next, events.LastReport, events.Recovered)
 
+counters = attrgetter(*(budget.counter for budget in BUDGETS))  # of a control record
+
+# The events that may come at any time to say that a budget has run out.
+DEADLINES = {
+    kind: budget
+    for budget in BUDGETS
+    if (kind := events.EVENTS.get(budget.event)) and not issubclass(kind, events.Report)
+}
 ENDINGS = (events.Cancel(), events.Stop(), events.HookFailed())
 INPUTS = (
     events.Steer(),
@@ -30,7 +40,7 @@ INPUTS = (
     events.RetryCancelled(),
     events.Recovered(),
     *ENDINGS,
-    events.Deadline(),
+    *(kind() for kind in DEADLINES),
     events.ToolDone(operation=LATE),
 )
 FAILURES = (
@@ -44,7 +54,7 @@ FAILURES = (
 
 @frozen(kw_only=True)
 class Choices:
-    """The facts that events may carry in one search."""
+    """The events, and their facts, that a host chooses from in one search."""
 
     replies: Sequence[events.Received]
     failures: Sequence[events.Failed] = ()
@@ -52,14 +62,13 @@ class Choices:
     outcomes: Sequence[Literal["ok", "error", "denied"]] = ("ok",)
     amendments: Sequence[int | None] = ()  # the policy that rejects the new arguments, if any
     inputs: Sequence[Event] = ()
-    rare_events: bool = False  # duplicate results
+    rare_events: bool = False  # duplicate results, checks that fail, and pauses with nobody there
     waits: bool = False  # calls that wait before their tools start
-    token_marks: Sequence[int] = ()  # any event may bring the tokens used up to one of these
-    time_marks: Sequence[float] = ()
+    usage: bool = False  # any event may use up the rest of a budget
 
 
 class Host(NamedTuple):
-    """What is under way."""
+    """The work that a host has under way."""
 
     stage: str = effects.Begin.name  # the name of the open operation, "stream", "ended" or ""
     asked: tuple[int, ...] | None = None
@@ -99,7 +108,7 @@ class Host(NamedTuple):
             host = host._handed(effect)
         return host
 
-    def awaited(self, choices: Choices, *, token_limit: bool) -> Iterator[Event]:
+    def awaited(self, choices: Choices) -> Iterator[Event]:
         """The events of which one is bound to arrive."""
         match self.stage:
             case effects.CallModel.name:
@@ -108,7 +117,7 @@ class Host(NamedTuple):
             case "stream":
                 yield from choices.replies
                 yield from choices.failures
-                if token_limit and choices.failures:
+                if choices.failures:
                     yield events.Overspent()
             case effects.ScoreBatch.name:
                 yield from (events.Scored(score=score) for score in choices.scores)
@@ -176,6 +185,11 @@ class Host(NamedTuple):
                 "host_protocol",
                 f"{effect.name} is asked for while other work is still under way.",
             )
+
+
+def budgets_left_out(spec: Spec) -> list[str]:
+    """The limits that are never set under this spec, because it has no row for them."""
+    return [budget.field for budget in BUDGETS if budget.optional and not spec.asks(budget.guard)]
 
 
 def is_raised(event: Event, spec: Spec) -> bool:

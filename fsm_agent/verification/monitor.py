@@ -1,6 +1,6 @@
-"""The promises, judged step by step from events and effects alone.
+"""Checks each step of the core against the properties, from its event and its effects alone.
 
-The monitor keeps its own books. It reads the core's counters only to audit them.
+The monitor keeps its own counts. It reads the core's counters only to compare them with those.
 """
 
 from operator import attrgetter
@@ -9,24 +9,24 @@ from typing import Any, Literal
 from attrs import define, fields
 
 from fsm_agent.core import effects, events
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.control import Control, StopReason
 from fsm_agent.core.machine import Step
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import TERMINATED
 from fsm_agent.verification.call_monitor import CallMonitor
-from fsm_agent.verification.host_model import Host
+from fsm_agent.verification.host_model import DEADLINES, Host, counters
 from fsm_agent.verification.properties import Broken
 
-MonitorState = tuple[
-    Any, ...
-]  # the fields of a monitor but its settings, in a form that can be hashed
+MonitorState = tuple[Any, ...]  # a monitor's fields, less its settings, as a hashable value
 Rung = Literal["nudge", "strong nudge", "re-prompt", "stop"]
 
-_DEMANDS: dict[type, StopReason] = {
+_TOKENS = [budget.field for budget in BUDGETS].index("tokens")
+_MUST_END_AS: dict[type, StopReason] = {
     events.Cancel: StopReason.CANCELLED,
     events.Stop: StopReason.STOPPED,
     events.HookFailed: StopReason.ERROR,
-    events.Deadline: StopReason.MAX_DURATION_EXCEEDED,
+    **{kind: budget.reason for kind, budget in DEADLINES.items()},
 }
 _MAY_END_AS = {events.CheckFailed: [StopReason.ERROR], events.Unattended: [StopReason.CANCELLED]}
 _NEED_ALL_RESULTS = (
@@ -37,16 +37,14 @@ _NEED_ALL_RESULTS = (
 
 @define
 class Monitor(CallMonitor):
-    replies: int = 0
-    tokens: int = 0
-    seconds: float = 0
+    used: tuple[float, ...] = (0,) * len(BUDGETS)
     failure: str = ""  # the kind of the last model call's failure
     retries: int = 0
     retry_on: bool = True
-    reply: str = ""  # what the last model call's reply amounts to
+    reply: str = ""  # the kind of the last model call's reply
     unscored: bool = False
     due: int = 0  # the score that the ladder has yet to act on
-    climbed: int = 0
+    climbed: int = 0  # the highest score that it has acted on
     steering: bool = False
     follow_ups: int = 0
     winding_down: bool = False
@@ -58,17 +56,16 @@ class Monitor(CallMonitor):
         return state
 
     def watch(self, before: Control, event: events.Event, step: Step, host: Host) -> None:
-        """Enter a step that a current event caused, or raise `Broken`."""
+        """Record and check the step of an event that is not late. Raises `Broken`."""
         if self.ended:
             if step.effects or step.control != before:
                 raise Broken("finality", f"{event.name} changes a run that has ended.")
             return
         # Hosts put no usage on an event that may be ignored, but a sub-agent's must not be lost.
         if step.rows or isinstance(event, events.Spent):
-            self.tokens += event.tokens
-            self.seconds = max(self.seconds, event.elapsed)
+            self._count(event)
         if step.rows or not isinstance(event, events.CallWaits):
-            self._enter(event)
+            self._record(event)
         if isinstance(event, events.Unattended):  # the spec may deny in the absent person's place
             declined = [each for each in step.effects if isinstance(each, effects.Decline)]
             self.decided(events.Decided(denied=tuple(each.slot for each in declined)))
@@ -78,12 +75,19 @@ class Monitor(CallMonitor):
         self._check_obeyed(event, step, host)
         self._audit(before, event, step)
 
-    def _enter(self, event: events.Event) -> None:
+    def _count(self, event: events.Event) -> None:
+        totals = []
+        for budget, used in zip(BUDGETS, self.used, strict=True):
+            amount = getattr(event, budget.fact) if budget.fact else event.name == "received"
+            totals.append(max(used, amount) if budget.is_duration else used + amount)
+        self.used = tuple(totals)
+
+    def _record(self, event: events.Event) -> None:
         match event:
             case events.CallReport():
                 self.reported(event.substitute() or event, event.slot)
             case events.Received():
-                self.replies, self.retries, self.reply = self.replies + 1, 0, _reply_kind(event)
+                self.retries, self.reply = 0, _reply_kind(event)
                 self.unscored = bool(event.calls) and self.settings.loop_detection.enabled
                 self.open_batch(event.calls)
             case events.Failed():
@@ -142,18 +146,17 @@ class Monitor(CallMonitor):
 
     def _spent(self) -> list[StopReason]:
         limits = self.settings.limits
-        budgets = (
-            (StopReason.MAX_ITERATIONS, limits.iterations, self.replies),
-            (StopReason.TOKEN_BUDGET_EXCEEDED, limits.tokens, self.tokens),
-            (StopReason.MAX_DURATION_EXCEEDED, limits.seconds, self.seconds),
-        )
-        return [reason for reason, limit, used in budgets if limit and used >= limit]
+        return [
+            budget.reason
+            for budget, used in zip(BUDGETS, self.used, strict=True)
+            if 0 < budget.limit(limits) <= used
+        ]
 
     def _call_model(self, effect: effects.CallModel) -> None:
         if spent := self._spent():
             raise Broken("budgets", f"a model call starts although {spent[0]} is due.")
         limit = self.settings.limits.tokens
-        if effect.allowance != (limit - self.tokens if limit else None):
+        if effect.allowance != (limit - self.used[_TOKENS] if limit else None):
             raise Broken("budgets", "a model call's allowance is not what is left of the tokens.")
         if self.winding_down:
             raise Broken("stop_reason", "a model call starts after the run was asked to wind down.")
@@ -171,7 +174,7 @@ class Monitor(CallMonitor):
             raise Broken("forbidden_calls", "a call starts from a reply that was refused.")
         self.start(effect.slot)
         limit, share = self.settings.limits.tokens, effect.allowance
-        within = share is not None and share <= max(limit - self.tokens, 0)
+        within = share is not None and share <= max(limit - self.used[_TOKENS], 0)
         if limit and self.entries[effect.slot].call.spends and not within:
             raise Broken("budgets", "a sub-agent may use more tokens than are left.")
 
@@ -213,7 +216,7 @@ class Monitor(CallMonitor):
             self.follow_ups += 1 if isinstance(effect, effects.Enqueue) else -1
 
     def _finish(self, reason: StopReason, event: events.Event) -> None:
-        demanded = _DEMANDS.get(type(event))
+        demanded = _MUST_END_AS.get(type(event))
         is_true = reason == demanded if demanded else self._has_grounds(reason)
         is_true = is_true or reason in _MAY_END_AS.get(type(event), ())
         if reason == StopReason.TOOL_LOOP_TERMINATED and not demanded:
@@ -244,7 +247,7 @@ class Monitor(CallMonitor):
             raise Broken("stop_reason", "a wind-down ends the run in the middle of its turn.")
         if self.ended:
             return
-        if type(event) in _DEMANDS and not (host.paused and isinstance(event, events.Deadline)):
+        if type(event) in _MUST_END_AS and not (host.paused and isinstance(event, events.Deadline)):
             raise Broken("stop_reason", f"the run goes on after {event.name}.")
         wanted: list[effects.Effect] = []
         if isinstance(event, events.Steer | events.FollowUp):
@@ -263,8 +266,7 @@ class Monitor(CallMonitor):
         if (control.state == TERMINATED) != bool(self.ended) or control.stop_reason != self.ended:
             said = f"ends as {self.ended}" if self.ended else "has no stop reason"
             raise Broken("stop_reason", f"the run {said}, but is in the state {control.state}.")
-        counted = (control.iterations, control.tokens, control.elapsed)
-        if counted != (self.replies, self.tokens, self.seconds):
+        if counters(control) != self.used:
             raise Broken("budgets", f"the budgets are miscounted after {event.name}.")
         if (control.steering, control.follow_ups) != (self.steering, self.follow_ups):
             raise Broken("queued_input", f"the queues are miscounted after {event.name}.")

@@ -2,10 +2,12 @@
 
 import ast
 from collections.abc import Iterator
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 import attrs
+import msgspec
 
+from fsm_agent.core import checks
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import EVENTS, Event
@@ -38,13 +40,20 @@ def write_settings(settings: Settings) -> Iterator[str]:
 def read_event(text: str) -> Event:
     name, values, facts = _read(text, tuple(EVENTS))
     event = EVENTS[name](*values, **facts)
-    for field in attrs.fields(type(event)):
-        _check_fact(field, getattr(event, field.name))
+    for record in (
+        event,
+        *(each for each in checks.several(getattr(event, "calls", ())) if isinstance(each, Call)),
+    ):
+        for field in attrs.fields(type(record)):  # events have no validators of their own
+            try:
+                msgspec.convert(value := getattr(record, field.name), field.type)
+            except msgspec.ValidationError:
+                raise ValueError(f"{field.name} cannot be {_value(value)}") from None
     return event
 
 
 def read_setting(text: str, settings: Settings) -> Settings | str:
-    """The settings with one more made, or else the path of the spec that the line names."""
+    """The settings as a `set` line changes them, or else the path of the spec that it names."""
     name, values, named = _read(text, _SETTINGS)
     if name in _PARTS:
         return attrs.evolve(settings, **{name: _PARTS[name](*values, **named)})
@@ -85,23 +94,3 @@ def _literal(node: ast.expr) -> Any:
     if isinstance(node, ast.Constant | ast.UnaryOp):
         return ast.literal_eval(node)
     raise ValueError(f"{ast.unparse(node)} is not a plain value")
-
-
-def _check_fact(field: "attrs.Attribute[Any]", value: object) -> None:
-    """Events have no validators, because hosts make them. People make mistakes."""
-    if not _fits(field.type, value):
-        raise ValueError(f"{field.name} cannot be {_value(value)}")
-    for call in value if isinstance(value, tuple) and field.name == "calls" else ():
-        for part in attrs.fields(Call):
-            _check_fact(part, getattr(call, part.name))
-
-
-def _fits(kind: Any, value: object) -> bool:
-    choices = get_args(kind)
-    if get_origin(kind) is Literal:
-        return value in choices
-    if get_origin(kind) is tuple:
-        return isinstance(value, tuple) and all(_fits(choices[0], each) for each in value)
-    if choices:
-        return any(_fits(each, value) for each in choices)
-    return isinstance(value, int | float if kind is float else kind)

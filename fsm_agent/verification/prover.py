@@ -1,8 +1,8 @@
-"""Termination and the budget gate for every limit, shown on the real guards and actions.
+"""Proves termination and the budget gate for every limit, on the real guards and actions.
 
-A shape is a control record less its numbers and flags, with what the host has under way. Every
-shape that can be reached is stepped with every kind of event, each time with all numbers and flags
-free. So whatever holds on those steps holds in every run, however long. They show that:
+A shape is a control record without its numbers and flags, plus the work that the host has under
+way. Every reachable shape is stepped with every kind of event, with symbols for all numbers and
+flags. So whatever holds on those steps holds in every run, however long. They show that:
 
 1. The budgets count exactly what the events report.
 2. A model call starts only while every budget has room. So replies cannot outnumber their limit.
@@ -15,9 +15,10 @@ from copy import copy
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from attrs import evolve
+from attrs import evolve, fields_dict
 
 from fsm_agent.core import effects, events
+from fsm_agent.core.budgets import BUDGETS, Budget
 from fsm_agent.core.control import Control
 from fsm_agent.core.cursor import freeze, thaw
 from fsm_agent.core.events import Event
@@ -27,7 +28,7 @@ from fsm_agent.spec.table import TERMINATED
 from fsm_agent.support.text import counted, describe
 from fsm_agent.verification import samples
 from fsm_agent.verification.graphs import before_cycles, shortest_cycle
-from fsm_agent.verification.host_model import Host, is_raised
+from fsm_agent.verification.host_model import Host, budgets_left_out, is_raised
 from fsm_agent.verification.properties import Broken
 from fsm_agent.verification.report import Proof
 from fsm_agent.verification.symbols import Forks, Symbol, Undecided
@@ -38,11 +39,10 @@ MAX_SHAPES = 200_000
 
 _NEXT = events.Next()
 _RUNGS = ("nudge", "reprompt", "stop")
-_BUDGETS = {"iterations": "iterations", "tokens": "tokens", "seconds": "elapsed"}  # limit: counter
-_LIMITS = tuple(f"limits.{name}" for name in _BUDGETS)
-_COUNTS = ("iterations", "tokens", "retries", "follow_ups", "rung")
+_LIMITS = tuple(f"limits.{budget.field}" for budget in BUDGETS)
+_COUNTS = (*(budget.counter for budget in BUDGETS), "retries", "follow_ups", "rung")
 _FLAGS = ("retry_on", "compacted", "corrected", "last_turn", "steering")
-_CLEARED: dict[str, Any] = dict.fromkeys((*_COUNTS, *_FLAGS, "elapsed", "operation"), 0)
+_CLEARED: dict[str, Any] = dict.fromkeys((*_COUNTS, *_FLAGS, "operation"), 0)
 
 
 class _Shape(NamedTuple):
@@ -53,11 +53,11 @@ class _Shape(NamedTuple):
 
 class _Move(NamedTuple):
     target: _Shape
-    falls: bool
+    falls: bool  # the rank does, or the event is a reply
 
 
 def prove_machine(machine: Machine, settings: Settings, calls: int) -> Proof:
-    """`settings` gives only what is no number: the order of calls, and the detector's mode."""
+    """Of `settings`, only `parallel_tool_calls` and the mode of loop detection are read."""
     prover = _Prover(machine, settings, calls)
     try:
         shapes = prover.shapes_checked()
@@ -79,17 +79,17 @@ class _Prover:
     def __init__(self, machine: Machine, settings: Settings, calls: int) -> None:
         self._machine, self._forks = machine, Forks()
         variable = self._forks.variable
-        self._settings = _free_settings(settings, self._forks)
-        self._numbers = {name: variable(name) for name in (*_COUNTS, *_FLAGS)}
-        self._numbers["elapsed"] = variable("elapsed", real=True)
+        self._settings = _free_settings(settings, budgets_left_out(machine.spec), self._forks)
+        self._numbers = {name: variable(name, real=_is_real(name)) for name in (*_COUNTS, *_FLAGS)}
         for flag in _FLAGS:
             self._forks.assume(self._numbers[flag] <= 1)
         self._score = variable("score")
         self._usage = {
-            "tokens": variable("event.tokens"),
-            "elapsed": variable("event.elapsed", real=True),
+            budget.fact: variable(f"event.{budget.fact}", real=_is_real(budget.counter))
+            for budget in BUDGETS
+            if budget.fact
         }
-        choices, wait = samples.shapes(calls), variable("event.retry_after", real=True)
+        choices, wait = samples.for_proof(calls), variable("event.retry_after", real=True)
         failures = [*choices.failures, events.Failed(kind="retry", retry_after=wait)]
         self._choices = evolve(choices, scores=(variable("event.score"),), failures=failures)
 
@@ -125,17 +125,21 @@ class _Prover:
         if shape.midway:
             yield _NEXT, True
             return
-        for event in shape.host.awaited(self._choices, token_limit=True):
+        for event in shape.host.awaited(self._choices):
             yield evolve(event, **self._usage), True
         for event in shape.host.unprompted(self._choices):
             yield evolve(event, **self._usage), False
 
     def _move(self, shape: _Shape, event: Event, awaited: bool) -> _Move | None:
         """One path through a step. None if it ends the run, or if no host could cause it."""
-        before, limit = shape.control, self._settings.limits.tokens
-        if isinstance(event, events.Overspent) and not 0 < limit <= before.tokens + event.tokens:
-            return None
+        before = shape.control
         if event.is_late(before) or not is_raised(event, self._machine.spec):
+            return None
+        if isinstance(event, events.Overspent) and not any(
+            0 < each.limit(self._settings.limits) <= _total(each, before, event)
+            for each in BUDGETS
+            if each.event == event.name
+        ):
             return None
         place = f"{event.name} in {before.state}"
         step, midway = self._step(shape, event)
@@ -157,10 +161,10 @@ class _Prover:
         return _Move(_Shape(evolve(after, score=score, **_CLEARED), host, midway), falls)
 
     def _step(self, shape: _Shape, event: Event) -> tuple[Step, bool]:
-        """`Machine.step`, but it can stop between two rows. True if it did.
+        """Like `Machine.step`, but it may stop between two rows. Returns True if it did.
 
-        The ladder's forks would multiply with the gate's. So it stops once it has forked on the
-        one but not the other, and goes on later with all numbers free again, which is safe.
+        Each path through the ladder's guards would be run with each path through the budget gate's.
+        So it stops between the two, and the rest is a step of its own with fresh symbols.
         """
         machine, run = self._machine, thaw(shape.control, self._settings, event)
         if not shape.midway:
@@ -179,13 +183,10 @@ class _Prover:
         return Step(freeze(run), tuple(run.rows), tuple(run.effects)), False
 
     def _check_counting(self, before: Control, event: Event, after: Control, place: str) -> None:
-        if (
-            after.iterations != before.iterations + isinstance(event, events.Received)
-            or after.tokens != before.tokens + event.tokens
-            or after.elapsed != max(before.elapsed, event.elapsed)
-        ):
-            values = self._forks.example("iterations", "tokens", "elapsed")
-            raise Undecided(f"{place} may miscount a budget, as when {values}")
+        for budget in BUDGETS:
+            if getattr(after, budget.counter) != _total(budget, before, event):
+                values = self._forks.example(budget.counter)
+                raise Undecided(f"{place} may miscount a budget, as when {values}")
         if after.operation != isinstance(event, events.LastReport):
             raise Undecided(f"after {place}, late results cannot be told apart")
 
@@ -195,7 +196,7 @@ class _Prover:
             if getattr(effect, "operation", after.operation) != after.operation:
                 raise Undecided(f"after {place}, an effect has a stale operation id")
         if any(isinstance(effect, effects.CallModel) for effect in step.effects):
-            for name, used in _BUDGETS.items():
+            for name, used in ((budget.field, budget.counter) for budget in BUDGETS):
                 if 0 < getattr(limits, name) <= getattr(after, used):
                     values = self._forks.example(f"limits.{name}", used)
                     raise Undecided(
@@ -203,7 +204,21 @@ class _Prover:
                     )
 
 
+def _total(budget: Budget, before: Control, event: Event) -> Any:
+    """What a budget's counter must be after an event."""
+    used = getattr(before, budget.counter)
+    if not budget.fact:
+        return used + 1 if isinstance(event, events.Received) else used
+    amount = getattr(event, budget.fact)
+    return max(used, amount) if budget.is_duration else used + amount
+
+
+def _is_real(counter: str) -> bool:
+    return fields_dict(Control)[counter].type is not int and counter not in _FLAGS
+
+
 def _falls(settings: Settings, before: Control, after: Control, place: str) -> bool:
+    """Whether a step uses up the compaction or a retry."""
     if after.compacted is before.compacted and after.retries is before.retries:
         return False
     if after.compacted and not before.compacted:
@@ -213,18 +228,19 @@ def _falls(settings: Settings, before: Control, after: Control, place: str) -> b
     return bool(after.retries > before.retries and before.retries < settings.retry.retries)
 
 
-def _free_settings(settings: Settings, forks: Forks) -> Settings:
+def _free_settings(settings: Settings, unset: list[str], forks: Forks) -> Settings:
+    """The settings with a symbol for each number, except the limits that are never set."""
+    limits = {
+        budget.field: forks.variable(f"limits.{budget.field}", real=_is_real(budget.counter))
+        for budget in BUDGETS
+        if budget.field not in unset
+    }
     nudge, reprompt, stop = (forks.variable(name) for name in _RUNGS)
     for condition in (nudge > 0, nudge < reprompt, reprompt < stop):
         forks.assume(condition)
     return _unchecked(
         settings,
-        limits=_unchecked(
-            settings.limits,
-            iterations=forks.variable("limits.iterations"),
-            tokens=forks.variable("limits.tokens"),
-            seconds=forks.variable("limits.seconds", real=True),
-        ),
+        limits=_unchecked(settings.limits, **limits),
         loop_detection=_unchecked(
             settings.loop_detection,
             max_repeats_before_nudge=nudge,

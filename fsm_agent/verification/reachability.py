@@ -1,10 +1,11 @@
 """Whether the policies leave some way to call each tool.
 
-Calls are tried one at a time and all succeed: a batch or a failure never allows more. Only a tool's
-prerequisites, and theirs, are tried: no other call can help it.
+Calls are tried one at a time, and only those of tools that can help. With the kinds of policy that
+this file knows, only a prerequisite's success can. With any other, each call of its tools might.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import product
 
 from fsm_agent.core import events
 from fsm_agent.core.control import Call
@@ -14,6 +15,7 @@ from fsm_agent.verification.explorer import Finding
 
 MAX_STATES = 20_000  # for each tool
 
+_KNOWN = (Requires, NeverAfter, AtMost, Patterns)
 _ALONE = OtherCalls((), ())
 _MATCH_ALL = {".*", "^.*$", "^.*", ".*$", "(.*)", "(?s).*", ".*?", r"[\s\S]*"}
 _SPECIAL = set(".^$*+?{}[]\\|()")
@@ -52,7 +54,7 @@ class Reachability:
         if (place := self._closed_pattern(tool)) is not None:
             return f"no value passes the rule that {self._settings.policies[place]}"
         helpful = self._helpful_tools(tool)
-        for other in helpful[1:]:
+        for other in self._helpful_tools(tool, certain=True)[1:]:
             if self._causes.get(other) or self._closed_pattern(other) is not None:
                 return f"it needs {other}, which can never be called"
         policies = [policy for policy in self._settings.policies if policy.tool in helpful]
@@ -60,14 +62,15 @@ class Reachability:
             return None
         return f"no order of calls meets these rules: {'; '.join(map(str, policies))}"
 
-    def _helpful_tools(self, tool: str) -> list[str]:
-        """The tool, then all that it needs, nearest first."""
-        helpful = [tool]
-        for each in helpful:  # the list grows as it is walked
-            for policy in self._settings.policies:
-                if isinstance(policy, Requires) and policy.tool == each:
-                    helpful += [] if policy.requires in helpful else [policy.requires]
-        return helpful
+    def _helpful_tools(self, tool: str, *, certain: bool = False) -> list[str]:
+        """The tool, then those that it needs or, unless `certain`, may need, nearest first."""
+        found = [tool]
+        for each in found:  # the list grows as it is walked
+            for policy in (policy for policy in self._settings.policies if policy.tool == each):
+                maybe = () if certain or isinstance(policy, _KNOWN) else policy.tools
+                names = [policy.requires] if isinstance(policy, Requires) else maybe
+                found += [name for name in dict.fromkeys(names) if name not in found]
+        return found
 
     def _can_call(self, tool: str, helpful: list[str], policies: list[Policy]) -> bool:
         """A depth-first search, in which a state that has merely used up more calls is dropped.
@@ -76,6 +79,7 @@ class Reachability:
         """
         harmless = set(helpful) - {name for policy in policies for name in _harmed_by(policy)}
         counted = [isinstance(policy, AtMost) for policy in policies]
+        outcomes = [True] if all(isinstance(each, _KNOWN) for each in policies) else [True, False]
         seen: dict[States, list[States]] = {}
         stack = [(0,) * len(policies)]
         for _ in range(MAX_STATES):
@@ -86,13 +90,14 @@ class Reachability:
             barred = {policy.tool for policy, state in paired if policy.forbids(state, _ALONE)}
             if tool not in barred:
                 return True
-            moves = {
-                name: tuple(each.after(state, name, True, _ALONE) for each, state in paired)
-                for name in helpful
+            moves = [
+                (name, tuple(each.after(state, name, ok, _ALONE) for each, state in paired))
+                for name, ok in product(helpful, outcomes)
                 if name not in barred
-            }
-            gains = [after for name, after in moves.items() if name in harmless and after != states]
-            stack += [each for each in gains[:1] or moves.values() if _is_new(each, counted, seen)]
+            ]
+            gains = [after for name, after in moves if name in harmless and after != states]
+            onward = gains[:1] or [after for _, after in moves]
+            stack += [each for each in onward if _is_new(each, counted, seen)]
         self.undecided.append(tool)
         return True
 
@@ -123,9 +128,9 @@ def _harmed_by(policy: Policy) -> Sequence[str]:
             return policy.reset_by
         case NeverAfter():
             return [policy.never_after]
-        case AtMost():
-            return [policy.tool]
-    return []
+        case Patterns():
+            return []
+    return policy.tools
 
 
 def _is_rejected_text(pattern: str, rules: Sequence[Patterns]) -> bool:

@@ -1,5 +1,6 @@
 """What a verification found, and what it covered."""
 
+import json
 from typing import Any
 
 from attrs import asdict, frozen
@@ -43,12 +44,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data."""
-        return {
-            "ok": self.ok,
-            "states": self.states,
-            "violations": [asdict(each) for each in self.violations],
-            "properties": list(self.properties),
-            "bounds": list(self.bounds),
-            "notes": list(self.notes),
-            "proof": self.proof and {**asdict(self.proof), "summary": str(self.proof)},
-        }
+        data: dict[str, Any] = json.loads(json.dumps(asdict(self)))
+        if self.proof:
+            data["proof"]["summary"] = str(self.proof)
+        return {"ok": self.ok, **data}

@@ -7,7 +7,6 @@ from typing import Final, get_args
 from attrs import evolve
 
 from fsm_agent.core import events
-from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call, Ending
 from fsm_agent.core.events import Received
 from fsm_agent.core.policies import Patterns
@@ -55,8 +54,8 @@ STRICTER_RESUMES = (
 )
 
 
-def shapes(calls: int) -> Choices:
-    """What the prover enumerates. The numbers on these events are left to it."""
+def for_proof(calls: int) -> Choices:
+    """The events that the prover tries. It replaces their numbers with symbols."""
     short = [(), *((kind,) for kind in KINDS)]
     verdicts = product(get_args(Ending), (False, True), (False, True))
     return Choices(
@@ -81,22 +80,10 @@ def shapes(calls: int) -> Choices:
     )
 
 
-def usual_replies() -> Choices:
-    limits = Limits()
-    return Choices(
-        replies=REPLIES,
-        failures=FAILURES,
-        inputs=INPUTS,
-        token_marks=(limits.tokens,),
-        time_marks=(limits.seconds,),
-    )
-
-
-def every_reply() -> Choices:
-    replies = REPLIES + _RARE_REPLIES
-    return evolve(
-        usual_replies(), replies=replies, scores=(0, 9), amendments=(None,), rare_events=True
-    )
+USUAL = Choices(replies=REPLIES, failures=FAILURES, inputs=INPUTS, usage=True)
+EVERY_REPLY = evolve(
+    USUAL, replies=REPLIES + _RARE_REPLIES, scores=(0, 9), amendments=(None,), rare_events=True
+)
 
 
 def batches(kinds: Sequence[Call], most: int) -> Iterator[Received]:

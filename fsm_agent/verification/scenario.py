@@ -1,4 +1,4 @@
-"""Runs of the core as text: settings and events in, rows and effects out.
+"""Plays and writes scenarios: the settings and events of a run, with its rows and effects.
 
     # A comment.
     set limits(iterations=1)
@@ -92,7 +92,7 @@ class _Player:
     def __init__(self, machine: Machine, settings: Settings) -> None:
         self._machine, self._settings = machine, settings
         self._system = new_system(machine, settings)
-        self._watching = True  # after a violation the monitor's books mean nothing
+        self._watching = True  # after a violation the monitor's counts mean nothing
 
     def output(self, event: Event) -> Iterator[str]:
         system = self._system

@@ -1,18 +1,18 @@
-"""The bounded spaces that are explored. The full product is too large, so each takes one side.
+"""The searches of the explorer. Each varies one part of a run, since all at once is too large.
 
-Large numbers are scaled down to ones with the same boundaries, and each search says so.
+Large numbers are scaled down to small ones that behave alike, and the search's description says so.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from attrs import evolve, field, frozen
+from attrs import asdict, evolve, field, frozen
 
 from fsm_agent.core import checks, events
-from fsm_agent.core.budgets import Limits
+from fsm_agent.core.budgets import BUDGETS, Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import Received
-from fsm_agent.core.policies import AtMost, Patterns, Policy, Requires
+from fsm_agent.core.policies import Policy
 from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.spec.table import Row
 from fsm_agent.support.text import counted
@@ -21,7 +21,8 @@ from fsm_agent.verification.explorer import Search
 from fsm_agent.verification.host_model import FAILURES, Choices
 
 LONGEST_RUN = 50
-SMALL_COUNT = 3  # stands for any larger gap between thresholds, `at_most`, or number of retries
+SMALL_COUNT = 3  # stands for any larger gap between thresholds, number in a policy, or of retries
+SOME_LIMIT = 100  # for a budget that is unlimited by default
 
 
 def _between(least: int, most: int) -> Callable[[object, Any, Any], None]:
@@ -37,8 +38,8 @@ class Bounds:
     """How far the explorer goes.
 
     A disturbance is queued steering, each queued follow-up, retry switched off, a wind-down,
-    tokens used, time used, a retry, a compaction, a correction or a rung given. A run may meet any
-    number of them: `disturbances` bounds how many are in force at the same time.
+    use of a budget other than the iterations, a retry, a compaction, a correction or a rung given.
+    A run may meet any number of them: `disturbances` bounds how many are in force at once.
     """
 
     turns: int = field(default=2, validator=_between(2, 1_000))
@@ -62,37 +63,38 @@ def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Sear
 
 
 def last_turn(settings: Settings, bounds: Bounds) -> Search:
-    choices = samples.every_reply()
-    return Search(
-        "last turn",
-        f"the last turn that the budget allows: {len(choices.replies)} kinds of reply, every "
-        "failure and every outside input, each followed until it leaves a disturbance",
-        _every_feature(settings, 1, bounds.retries),
-        choices,
-    )
+    return _general("last turn", settings, 1, bounds.retries, samples.EVERY_REPLY, 0)
 
 
 def replies(settings: Settings, bounds: Bounds) -> Search:
-    choices, others = samples.every_reply(), bounds.disturbances - 1 or 1
-    return Search(
-        "replies",
-        f"any number of turns with every feature on: {len(choices.replies)} kinds of reply, every "
-        f"failure, every outside input, and {counted(others, 'disturbance')} at a time",
-        _every_feature(settings, 0, bounds.retries),
-        choices,
-        others,
-    )
+    most = bounds.disturbances - 1 or 1
+    return _general("replies", settings, 0, bounds.retries, samples.EVERY_REPLY, most)
 
 
 def turns(settings: Settings, bounds: Bounds) -> Search:
+    most = bounds.disturbances
+    return _general("turns", settings, bounds.turns, bounds.retries, samples.USUAL, most)
+
+
+def _general(
+    name: str, settings: Settings, length: int, retries: int, choices: Choices, most: int
+) -> Search:
+    """A search with every feature on, of `length` turns and `most` disturbances at a time."""
+    limits: dict[str, Any] = {each.field: SOME_LIMIT for each in BUDGETS if each.optional}
+    depth = f"and {counted(most, 'disturbance')} at a time"
     return Search(
-        "turns",
-        f"{counted(bounds.turns, 'turn')} and {counted(bounds.retries, 'retry')} with every "
-        f"feature on: {len(samples.REPLIES)} kinds of reply, every failure, every outside input, "
-        f"and {counted(bounds.disturbances, 'disturbance')} at a time",
-        _every_feature(settings, bounds.turns, bounds.retries),
-        samples.usual_replies(),
-        bounds.disturbances,
+        name,
+        f"{counted(length, 'turn') if length else 'any number of turns'} and "
+        f"{counted(retries, 'retry')} with every feature on: {len(choices.replies)} kinds of "
+        "reply, every failure, every outside input, "
+        f"{depth if most else 'each followed until it leaves a disturbance'}",
+        Settings(
+            limits=Limits(iterations=length, **limits),
+            retry=Retry(retries=retries),
+            parallel_tool_calls=settings.parallel_tool_calls,
+        ),
+        choices,
+        most,
     )
 
 
@@ -175,18 +177,12 @@ def combinations(rows: Sequence[Row], taken: Collection[Row]) -> Search:
     missed = {guard for row in rows if row not in taken for guard in row.guards}
     most = 1 + max(len(row.guards) for row in rows if row not in taken)  # a state may add one
     climbs = any(guard.endswith("_due") for guard in missed)
-    length = 3 if climbs else 2
+    choices = evolve(samples.USUAL, scores=(0, 4) if climbs else (0,))
+    search = _general("combinations", Settings(), 3 if climbs else 2, 1, choices, most)
     lowest = LoopDetection(
         max_repeats_before_nudge=1, max_repeats_before_reprompt=2, max_repeats_before_stop=3
     )
-    return Search(
-        "combinations",
-        f"for rows that were not yet taken, {length} turns with every feature on, and "
-        f"{counted(most, 'disturbance')} at a time",
-        evolve(_every_feature(Settings(), length, 1), loop_detection=lowest),
-        evolve(samples.usual_replies(), scores=(0, 4) if climbs else (0,)),
-        most,
-    )
+    return evolve(search, settings=evolve(search.settings, loop_detection=lowest))
 
 
 def _policies(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> Iterator[Search]:
@@ -194,12 +190,11 @@ def _policies(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> Iter
     facts = {call.tool: call for call in tools}
     alike: dict[object, list[tuple[Policy, Policy, list[Call]]]] = {}
     for policy in settings.policies:
-        scaled = _scaled_policy(policy, facts)
+        scaled = scaled_policy(policy, facts)
         calls = [facts.get(name, Call(name)) for name in dict.fromkeys(scaled.tools)]
         alike.setdefault(_shape(scaled, calls), []).append((policy, scaled, calls))
     for (policy, scaled, calls), *others in alike.values():
-        patterned = isinstance(policy, Patterns)
-        kinds = [*calls, evolve(calls[0], rejected_by=0)] if patterned else calls
+        kinds = [*calls, evolve(calls[0], rejected_by=0)] if policy.arguments else calls
         standing = f" (standing for '{policy}')" if scaled != policy else ""
         also = f", and {counted(len(others), 'policy')} of the same shape" if others else ""
         yield Search(
@@ -211,29 +206,43 @@ def _policies(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> Iter
             Choices(
                 replies=list(samples.batches(kinds, bounds.calls)),
                 outcomes=samples.OUTCOMES,
-                amendments=(None, 0) if patterned else (),
+                amendments=(None, 0) if policy.arguments else (),
                 inputs=(events.Recovered(),),
             ),
         )
 
 
 def _shape(policy: Policy, calls: list[Call]) -> object:
-    names = [call.tool for call in calls]
-    limit = policy.at_most if isinstance(policy, AtMost) else 0
+    """All that a search sees of a policy. It sees no tool's name, and no test of an argument."""
+    places = {call.tool: place for place, call in enumerate(calls)}
+    values = [
+        str(value)
+        for value in asdict(policy).values()
+        if isinstance(value, int) or not (policy.arguments or _names_tools(value, policy))
+    ]
     facts = tuple(evolve(call, tool="") for call in calls)
-    return type(policy), limit, tuple(names.index(name) for name in policy.tools), facts
+    return type(policy), *values, tuple(places[name] for name in policy.tools), facts
 
 
-def _scaled_policy(policy: Policy, facts: Mapping[str, Call]) -> Policy:
-    if isinstance(policy, AtMost):
-        return evolve(policy, at_most=min(policy.at_most, SMALL_COUNT))
-    if isinstance(policy, Requires):  # one resetting tool stands for all that are like it
-        kinds: dict[Call, str] = {}
-        for name in policy.reset_by:
-            role = name if name in (policy.tool, policy.requires) else ""
-            kinds.setdefault(evolve(facts.get(name, samples.PLAIN), tool=role), name)
-        return evolve(policy, reset_by=tuple(kinds.values()))
-    return policy
+def scaled_policy(policy: Policy, facts: Mapping[str, Call]) -> Policy:
+    """The policy with small numbers, and with one tool for all similar ones in a list."""
+    values, changes = asdict(policy), dict[str, Any]()
+    for key, value in values.items() if not policy.arguments else ():
+        if type(value) is int:
+            changes[key] = min(value, SMALL_COUNT)
+        elif not isinstance(value, str) and _names_tools(value, policy):
+            others = [n for k in values if k != key for n in checks.several(values[k])]
+            kinds: dict[Call, str] = {}
+            for name in value:
+                role = name if name in others else ""
+                kinds.setdefault(evolve(facts.get(name, samples.PLAIN), tool=role), name)
+            changes[key] = tuple(kinds.values())
+    return evolve(policy, **changes)
+
+
+def _names_tools(value: Any, policy: Policy) -> bool:
+    tools = set(policy.tools)
+    return all(each in tools for each in checks.several(value))
 
 
 def _scaled_ladder(detection: LoopDetection) -> LoopDetection:
@@ -253,12 +262,4 @@ def _thresholds(detection: LoopDetection) -> tuple[int, int, int]:
         detection.max_repeats_before_nudge,
         detection.max_repeats_before_reprompt,
         detection.max_repeats_before_stop,
-    )
-
-
-def _every_feature(settings: Settings, iterations: int, retries: int) -> Settings:
-    return Settings(
-        limits=Limits(iterations=iterations),
-        retry=Retry(retries=retries),
-        parallel_tool_calls=settings.parallel_tool_calls,
     )

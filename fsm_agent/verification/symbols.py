@@ -21,10 +21,12 @@ SOLVER_MILLISECONDS = 10_000
 
 
 class Undecided(BaseException):
-    """Not an `Exception`, so that the code under proof cannot swallow it."""
+    """The proof cannot go on. It is no `Exception`, so the code under proof cannot catch it."""
 
 
 class Symbol:
+    """A number whose value is left open."""
+
     __slots__ = ("_forks", "term")
     __hash__ = None  # type: ignore[assignment]  # or `x in {7}` would be false without a fork
 
@@ -32,6 +34,8 @@ class Symbol:
         self.term, self._forks = term, forks
 
     def __bool__(self) -> bool:
+        if isinstance(self.term, tuple) and self.term[0] == "ne" and self.term[1] == self.term[2]:
+            return False  # by far the commonest question, and one that needs no solver
         compares = isinstance(self.term, tuple) and self.term[0] in _COMPARISONS
         return self._forks.decide(self.term if compares else ("ne", self.term, 0))
 
@@ -69,7 +73,7 @@ def _variables(term: Term) -> frozenset[str]:
 
 
 class Forks:
-    """Owns the variables, what is assumed of them, and the path now being run."""
+    """Runs a function once for each way that its conditions on symbols can come out."""
 
     def __init__(self) -> None:
         self._z3 = require("z3", extra="prove", purpose="The proof")
@@ -85,13 +89,13 @@ class Forks:
         self._questions = 0
 
     def variable(self, name: str, *, real: bool = False) -> Any:
-        """Any number that is 0 or more."""
+        """A new symbol for any number that is 0 or more."""
         self._formulas[name] = (self._z3.Real if real else self._z3.Int)(name, self._context)
         self._solver.add(self._formulas[name] >= 0)
         return Symbol(name, self)
 
     def assume(self, condition: Symbol) -> None:
-        """To be called before any path is run."""
+        """Restrict the variables. Call it before `paths`."""
         self._solver.add(self._formula(condition.term))
         self._assumed.append(_variables(condition.term))
 
@@ -138,7 +142,7 @@ class Forks:
         return self._answers[key]
 
     def _related(self, condition: Term) -> Path:
-        """The part of the path that can bear on a condition. It recurs, so z3 is seldom asked."""
+        """The conditions on the path that share variables with this one, even indirectly."""
         linked = [*self._assumed, *(_variables(each) for each, _ in self._path)]
         names, known = set(_variables(condition)), 0
         while len(names) > known:

@@ -24,7 +24,7 @@ def new_system(machine: Machine, settings: Settings) -> System:
 
 
 def take(machine: Machine, settings: Settings, control: Control, event: Event) -> Step:
-    """The core's step. If it raises, that is a broken property."""
+    """The core's step. Any error that it raises becomes `Broken`."""
     try:
         return machine.step(settings, control, event)
     except EndlessStepError as error:
@@ -44,7 +44,7 @@ def take(machine: Machine, settings: Settings, control: Control, event: Event) -
 
 
 def judged(settings: Settings, system: System, event: Event, step: Step) -> System:
-    """The world after a step, or `Broken`."""
+    """The system after a step. Raises `Broken` if the step breaks a property."""
     if event.is_late(system.control):
         if step.effects or step.control != system.control:
             raise Broken("host_protocol", f"a late {event.name} changes the run.")

@@ -1,4 +1,4 @@
-"""The checks of a spec's table as a whole: what it leaves out, and what it has in vain."""
+"""Finds undeclared events, and rows and states that no run reaches."""
 
 from collections.abc import Collection, Iterator
 
@@ -9,7 +9,7 @@ from fsm_agent.verification.explorer import Exploration, Finding
 
 
 def undeclared(exploration: Exploration) -> Iterator[Finding]:
-    """Pairs that are neither handled, ignored nor illegal, each with the way to it if any."""
+    """The events that a state neither handles, ignores nor forbids, with a path to it if any."""
     spec, settings = exploration.machine.spec, exploration.search.settings
     declared = {(row.source, row.event) for row in spec.rows} | spec.ignored | spec.illegal
     needed = [name for name, kind in EVENTS.items() if not kind.optional or name in spec.events]

@@ -4,11 +4,15 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import get_args
 
+from attrs import evolve
+
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.control import Call
 from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import Row
 from fsm_agent.verification import scenario, searches, table_checks
+from fsm_agent.verification.enforcement import unenforced
 from fsm_agent.verification.explorer import Exploration, Finding, Search
 from fsm_agent.verification.properties import Property
 from fsm_agent.verification.reachability import MAX_STATES, Reachability
@@ -36,15 +40,20 @@ def verify_machine(
     `required` names each tool's required arguments. `progress` is called now and then with the
     searches done, the searches in all, and the states so far.
     """
+    machine.check(settings)
     proof = None
     if prove:  # first, so that a missing extra is reported at once
         from fsm_agent.verification.prover import prove_machine
 
         proof = prove_machine(machine, settings, bounds.calls)
     reachability = Reachability(settings, required or {})
-    runner = SearchRunner(machine, searches.plan(settings, tools, bounds), progress)
+    # The search of a policy that never refuses a call might not end, so it is left out.
+    lax = {policy: fault for policy in settings.policies if (fault := unenforced(policy))}
+    searched = evolve(settings, policies=[each for each in settings.policies if each not in lax])
+    runner = SearchRunner(machine, searches.plan(searched, tools, bounds), progress)
+    faults = [Finding("policy", fault, settings, subject=fault) for fault in lax.values()]
     shortest: dict[tuple[str, str], Finding] = {}
-    for finding in (*runner.findings(), *reachability.findings()):
+    for finding in (*runner.findings(), *reachability.findings(), *faults):
         rival = shortest.setdefault(key := (finding.property, finding.subject), finding)
         if len(finding.events) < len(rival.events):
             shortest[key] = finding
@@ -107,7 +116,8 @@ def _violation(machine: Machine, finding: Finding) -> Violation:
 def _notes(settings: Settings, undecided: list[str]) -> Iterator[str]:
     limits = settings.limits
     if not limits.iterations:
-        others = " but for tokens or time running out" if limits.tokens or limits.seconds else ""
+        limited = any(budget.limit(limits) for budget in BUDGETS)
+        others = " unless another budget runs out" if limited else ""
         yield f"Iterations are unlimited, so there is no promise of an end{others}."
     if not limits.tokens:
         yield "Tokens are unlimited, so there is no promise of an end to a stream, or to its cost."

@@ -125,7 +125,7 @@ class Runs(RuleBasedStateMachine):
         while (host := self.system.host).stage != "ended":
             if host.stage == "CallModel" and self.system.control.iterations > turn:
                 break
-            awaited = list(host.awaited(choices, token_limit=False))
+            awaited = [each for each in host.awaited(choices) if each != events.Overspent()]
             event = random.choice(awaited if random.random() < 0.8 else [*host.unprompted(choices)])
             elapsed = self.system.control.elapsed + (0 if host.paused else random.random())
             event = evolve(event, tokens=random.randrange(4), elapsed=elapsed)

@@ -31,8 +31,7 @@ PLAN = [
                 replies=(_TURN,),
                 scores=(0, 3, 4, 5),
                 inputs=(events.WindDown(),),
-                token_marks=(Limits().tokens,),
-                time_marks=(Limits().seconds,),
+                usage=True,
             ),
             disturbances=2,
         )
