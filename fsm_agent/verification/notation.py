@@ -40,10 +40,9 @@ def write_settings(settings: Settings) -> Iterator[str]:
 def read_event(text: str) -> Event:
     name, values, facts = _read(text, tuple(EVENTS))
     event = EVENTS[name](*values, **facts)
-    for record in (
-        event,
-        *(each for each in checks.several(getattr(event, "calls", ())) if isinstance(each, Call)),
-    ):
+    calls: tuple[object, ...] = checks.several(getattr(event, "calls", ()))
+    records: list[Any] = [event, *(each for each in calls if type(each) is Call)]
+    for record in records:
         for field in attrs.fields(type(record)):  # events have no validators of their own
             try:
                 msgspec.convert(value := getattr(record, field.name), field.type)

@@ -6,7 +6,7 @@ import contextlib
 import pytest
 from attrs import evolve
 
-from fsm_agent import AtMost, Limits, NeverAfter, Requires, ToolCall, Usage, events
+from fsm_agent import AtMost, Limits, NeverAfter, Patterns, Requires, ToolCall, Usage, events
 from fsm_agent.conversation import arguments
 from fsm_agent.conversation.view import View
 from fsm_agent.core import effects
@@ -241,6 +241,22 @@ for policy in (AtMost("read", 1), NeverAfter("read", "edit"), Requires("ship", "
     bug(state.RunState, "__init__", f"though {policy}", plan, policies=[policy])(policies_are_lost)
 
 
+@bug(Patterns, "rejects", "must match none", turns(call("edit", place="secret")), policies=POLICIES)
+def patterns_reject_nothing(real, *args):
+    return False
+
+
+@bug(
+    NeverAfter,
+    "forbids",
+    "though read never runs after edit",
+    Plan((Attempt(calls=(READ, EDIT)),), tool_delays=(9, 9)),
+    policies=[NeverAfter("read", "edit")],
+)
+def calls_that_run_together_are_overlooked(real, self, state, company):
+    return bool(state)
+
+
 @bug(record.Record, "_climb", "ladder: a reprompt came with no strong nudge", STUCK)
 def the_strong_nudge_is_gentle(real, self, rung, strong=False):
     real(self, rung)
@@ -297,3 +313,18 @@ def test_a_seeded_bug_is_caught(monkeypatch, owner, name, wrong, complaint, plan
     monkeypatch.setattr(owner, name, lambda *args, **named: wrong(real, *args, **named))
     with pytest.raises(BrokenPromiseError, match=complaint):
         check_promises(play(agent(**settings), plan))
+
+
+def test_a_result_that_a_hook_gives_counts_for_the_policies():
+    plan = turns(call("edit", place="broken"), READ)
+    observed = play(agent(hooks=[Meddler()], policies=[Requires("read", "edit")]), plan)
+    assert [each.name for each in observed.executions] == ["read"]
+    check_promises(observed)
+
+
+def test_budgets_are_also_held_to_the_amounts_in_the_journal():
+    observed = play(agent(), Plan((Attempt(calls=(READ,), usage=Usage(20, 5)),)))
+    check_promises(observed)
+    journal = observed.journal.replace(b'"tokens":25', b'"tokens":500000')
+    with pytest.raises(BrokenPromiseError, match=r"budgets: .* max_token_budget spent: 500000"):
+        check_promises(evolve(observed, journal=journal))
