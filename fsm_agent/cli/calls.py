@@ -1,4 +1,4 @@
-"""A call as it is shown to whoever approves it: in full, with nothing invisible."""
+"""Formats a call for approval: in full, with invisible characters as escapes."""
 
 import difflib
 import re

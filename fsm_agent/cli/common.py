@@ -3,6 +3,7 @@
 import contextlib
 import json
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from enum import IntEnum
@@ -10,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+from attrs import fields_dict
 from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
 from rich.text import Text
 
 from fsm_agent.config import Config, durations, find_config, read_config
-from fsm_agent.core.budgets import BUDGETS
+from fsm_agent.core.budgets import BUDGETS, Limits
 from fsm_agent.errors import ConfigError, InputError
 from fsm_agent.support.text import printable
 
@@ -28,7 +31,7 @@ class Status(IntEnum):
     CANCELLED = 130
 
 
-# Neither reads markup or wraps lines. Whatever is not our own text goes through `plain` first.
+# These read no markup and wrap no lines. Text from elsewhere must go through `plain` first.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
@@ -36,6 +39,11 @@ err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr
 def plain(text: str, style: str = "") -> Text:
     """Styled text in which control characters are spelled out."""
     return Text(printable(text), style)
+
+
+def show(text: str, style: str = "") -> None:
+    """Print a line on standard output."""
+    out.print(plain(text, style))
 
 
 def say(text: str, style: str = "") -> None:
@@ -50,6 +58,18 @@ def warn(text: str) -> None:
 def print_json(data: Any) -> None:
     """Print JSON as one line of ASCII on standard output."""
     click.echo(json.dumps(data))
+
+
+def progress_bar() -> Progress:
+    """A bar that is drawn on standard error, if that is a terminal, and erased at the end."""
+    return Progress(
+        *Progress.get_default_columns()[:3],
+        TimeElapsedColumn(),
+        console=err,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not err.is_terminal,
+    )
 
 
 def write_file(path: Path, text: str) -> None:
@@ -80,7 +100,7 @@ def on_interrupt(action: Callable[[], object]) -> Iterator[None]:
     in_main = threading.current_thread() is threading.main_thread()
     names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if in_main else ()
     numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    # One that is ignored, as under nohup, stays so.
+    # A signal that is ignored, as under nohup, stays ignored.
     wanted = [n for n in numbers if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN]
     before = {number: signal.signal(number, handle) for number in wanted}
     try:
@@ -95,7 +115,7 @@ def parse_duration(_: click.Context, option: click.Parameter, value: str | None)
     if warning := durations.unit_warning(value):
         warn(f"{option.opts[0]} {warning}")
     try:
-        return None if value is None else durations.seconds(value, "it")
+        return None if value is None else durations.seconds(value)
     except ConfigError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -103,11 +123,11 @@ def parse_duration(_: click.Context, option: click.Parameter, value: str | None)
 def budget_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add a flag for each budget. The command gets each under its name in `Limits`, or None."""
     for budget in reversed(BUDGETS):
-        kind: dict[str, Any] = (
-            {"callback": parse_duration, "metavar": "TIME"}
-            if budget.is_duration
-            else {"type": click.IntRange(min=0), "metavar": "N"}
-        )
+        whole = fields_dict(Limits)[budget.field].type is int
+        number = click.IntRange(min=0) if whole else click.FloatRange(min=0)
+        kind: dict[str, Any] = {"type": number, "metavar": "N"}
+        if budget.is_duration:
+            kind = {"callback": parse_duration, "metavar": "TIME"}
         text = f"{budget.help}; 0 for no limit."
         command = click.option(budget.flag, budget.field, help=text, **kind)(command)
     return command

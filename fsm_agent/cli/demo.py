@@ -1,4 +1,4 @@
-"""`fsm-agent demo`."""
+"""`fsm-agent demo`: run, replay and verify a scripted agent."""
 
 import tempfile
 from pathlib import Path
@@ -7,7 +7,7 @@ import click
 
 from fsm_agent.agent import Agent
 from fsm_agent.checking import verify
-from fsm_agent.cli.common import Status, out, plain
+from fsm_agent.cli.common import Status, show
 from fsm_agent.cli.display import status_line
 from fsm_agent.events import Event
 from fsm_agent.providers.scripted import ScriptedModel, call
@@ -24,38 +24,34 @@ def read_report(name: str) -> str:
 @click.pass_context
 def demo(ctx: click.Context) -> None:
     """Watch a scripted model get stuck, and the machine stop it. Needs no key or download."""
-    _print("1. Run. The model is scripted, not a real one: it repeats one call for ever.", "bold")
+    show("1. Run. The model is scripted, not a real one: it repeats one call for ever.", "bold")
     model = ScriptedModel([call("read_report", name="q3.txt")], repeat=True)
     agent = Agent(model, tools=[read_report])
     with tempfile.TemporaryDirectory() as folder:
         journal = Path(folder, "demo.jsonl")
-        live = agent.run_sync("Sum up q3.txt", journal=journal, on_event=_show)
-        _print(f"{live.stop_reason} after {counted(live.iterations, 'iteration')}.", "bold yellow")
-        _print("\n2. Replay the run's journal, with no model and no tool.", "bold")
+        live = agent.run_sync("Sum up q3.txt", journal=journal, on_event=_show_event)
+        show(f"{live.stop_reason} after {counted(live.iterations, 'iteration')}.", "bold yellow")
+        show("\n2. Replay the run's journal, with no model and no tool.", "bold")
         (again,), (tighter,) = replay(journal), replay(journal, iterations=4)
     same = again.result is not None and again.result.messages == live.messages
     rungs = ", ".join(f"{each.rung} at turn {each.turn}" for each in again.interventions)
-    _print(f"The ladder: {rungs}.")
+    show(f"The ladder: {rungs}.")
     _verdict(
         same, f"The replay {'agrees' if same else 'disagrees'} with the run: {again.stop_reason}."
     )
     if tighter.what_if:
-        _print(f"And with --max-iterations 4? {tighter.what_if.message}")
-    _print("\n3. Verify the machine that just ran, in every state within the bounds.", "bold")
+        show(f"And with --max-iterations 4? {tighter.what_if.message}")
+    show("\n3. Verify the machine that just ran, in every state within the bounds.", "bold")
     report = verify(agent)
     found = f"{counted(len(report.violations), 'violation')} in {counted(report.states, 'state')}"
     _verdict(report.ok, f"{found}.")
     ctx.exit(Status.FINE if same and report.ok else Status.ERROR)
 
 
-def _show(event: Event) -> None:
+def _show_event(event: Event) -> None:
     if line := status_line(event):
-        _print(*line)
+        show(*line)
 
 
 def _verdict(ok: bool, text: str) -> None:
-    _print(f"{'OK' if ok else 'FAILED'}: {text}", "bold green" if ok else "bold red")
-
-
-def _print(text: str, style: str = "") -> None:
-    out.print(plain(text, style))
+    show(f"{'OK' if ok else 'FAILED'}: {text}", "bold green" if ok else "bold red")

@@ -46,8 +46,9 @@ def diagram(
     settings, spec = configured.settings, spec or configured.spec
     machine = load_machine(spec)
     before = load_machine(diff).spec if diff else None
-    if output:
-        _check_output(output, (spec, diff, configured.path))
+    inputs = filter(None, (spec, diff, configured.path))
+    if output and output.exists() and any(map(output.samefile, inputs)):
+        raise InputError(f"{output}: is an input of this command, and would be overwritten.")
     values = Values.of(settings.to_dict(), settings.policies)
     if form == "html":
         text = to_html(machine.spec, values, VOCABULARY, _verdict(configured, spec), before)
@@ -67,13 +68,8 @@ def _format_of(output: Path | None) -> str:
     return _ENDINGS.get(ending, "mermaid")
 
 
-def _check_output(output: Path, inputs: tuple[Path | None, ...]) -> None:
-    if output.exists() and any(each and output.samefile(each) for each in inputs):
-        raise InputError(f"{output}: is an input of this command, and would be overwritten.")
-
-
 def _verdict(config: Config, spec: Path | None) -> Verdict:
-    from fsm_agent.cli.verify import report_on  # only this format waits for the import
+    from fsm_agent.cli.verify import report_on  # slow to import, and only html needs it
 
     report = report_on(config, spec)
     if report.violations:

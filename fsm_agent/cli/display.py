@@ -51,8 +51,9 @@ class Display:
             self._line(self._first_line, "dim")
             self._first_line = ""
         match event:
-            case events.TextDelta(text) if not self._as_json:
-                self._stream(text)
+            case events.TextDelta(text) if text and not self._as_json:
+                self._streamed.append(text)
+                (self._write if self._live else self._held.append)(text)
             case events.ReasoningDelta() if not self._reasoning:
                 self._reasoning = True
                 self._line("(reasoning)", "dim")
@@ -90,24 +91,15 @@ class Display:
                     f"{budget.key} in the configuration; 0 is no limit. {budget.note}".rstrip()
                 )
         status = _STATUS.get(result.stop_reason, Status.ENDED_EARLY)
-        tokens = ("about " if result.usage.estimated else "") + counted(
-            result.usage.total_tokens, "token"
-        )
+        tokens = "about " * result.usage.estimated + counted(result.usage.total_tokens, "token")
         figures = f"{counted(result.iterations, 'iteration')}, {tokens}, {result.seconds:.1f} s"
-        say(
-            f"{result.stop_reason}: {figures}",
-            "bold green" if status == Status.FINE else "bold yellow",
-        )
+        style = "bold green" if status == Status.FINE else "bold yellow"
+        say(f"{result.stop_reason}: {figures}", style)
         return status
 
     def _line(self, text: str, style: str = "") -> None:
         self._end_line()
         say(text, style)
-
-    def _stream(self, text: str) -> None:
-        if text:
-            self._streamed.append(text)
-            (self._write if self._live else self._held.append)(text)
 
     def _write(self, text: str) -> None:
         self._open_line = not text.endswith("\n")

@@ -25,7 +25,7 @@ def at_terminal() -> bool:
 
 
 class Keyboard:
-    """The lines that it returns hold no escape sequence or control character."""
+    """Reads lines from the terminal, with escape sequences and control characters removed."""
 
     def __init__(self) -> None:
         self.ended = False  # by Ctrl+D, or because the terminal has gone

@@ -1,12 +1,10 @@
 """`fsm-agent replay`: take journals and other agents' transcripts through the machine."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import click
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from fsm_agent.cli import common
 from fsm_agent.cli.common import Status, out, say
@@ -104,7 +102,7 @@ class _Report:
 
 
 def _list_findings(found: Replay) -> None:
-    """Print a line a finding, through `sys.stdout` so that the progress bar stays below them."""
+    """Print each finding through `sys.stdout` so that the progress bar stays below them."""
     lines = [f"Turn {each.turn:,}: {each}." for each in found.violations]
     if found.what_if and found.what_if.turn is not None:
         lines.insert(0, found.what_if.message)
@@ -114,16 +112,7 @@ def _list_findings(found: Replay) -> None:
 
 
 def _outcomes(files: Sequence[str], overrides: Overrides) -> Iterator[DetailedReplay | InputError]:
-    with Progress(
-        TextColumn("{task.description}"),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-        console=common.err,
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not common.err.is_terminal,
-    ) as bar:
+    with common.progress_bar() as bar:
         task = bar.add_task("Replaying", total=len(files))
 
         def advance(files_done: int, read: int, total: int | None) -> None:

@@ -1,4 +1,4 @@
-"""`fsm-agent resume`."""
+"""`fsm-agent resume`: continue a run from its journal."""
 
 import os
 import stat
@@ -12,12 +12,10 @@ from fsm_agent.cli.common import Status
 from fsm_agent.cli.dialogue import Dialogue
 from fsm_agent.cli.display import Display
 from fsm_agent.config import Config
-from fsm_agent.errors import InputError, JournalError
+from fsm_agent.errors import JournalError
 from fsm_agent.runtime.journal.file import Journal
 from fsm_agent.runtime.launch import WITHHELD, Launch
 from fsm_agent.runtime.models import same_provider
-from fsm_agent.runtime.record import CHANGED
-from fsm_agent.runtime.state import RunState
 from fsm_agent.support.blocking import block_on
 
 
@@ -58,10 +56,14 @@ def resume(
             f"{journal}: the run has moved on from pause {pause}. "
             "Resume it with no decision to see what it asks now."
         )
-    _check_denials(state, deny)
     if reason and not deny:
         common.warn("--reason has no effect without --deny.")
-    _check_replacements(origin, journal, has_config=config is not None, has_model=model is not None)
+    for part in origin.in_code:
+        if config is None and not (part == "model" and model is not None):
+            raise JournalError(
+                f"{journal}: this run got its {part} from a program. Resume it from that program, "
+                f"or pass {'--model' if part == 'model' else '--config'}."
+            )
     path = config or origin.config
     configured = Config() if path is None or state.ended else common.load_config(Path(path))
     if base_url is None and (model is None or same_provider(model, state.opening.model)):
@@ -70,8 +72,11 @@ def resume(
         raise JournalError(
             f"{journal}: its server's address held a secret, and was not kept. Pass --base-url."
         )
-    if origin.folder:
-        _change_folder(origin.folder, journal)
+    try:
+        os.chdir(origin.folder or ".")
+    except OSError as error:
+        cause = f"its run worked in {origin.folder}: {error.strerror}."
+        raise JournalError(f"{journal}: {cause}") from None
     dialogue = Dialogue(configured.with_builtin_tools() if origin.builtin else configured)
     agent = launch.build_agent(
         configured,
@@ -90,30 +95,6 @@ def resume(
     sys.exit(block_on(resume_run))
 
 
-def _check_denials(state: RunState, deny: tuple[str, ...]) -> None:
-    """Refuse to deny a call that has run, or that will run without approval."""
-    pending = [call.id for call in state.pending().values()]
-    failed = [message.tool_call_id for message in state.record.messages if message.is_error]
-    for call_id in {each.removesuffix(CHANGED) for each in deny if each not in pending} - {*failed}:
-        raise InputError(
-            f"The call {call_id!r} cannot be denied, as it does not await approval. "
-            f"Awaiting approval: {', '.join(pending) or 'none'}."
-        )
-
-
-def _check_replacements(
-    origin: Launch, journal: Path, *, has_config: bool, has_model: bool
-) -> None:
-    """Refuse to resume without a replacement for each part that a program supplied."""
-    for part in origin.in_code:
-        if not (has_model or has_config if part == "model" else has_config):
-            flag = "--model" if part == "model" else "--config"
-            raise JournalError(
-                f"{journal}: this run got its {part} from a program. "
-                f"Resume it from that program, or pass {flag}."
-            )
-
-
 def _check_private(path: Path) -> None:
     status = path.stat()
     if sys.platform != "win32" and (status.st_uid != os.geteuid() or status.st_mode & stat.S_IWOTH):
@@ -121,10 +102,3 @@ def _check_private(path: Path) -> None:
             f"{path}: someone else could have written this journal, and it names code to load "
             "and a server to call. If you trust it, resume a private copy."
         )
-
-
-def _change_folder(folder: str, journal: Path) -> None:
-    try:
-        os.chdir(folder)
-    except OSError as error:
-        raise JournalError(f"{journal}: its run worked in {folder}: {error.strerror}.") from None

@@ -1,4 +1,4 @@
-"""`fsm-agent run`."""
+"""`fsm-agent run`: run an agent once, or hold a conversation with it."""
 
 import itertools
 import sys

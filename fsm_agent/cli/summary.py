@@ -22,6 +22,8 @@ Cells = Sequence[str | int]
 
 
 class Summary:
+    """Totals over the replays that are added, and the worst few of them."""
+
     def __init__(self) -> None:
         self._totals = Counter[str]()
         self._usage = Usage()

@@ -13,8 +13,8 @@ from fsm_agent.transcripts.replay.report import Violation
 from fsm_agent.transcripts.replay.timeline import Decision, DetailedReplay, Frame, Item
 
 STYLES = {"good": "green", "warn": "yellow", "bad": "red", "muted": "dim"}
-MAX_TURNS = 200  # turns; of a longer run, only those at its ends and around its findings
-CONTEXT = 3
+MAX_TURNS = 200  # of a longer run, only the turns at its ends and around its findings are shown
+CONTEXT = 3  # turns on each side of a finding
 MAX_FINDINGS = 200
 MAX_LINES = 44  # of messages in one turn
 
@@ -24,7 +24,8 @@ _GUTTER = 7
 def timeline(detailed: DetailedReplay, width: int) -> Iterator[Text]:
     replay = detailed.replay
     yield plain(f"{preview(replay.id, 200)} ({replay.format}): {findings.size(replay)}", "bold")
-    turns = [list(frames) for _, frames in itertools.groupby(detailed.timeline.frames, _turn_of)]
+    by_turn = itertools.groupby(detailed.timeline.frames, lambda frame: frame.turn)
+    turns = [list(frames) for _, frames in by_turn]
     wanted = _turns_to_show(turns)
     for (shown, played), group in itertools.groupby(
         enumerate(turns), lambda each: (each[0] in wanted, _played(each[1]))
@@ -45,10 +46,6 @@ def timeline(detailed: DetailedReplay, width: int) -> Iterator[Text]:
         yield plain(f"Turn {violation.turn:,}: {violation}.", "red")
     for note in replay.notes:
         yield plain(f"Note: {note}.", "dim")
-
-
-def _turn_of(frame: Frame) -> int:
-    return frame.turn
 
 
 def _played(frames: Sequence[Frame]) -> bool:

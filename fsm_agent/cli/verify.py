@@ -4,11 +4,10 @@ from pathlib import Path
 
 import click
 from attrs import evolve
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from fsm_agent.checking import facts_of, required_by
 from fsm_agent.cli import common
-from fsm_agent.cli.common import Status, out, plain
+from fsm_agent.cli.common import Status, show
 from fsm_agent.config import Config
 from fsm_agent.core.machine import load_machine
 from fsm_agent.core.policies import unknown_names
@@ -52,7 +51,7 @@ def verify(
     if as_json:
         common.print_json(report.to_dict())
     else:
-        _show(report)
+        _show_report(report)
     ctx.exit(Status.FINE if report.ok else Status.ERROR)
 
 
@@ -62,14 +61,7 @@ def report_on(
     """Verify a configuration, with a progress bar if standard error is a terminal."""
     machine = load_machine(spec or config.spec)
     tools, notes = _known_tools(config)
-    with Progress(
-        TextColumn("{task.description}"),
-        BarColumn(),
-        TimeElapsedColumn(),
-        console=common.err,
-        transient=True,
-        disable=not common.err.is_terminal,
-    ) as bar:
+    with common.progress_bar() as bar:
         task = bar.add_task("Proving" if prove else "Exploring", total=None)
         report = verify_machine(
             machine,
@@ -110,22 +102,22 @@ def _known_tools(config: Config) -> tuple[list[Tool], list[str]]:
     return tools, notes
 
 
-def _show(report: Report) -> None:
+def _show_report(report: Report) -> None:
     for violation in report.violations:
-        out.print(plain(f"Violation of {violation.property}: {violation.message}\n", "bold red"))
+        show(f"Violation of {violation.property}: {violation.message}\n", "bold red")
         if "\n>" in violation.trace:
-            out.print(plain(violation.trace))
-    out.print(plain(f"Checked: {', '.join(report.properties)}."))
-    out.print(plain("Covered:"))
+            show(violation.trace)
+    show(f"Checked: {', '.join(report.properties)}.")
+    show("Covered:")
     for bound in report.bounds:
-        out.print(plain(f"  {bound}"))
+        show(f"  {bound}")
     for note in report.notes:
-        out.print(plain(f"Note: {note}", "yellow"))
+        show(f"Note: {note}", "yellow")
     if report.proof:
-        out.print(plain(f"Proof, {report.proof}", "" if report.proof.proved else "bold red"))
+        show(f"Proof, {report.proof}", "" if report.proof.proved else "bold red")
     found = f"{counted(len(report.violations), 'violation')} in {counted(report.states, 'state')}"
     if report.ok:
-        out.print(plain(f"OK: {found}.", "bold green"))
+        show(f"OK: {found}.", "bold green")
     else:
         unproved = "" if report.violations else ", but not proved"
-        out.print(plain(f"FAILED: {found}{unproved}.", "bold red"))
+        show(f"FAILED: {found}{unproved}.", "bold red")

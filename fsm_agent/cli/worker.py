@@ -1,4 +1,4 @@
-"""`fsm-agent worker`."""
+"""`fsm-agent worker`: serve the configured agent to a Temporal server."""
 
 import asyncio
 from datetime import timedelta

@@ -1,1 +1,1 @@
-"""Reading and linting of a spec."""
+"""A spec as data, and its reader."""

@@ -1,4 +1,4 @@
-"""From YAML to a spec, with every name checked. A spec can import and evaluate nothing."""
+"""Reads a spec from YAML, and checks every name in it. Nothing is imported or evaluated."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping

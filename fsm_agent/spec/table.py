@@ -57,7 +57,7 @@ class Spec:
 
 @frozen
 class Word:
-    """A guard or an action. One that reads an event's facts names that `event`."""
+    """Describes a guard or an action. `event` is set if it reads that event's fields."""
 
     meaning: str
     event: str | None = None
