@@ -2,6 +2,7 @@
 
 import asyncio
 
+import attrs
 import pytest
 
 from fsm_agent import Agent, AtMost, Limits, Patterns, Requires, tool
@@ -65,6 +66,20 @@ async def test_a_new_policy_judges_the_open_calls(client, tmp_path, guards, ran,
     result = await handover.finish(tmp_path, "Done", **guards)
     assert (result.stop_reason, sorted(handover.ran)) == ("completed", ran)
     assert cause in results_of(result)[-1]
+
+
+async def test_a_new_pattern_sees_a_default_that_an_older_history_lacks(
+    client, tmp_path, monkeypatch
+):
+    from fsm_agent.integrations.temporal.reporter import ActivityReporter
+
+    handover, post = Handover(client), ActivityReporter.post
+    monkeypatch.setattr(
+        ActivityReporter, "post", lambda self, entry: post(self, attrs.evolve(entry, changes=None))
+    )
+    await handover.pause([GATE, STAGE, DEPLOY])
+    await handover.finish(tmp_path, "Done", policies=[Patterns("deploy", "target", deny="prod.*")])
+    assert handover.ran == ["staging"]
 
 
 async def test_a_new_policy_counts_earlier_calls_and_judges_later_ones(client, tmp_path):
