@@ -55,7 +55,7 @@ class Config:
     @property
     def settings(self) -> Settings:
         """The file's settings, with defaults for the rest."""
-        return self.laid_over(Settings())
+        return self.applied_to(Settings())
 
     def with_builtin_tools(self) -> Self:
         """A copy that has all the built-in tools, if the file has no `tools` key."""
@@ -88,7 +88,7 @@ class Config:
             arguments["hooks"] = [*map(self._hook, self.hooks)]
         return {key: value for key, value in arguments.items() if value is not None} | {**overrides}
 
-    def laid_over(self, base: Settings) -> Settings:
+    def applied_to(self, base: Settings) -> Settings:
         """`base`, with the keys that the file sets. Its policies replace those of `base`."""
         changes = {
             name: evolve(getattr(base, name), **given) if isinstance(given, dict) else given

@@ -67,10 +67,10 @@ def _is_guard(key: str, value: object) -> bool:
         return False
     if value is False:  # it switches a guard off, unless it takes away something that is allowed
         return bool(_similar(key, _GUARD_KEYS, 0.8)) or "allow" in key or "tools" in key
-    return _looks_like_guard(key) or any(each in _GUARD_KEYS for each in _keys_in(value))
+    return looks_like_guard(key) or any(each in _GUARD_KEYS for each in _keys_in(value))
 
 
-def _looks_like_guard(key: str) -> bool:
+def looks_like_guard(key: str) -> bool:
     """Whether a key in snake case is, or nearly is, a name for a limit, policy or approval."""
     words = key.split("_")
     rule, limit, use = (

@@ -12,7 +12,7 @@ import msgspec
 
 from fsm_agent.config import durations
 from fsm_agent.config.section import snake_case
-from fsm_agent.config.unknown_keys import _looks_like_guard
+from fsm_agent.config.unknown_keys import looks_like_guard
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import suggestion
 
@@ -85,7 +85,7 @@ def _restricts(key: str) -> bool:
     """Whether an unknown key resembles a guard of a configuration, or of a server."""
     pairs = [(key, _GUARDS), *((word, _FILTER_WORDS) for word in key.split("_"))]
     mistyped = any(difflib.get_close_matches(word, names, cutoff=0.8) for word, names in pairs)
-    return mistyped or _looks_like_guard(key)
+    return mistyped or looks_like_guard(key)
 
 
 def _read(key: str, value: Any) -> object:

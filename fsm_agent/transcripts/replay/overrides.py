@@ -31,5 +31,5 @@ class Overrides:
         return self != Overrides()
 
     def applied_to(self, base: Settings) -> Settings:
-        settings = self.config.laid_over(base) if self.config else base
-        return Config(settings_given={"limits": self.limits}).laid_over(settings)
+        settings = self.config.applied_to(base) if self.config else base
+        return Config(settings_given={"limits": self.limits}).applied_to(settings)
