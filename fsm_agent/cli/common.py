@@ -46,6 +46,10 @@ def show(text: str, style: str = "") -> None:
     out.print(plain(text, style))
 
 
+def show_verdict(ok: bool, text: str) -> None:
+    show(f"{'OK' if ok else 'FAILED'}: {text}", "bold green" if ok else "bold red")
+
+
 def say(text: str, style: str = "") -> None:
     """Print a line on standard error."""
     err.print(plain(text, style))

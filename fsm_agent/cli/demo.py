@@ -7,7 +7,7 @@ import click
 
 from fsm_agent.agent import Agent
 from fsm_agent.checking import verify
-from fsm_agent.cli.common import Status, show
+from fsm_agent.cli.common import Status, show, show_verdict
 from fsm_agent.cli.display import status_line
 from fsm_agent.events import Event
 from fsm_agent.providers.scripted import ScriptedModel, call
@@ -36,22 +36,17 @@ def demo(ctx: click.Context) -> None:
     same = again.result is not None and again.result.messages == live.messages
     rungs = ", ".join(f"{each.rung} at turn {each.turn}" for each in again.interventions)
     show(f"The ladder: {rungs}.")
-    _verdict(
-        same, f"The replay {'agrees' if same else 'disagrees'} with the run: {again.stop_reason}."
-    )
+    agrees = "agrees" if same else "disagrees"
+    show_verdict(same, f"The replay {agrees} with the run: {again.stop_reason}.")
     if tighter.what_if:
         show(f"And with --max-iterations 4? {tighter.what_if.message}")
     show("\n3. Verify the machine that just ran, in every state within the bounds.", "bold")
     report = verify(agent)
     found = f"{counted(len(report.violations), 'violation')} in {counted(report.states, 'state')}"
-    _verdict(report.ok, f"{found}.")
+    show_verdict(report.ok, f"{found}.")
     ctx.exit(Status.FINE if same and report.ok else Status.ERROR)
 
 
 def _show_event(event: Event) -> None:
     if line := status_line(event):
         show(*line)
-
-
-def _verdict(ok: bool, text: str) -> None:
-    show(f"{'OK' if ok else 'FAILED'}: {text}", "bold green" if ok else "bold red")

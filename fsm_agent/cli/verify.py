@@ -116,8 +116,5 @@ def _show_report(report: Report) -> None:
     if report.proof:
         show(f"Proof, {report.proof}", "" if report.proof.proved else "bold red")
     found = f"{counted(len(report.violations), 'violation')} in {counted(report.states, 'state')}"
-    if report.ok:
-        show(f"OK: {found}.", "bold green")
-    else:
-        unproved = "" if report.violations else ", but not proved"
-        show(f"FAILED: {found}{unproved}.", "bold red")
+    unproved = "" if report.ok or report.violations else ", but not proved"
+    common.show_verdict(report.ok, f"{found}{unproved}.")

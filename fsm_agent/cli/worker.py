@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fsm_agent.agent import Agent
 from fsm_agent.cli import common, launch
 from fsm_agent.errors import ConfigError, FsmAgentError
 from fsm_agent.support.blocking import block_on
@@ -55,26 +54,25 @@ def worker(
     TEMPORAL_API_KEY and TEMPORAL_TLS, apply.
     """
     require("temporalio", extra="temporal", purpose="fsm-agent worker")
+    from fsm_agent.integrations.temporal.worker import SHUTDOWN_SECONDS, serve
+
     if not task_queue.strip():
         raise ConfigError("--task-queue must not be empty.")
     configured = common.load_config(config)
     agent = launch.build_agent(
         configured, builtin=False, model=launch.chosen_model(model), base_url=base_url
     )
-    block_on(lambda: _work(agent, address, namespace, task_queue, heartbeat_timeout))
 
+    async def work() -> None:
+        client, stop = await _connect(address, namespace), CancelSignal()
+        serving = serve(client, agent, task_queue=task_queue, heartbeat_timeout=heartbeat_timeout)
+        with common.on_interrupt(stop.cancel):
+            async with serving:
+                common.say(f"Working on the task queue {task_queue} of {client.namespace}.")
+                await stop.wait()
+                common.say(f"Stopping. Work that is under way gets {SHUTDOWN_SECONDS} s to finish.")
 
-async def _work(
-    agent: Agent[Any], address: str | None, namespace: str | None, task_queue: str, seconds: float
-) -> None:
-    from fsm_agent.integrations.temporal.worker import SHUTDOWN_SECONDS, serve
-
-    client, stop = await _connect(address, namespace), CancelSignal()
-    with common.on_interrupt(stop.cancel):
-        async with serve(client, agent, task_queue=task_queue, heartbeat_timeout=seconds):
-            common.say(f"Working on the task queue {task_queue} of {client.namespace}.")
-            await stop.wait()
-            common.say(f"Stopping. Work that is under way gets {SHUTDOWN_SECONDS} s to finish.")
+    block_on(work)
 
 
 async def _connect(address: str | None, namespace: str | None) -> "Client":

@@ -80,7 +80,8 @@ class Config:
             **self._model_arguments(overrides),
         }
         if "tools" not in overrides:
-            arguments["tools"] = [*map(self._tool, self.tools or ()), *self._servers(mcp_approval)]
+            servers = (self._server(each, mcp_approval) for each in self.mcp_servers)
+            arguments["tools"] = [*map(self._tool, self.tools or ()), *servers]
         elif self.tool_timeout is not None:
             checks.arguments(checks.listed, tools=overrides["tools"])
             overrides = {**overrides, "tools": [*map(self._with_timeout, overrides["tools"])]}
@@ -118,10 +119,9 @@ class Config:
 
     def _tool(self, named: Named) -> Tool | ToolSource:
         with errors_at(named.where):
-            found = (
-                builtin_tools(named.name)[0] if named.name in BUILTIN_NAMES else self._load(named)
-            )
-            return self._with_timeout(found)
+            if named.name in BUILTIN_NAMES:
+                return self._with_timeout(builtin_tools(named.name)[0])
+            return self._with_timeout(self._load(named))
 
     def _with_timeout(self, given: Any) -> Tool | ToolSource:
         """The tool, with the file's `tool_timeout` unless it sets its own."""
@@ -140,17 +140,14 @@ class Config:
             except Exception as error:
                 raise ConfigError(f"{named.name}() failed: {describe(error)}") from None
 
-    def _servers(self, approval: bool) -> list[ToolSource]:
-        servers: list[ToolSource] = []
-        for named in self.mcp_servers:
-            from fsm_agent.integrations.mcp import MCPServer
+    def _server(self, named: Named, approval: bool) -> ToolSource:
+        from fsm_agent.integrations.mcp import MCPServer
 
-            with errors_at(named.where):
-                server = MCPServer.from_config(named.name, named.entry, approval=approval)
-            if self.tool_timeout is not None and "timeout" not in map(str.lower, named.entry):
-                server = evolve(server, timeout=self.tool_timeout)
-            servers.append(server)
-        return servers
+        with errors_at(named.where):
+            server = MCPServer.from_config(named.name, named.entry, approval=approval)
+        if self.tool_timeout is None or "timeout" in map(str.lower, named.entry):
+            return server
+        return evolve(server, timeout=self.tool_timeout)
 
     def _load(self, named: Named) -> Any:
         """Import `module:name`, looking first in the file's own folder."""

@@ -1,6 +1,7 @@
 """A run that passes to a worker whose agent has stricter guards."""
 
 import asyncio
+from datetime import timedelta
 
 import attrs
 import pytest
@@ -121,3 +122,21 @@ async def test_a_guard_that_cannot_refuse_a_call_ends_the_run(client, tmp_path, 
     result = await handover.finish(tmp_path, DEPLOY, "Done", **guards)
     assert (result.stop_reason, handover.ran) == ("error", [])
     assert cause in result.error
+
+
+async def test_a_lost_call_does_not_run_again_where_it_is_not_idempotent(client, tmp_path):
+    queue, starts = new_queue(), asyncio.Queue()
+
+    async def deploy() -> None:
+        starts.put_nowait(True)
+        await asyncio.Event().wait()
+
+    first = Agent(ScriptedModel([DEPLOY]), tools=[tool(deploy, idempotent=True)])
+    options = {"max_cached_workflows": 0, "graceful_shutdown_timeout": timedelta(0)}
+    async with serving(client, first, queue, heartbeat_timeout=2, **options) as start:
+        run = await start()
+        await starts.get()
+    async with serving(client, Agent(ScriptedModel(["Done"]), tools=[deploy]), queue):
+        result = await asyncio.wait_for(checked(client, run, tmp_path), 60)
+    assert (result.stop_reason, starts.qsize()) == ("completed", 0)
+    assert "outcome is unknown" in results_of(result)[0]
