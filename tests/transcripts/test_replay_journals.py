@@ -275,6 +275,21 @@ def test_a_spec_that_asks_first_would_have_paused(tmp_path):
     assert [each.name for each in found.result.pending] == ["read"]
 
 
+def test_a_spec_that_denies_unattended_calls_differs_from_one_that_waits(tmp_path):
+    waits, denies = ROOT / "specs/agent_loop.yaml", tmp_path / "denies.yaml"
+    row = "to: ExecutingTools, do: [deny_waiting, run_tools]"
+    denies.write_text(waits.read_text("utf-8").replace("do: [suspend]", row), "utf-8")
+    for recorded, other, words in (
+        (waits, denies, "been continued with nobody there"),
+        (denies, waits, "stayed paused"),
+    ):
+        path = journal(tmp_path, [call("wipe"), "done"], recorded.stem, spec=recorded).journal
+        assert replay(path, spec=recorded)[0].what_if.turn is None
+        assert (
+            f"At turn 1 the run would have {words}" in replay(path, spec=other)[0].what_if.message
+        )
+
+
 def test_a_duration_budget_is_held_against_the_recorded_times(tmp_path):
     slow = Agent(ScriptedModel(["one two"], delay=0.2), limits=Limits(seconds=0))
     path = slow.run_sync("go", journal=tmp_path / "slow").journal

@@ -14,7 +14,7 @@ from fsm_agent.core.control import StopReason
 from fsm_agent.core.machine import Step
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.loop import drive
-from fsm_agent.runtime.state import RunState
+from fsm_agent.runtime.state import RunState, ends_wait
 from fsm_agent.support.patterns import SlowPatternError
 from fsm_agent.transcripts.replay.timeline import Decision, Frame, Item, Timeline
 
@@ -57,6 +57,8 @@ class ReplayHost:
         settings = self.run.settings.tightened(entry.guards) if entry.guards else self.run.settings
         frame = Frame(self.turn, items, step.rows, _counters(step.control), settings.limits)
         self.timeline.frames.append(frame)
+        if isinstance(entry.event, events.Unattended) and ends_wait(entry, step):
+            self.timeline.note("unattended")
         self._resumes_pause = self.run.asking and isinstance(entry.event, events.Recovered)
 
     def start(self, effect: effects.Effect) -> None:

@@ -9,6 +9,8 @@ from fsm_agent.conversation.messages import Usage
 from fsm_agent.core.control import StopReason
 from fsm_agent.result import Result
 
+Rung = Literal["nudge", "reprompt", "stop"]
+
 JOURNAL = "fsm_agent"  # the format of our own journals
 _NOT_IN_JSON = ("result", "count", "waits", "reasoning_tokens", "cache_write_tokens")
 
@@ -19,7 +21,7 @@ class Intervention:
 
     turn: int
     tool: str
-    rung: Literal["nudge", "reprompt", "stop"]
+    rung: Rung
     count: int
     waits: bool  # the call lets time pass
 

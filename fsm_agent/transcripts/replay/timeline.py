@@ -9,11 +9,9 @@ from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import StopReason
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import Row, Spec
-from fsm_agent.transcripts.replay.report import Intervention, Replay, Violation
+from fsm_agent.transcripts.replay.report import Intervention, Replay, Rung, Violation
 
-Kind = Literal[
-    "nudge", "reprompt", "stop", "refusal", "pause", "retry", "compaction", "correction", "end"
-]
+Kind = Literal[Rung, "refusal", "pause", "unattended", "retry", "compaction", "correction", "end"]
 
 _PHRASES: dict[Kind, str] = {
     "nudge": "nudged{detail} about {tool}",
@@ -21,6 +19,7 @@ _PHRASES: dict[Kind, str] = {
     "stop": "stopped for repeating {tool}",
     "refusal": "refused a call to {tool} ({detail})",
     "pause": "paused for approval of {tool}",
+    "unattended": "continued with nobody there to approve",
     "retry": "given retry {detail}",
     "compaction": "compacted",
     "correction": "corrected",

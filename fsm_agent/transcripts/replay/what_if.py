@@ -118,7 +118,8 @@ def first_change(recorded: Sequence[Decision], alternative: Sequence[Decision]) 
         [each for each in dict.fromkeys(decisions) if each.turn == turn and each in changed]
         for decisions in (recorded, alternative)
     )
-    would = f"been {_listed(new)}" if new else "gone on"
+    waits = any(each.kind == "unattended" for each in lost)
+    would = f"been {_listed(new)}" if new else "stayed paused" if waits else "gone on"
     where = f", where it was {_listed(lost)}" if lost else ""
     return WhatIf(turn, f"At turn {turn} the run would have {would}{where}. {UNKNOWN}")
 
