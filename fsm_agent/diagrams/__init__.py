@@ -1,1 +1,1 @@
-"""Pictures of a spec: Mermaid, DOT, SVG and a review page."""
+"""Draws a spec as Mermaid, DOT, SVG or a page for review."""

@@ -1,15 +1,16 @@
-"""The rows of a spec in order, each with what has happened to it since another spec."""
+"""Compares two specs, marking the rows that were added, removed, changed or reordered."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from difflib import SequenceMatcher
+from itertools import groupby
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fsm_agent.spec.table import Row, Spec
 
-# From the surest sign that two rows are the same decision to the weakest.
-_LIKENESSES: tuple[Callable[[Row], Hashable], ...] = (
+# Keys by which a new row is matched with an old one, from the surest to the weakest.
+_MATCH_KEYS: tuple[Callable[[Row], Hashable], ...] = (
     lambda row: row,
     lambda row: row.guards,
     lambda row: (row.target, row.actions),
@@ -23,13 +24,18 @@ class ComparedRow:
     row: Row
     rank: int = 0
     marks: tuple[str, ...] = ()  # added, removed, changed, reordered
-    was: str = ""
+    was: str = ""  # the old row's parts that differ
+
+    @property
+    def without_source(self) -> "ComparedRow":
+        """A key that is equal for the same row in different states."""
+        return evolve(self, row=evolve(self.row, source=""))
 
 
 def entries(spec: Spec, before: Spec | None = None) -> list[ComparedRow]:
     """An entry for each row of `spec` in order, then one for each row that only `before` has."""
     new, old = _by_state_and_event(spec.rows), _by_state_and_event((before or spec).rows)
-    compared = {pair: iter(_compare(new.get(pair, []), old.get(pair, []))) for pair in new | old}
+    compared = {pair: iter(_compare(new[pair], old[pair])) for pair in new | old}
     kept = [next(compared[row.source, row.event]) for row in spec.rows]
     return kept + [entry for rest in compared.values() for entry in rest]
 
@@ -51,21 +57,17 @@ def other_changes(spec: Spec, before: Spec) -> list[str]:
         ("no longer ignored", before.ignored - spec.ignored),
         ("no longer illegal", before.illegal - spec.illegal),
     ):
-        for state in sorted({state for state, _ in pairs}):
-            found.append(f"{what} in {state}: {', '.join(_events_of(state, pairs))}")
+        for state, group in groupby(sorted(pairs), lambda pair: pair[0]):
+            found.append(f"{what} in {state}: {', '.join(event for _, event in group)}")
     return found
-
-
-def _events_of(state: str, pairs: Iterable[tuple[str, str]]) -> list[str]:
-    return sorted(event for each, event in pairs if each == state)
 
 
 def _by_state_and_event(rows: Iterable[Row]) -> dict[tuple[str, str], list[Row]]:
     """Order matters only among the rows for one state and event."""
-    rivals = defaultdict(list)
+    groups = defaultdict(list)
     for row in rows:
-        rivals[row.source, row.event].append(row)
-    return dict(rivals)
+        groups[row.source, row.event].append(row)
+    return groups
 
 
 def _compare(new: Sequence[Row], old: Sequence[Row]) -> list[ComparedRow]:
@@ -90,15 +92,15 @@ def _compare(new: Sequence[Row], old: Sequence[Row]) -> list[ComparedRow]:
 
 
 def _origins(new: Sequence[Row], old: Sequence[Row]) -> dict[int, int]:
-    """For each place in `new` that has one, the place in `old` of the same decision."""
+    """For each place in `new`, the place in `old` of the matching row, if there is one."""
     origins: dict[int, int] = {}
-    for likeness in _LIKENESSES:
+    for key in _MATCH_KEYS:
         free = defaultdict(list)
         for origin in sorted(set(range(len(old))) - set(origins.values())):
-            free[likeness(old[origin])].append(origin)
+            free[key(old[origin])].append(origin)
         for place, row in enumerate(new):
-            if place not in origins and free[likeness(row)]:
-                origins[place] = free[likeness(row)].pop(0)
+            if place not in origins and free[key(row)]:
+                origins[place] = free[key(row)].pop(0)
     return origins
 
 

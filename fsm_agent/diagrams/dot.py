@@ -1,4 +1,4 @@
-"""A picture as DOT, and as the SVG that Graphviz makes of that."""
+"""Writes a picture as DOT, or through Graphviz as SVG."""
 
 import html
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from fsm_agent.diagrams.labels import LEGEND, Line, legible, narrow
 from fsm_agent.diagrams.picture import Edge, Node, Note, Picture
 from fsm_agent.support.extras import require
 
-_INK, _MUTED, _WIRE, _MAIN = "#1b2430", "#5d6877", "#7d8897", "#1f5fd0"
+_INK, _MUTED, _LINE, _MAIN = "#1b2430", "#5d6877", "#7d8897", "#1f5fd0"
 _MARKS = {"added": "#15753a", "removed": "#c4222f", "changed": "#946200", "reordered": "#8439d1"}
 _FILLS = {"main": "#e6efff", "side": "#f5f7fa", "end": "#e9ebef", "any": "#ffffff"}
 _BREAK = '<br align="left"/>'
@@ -41,7 +41,7 @@ def to_svg(picture: Picture) -> str:
 
 def _node(node: Node) -> str:
     main = node.kind == "main"
-    colour = _MARKS.get(node.mark, _MAIN if main else _WIRE)
+    colour = _MARKS.get(node.mark, _MAIN if main else _LINE)
     dashed = ",dashed" if node.kind == "any" or node.mark == "removed" else ""
     title = f'<font point-size="15"><b>{_text(node.title)}</b></font>{_BREAK}'
     caption = "".join(f"<i>{_text(text)}</i>{_BREAK}" for text in node.caption)
@@ -55,7 +55,7 @@ def _node(node: Node) -> str:
 
 
 def _edge(edge: Edge, picture: Picture) -> str:
-    colour = _MARKS.get(edge.mark, _MAIN if edge.main else _WIRE)
+    colour = _MARKS.get(edge.mark, _MAIN if edge.main else _LINE)
     label = _lines(narrow(edge.lines, indent="\xa0" * 3), _MAIN if edge.main else _INK)
     # The cell's padding keeps the text off the line.
     cell = f'<table border="0" cellspacing="0" cellpadding="4"><tr><td>{label}</td></tr></table>'
@@ -71,17 +71,17 @@ def _edge(edge: Edge, picture: Picture) -> str:
 
 def _note(note: Note, place: int) -> str:
     lines = [f"<b>{_text(note.title)}</b>", *map(_text, note.lines)]
-    return f'_note{place} [shape=note, color="{_WIRE}", label=<{_BREAK.join(lines)}{_BREAK}>]'
+    return f'_note{place} [shape=note, color="{_LINE}", label=<{_BREAK.join(lines)}{_BREAK}>]'
 
 
-def _lines(texts: Iterable[tuple[str, Line | None]], ink: str) -> str:
+def _lines(texts: Iterable[tuple[str, Line | None]], colour: str) -> str:
     out = []
     for words, line in texts:
         mark, off = (line.mark, line.off) if line else ("", False)
         text = f"<i>{_text(words)}</i>" if off else _text(words)
         text = f"<s>{text}</s>" if mark == "removed" else text
         out.append(
-            f'<font color="{_MARKS.get(mark, _MUTED if off else ink)}">{text}</font>{_BREAK}'
+            f'<font color="{_MARKS.get(mark, _MUTED if off else colour)}">{text}</font>{_BREAK}'
         )
     return "".join(out)
 

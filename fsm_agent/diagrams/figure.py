@@ -1,4 +1,4 @@
-"""A spec as SVG to put inside a page. It needs no extra, and `page.css` styles it."""
+"""Draws a spec as SVG to put inside a page. It needs no extra, and `page.css` styles it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -18,10 +18,10 @@ _BEND = 8
 
 @frozen
 class Figure:
-    """`rows` and `states` give the ids of elements. The class `lit` lights one.
+    """`rows` and `states` give the ids of elements. The CSS class `lit` highlights one.
 
-    A row's element is its line of text, and lights the edge that it labels too. A row that stays
-    has no edge: its line is inside its state.
+    A row's element is its line of text, and also highlights the edge that it labels. A row that
+    stays has no edge: its line is inside its state.
     """
 
     svg: str
@@ -111,7 +111,7 @@ def _arrow(points: Sequence[Point]) -> str:
 
 
 def _towards(start: Point, end: Point, distance: int) -> Point:
-    """Every line is level or upright."""
+    """The point at `distance` from `start` towards `end`, on a horizontal or vertical line."""
     x, y = (a + distance * ((b > a) - (b < a)) for a, b in zip(start, end, strict=True))
     return x, y
 

@@ -1,4 +1,4 @@
-"""The words that stand for a row in a picture: `event¹ [guards] / actions`."""
+"""The label of a row in a diagram: `event¹ [guards] / actions`."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,12 +26,12 @@ class Line:
     rows: tuple[Row, ...]
     marks: tuple[str, ...]
     main: bool
-    off: bool
+    off: bool  # the settings keep it from ever being taken
     event: str
     rank: str
     condition: str
     actions: str
-    aside: str
+    aside: str  # which states share it, and what it was before a change
 
     @property
     def mark(self) -> str:
@@ -47,7 +47,7 @@ class Line:
 
     @property
     def brief(self) -> str:
-        """Without the actions, but for a marked row and an `else` off the main cycle."""
+        """The label, with actions only if the row is marked or is an `else` off the main cycle."""
         with_actions = self.marks or (self.condition == _ELSE and not self.main)
         return _join(self.trigger, self.actions if with_actions else "", self.aside)
 
@@ -80,7 +80,7 @@ def superscript(rank: int) -> str:
 
 
 def legible(text: str) -> str:
-    """A user's text, with nothing left in it that a terminal obeys or that XML forbids."""
+    """A user's text without control characters, or the characters that XML forbids."""
     return printable(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
 
 

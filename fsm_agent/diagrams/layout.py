@@ -1,10 +1,10 @@
-"""A layout for any picture, without Graphviz.
+"""Places a picture's states and edges without Graphviz.
 
-Most edges of an agent loop either go back to its start or end it. So those two states are tall
-rails on the left and the right, and the others stand in a column between them, one above another.
-An edge to a rail is then level, and one between neighbours is upright. The main cycle runs down
-the column's left edge, past the other states, which are indented. What remains goes round by a
-lane on the right, one lane for each target. Every label has a place that nothing else can take.
+Most edges of an agent loop go back to its start or end it. So those two states are tall boxes on
+the left and the right, and the others form a column between them. An edge to a tall box is then
+horizontal, and one between neighbours is vertical. The main cycle runs down the column's left side,
+past the other states, which are indented. Any other edge is a detour through a vertical lane on
+the right, one lane for each target. Room is reserved for every label, so none overlap.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,6 +20,7 @@ PAD = 12
 HEAD = 34  # the height of a state's name, with the room around it
 _TEXT, _TITLE = 12.5, 17  # font sizes; that of a title allows for its bold type
 _MARGIN, _GAP, _INDENT, _LANE = 24, 16, 52, 14
+_WIDTHS = dict.fromkeys("fijlrt ,./:()[]", 0.31) | dict.fromkeys("mwMW", 0.95)  # in font sizes
 
 Point = tuple[int, int]
 
@@ -59,11 +60,11 @@ class _Planner:
         self._nodes = {node.name: node for node in picture.nodes}
         self._edges = {(edge.source, edge.target): edge for edge in picture.edges}
         self._start = picture.cycle[0]
-        rails = {self._start, TERMINATED}
-        inner = [edge for edge in picture.edges if not {edge.source, edge.target} & rails]
+        tall = {self._start, TERMINATED}
+        inner = [edge for edge in picture.edges if not {edge.source, edge.target} & tall]
         self._main_edges = {edge.source: edge for edge in inner if edge.main}
         others = [edge for edge in inner if not edge.main]
-        sides = [name for name in self._nodes if name not in rails and name not in picture.cycle]
+        sides = [name for name in self._nodes if name not in tall and name not in picture.cycle]
         self._column = _arrange(picture.cycle[1:], sides, others)
         self._detours = _detours(self._column, others)
         self._lanes = list(dict.fromkeys(edge.target for edge in self._detours))
@@ -181,18 +182,14 @@ def _arrange(main: Sequence[str], sides: Iterable[str], edges: Sequence[Edge]) -
 
 
 def _detours(column: Sequence[str], edges: Iterable[Edge]) -> list[Edge]:
+    """The edges between states of the column that are not neighbours."""
     place = {name: index for index, name in enumerate(column)}
-    return [
-        edge
-        for edge in edges
-        if edge.source in place
-        and edge.target in place
-        and abs(place[edge.source] - place[edge.target]) > 1
-    ]
+    placed = (edge for edge in edges if edge.source in place and edge.target in place)
+    return [edge for edge in placed if abs(place[edge.source] - place[edge.target]) > 1]
 
 
 def _horizontal(edge: Edge, on_left: str, left: int, right: int, top: int) -> Route:
-    """A level edge, with its label above it. `on_left` names the state at its left end."""
+    """A horizontal edge, with its label above it. `on_left` names the state at its left end."""
     y = top + _edge_height(edge) - PAD // 3
     points = ((left, y), (right, y))
     label = (left + PAD + 2, top + PAD // 3)
@@ -219,12 +216,4 @@ def _node_height(node: Node) -> int:
 
 def _width(text: str, size: float) -> int:
     """A little more than the text takes in Helvetica or Arial."""
-    return round(size * sum(map(_character_width, text)))
-
-
-def _character_width(character: str) -> float:
-    if character in "fijlrt ,./:()[]":
-        return 0.31
-    if character in "mwMW":
-        return 0.95
-    return 0.76 if character.isupper() else 0.57
+    return round(size * sum(_WIDTHS.get(each, 0.76 if each.isupper() else 0.57) for each in text))

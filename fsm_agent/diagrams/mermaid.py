@@ -1,4 +1,4 @@
-"""A picture as a Mermaid state diagram."""
+"""Writes a picture as a Mermaid state diagram."""
 
 import json
 import re
@@ -60,7 +60,7 @@ def _identity(name: str, place: int) -> str:
 
 
 def _shared_rows(node: Node, picture: Picture) -> Iterator[str]:
-    """These are a note here, since Mermaid would put a node in the way of the edges."""
+    """The text of a note with the shared rows. As a node, they would be in the edges' way."""
     yield f"<b>{node.title}</b>"
     yield f"<i>{_spec_text(' '.join(node.caption))}</i>"
     yield from (_styled(line.brief, line) for line in node.lines)
@@ -94,24 +94,22 @@ def _settings(edges: Iterable[Edge]) -> str:
 
 
 def _styled(text: str, line: Line | None, main: bool = False) -> str:
-    tags = {"b": main}
-    if line:
-        tags = {"b": main or bool(line.mark), "i": line.off, "s": line.mark == "removed"}
+    mark, off = (line.mark, line.off) if line else ("", False)
     text = _spec_text(text)
-    for tag, wanted in tags.items():
+    for tag, wanted in (("b", main or mark), ("i", off), ("s", mark == "removed")):
         text = f"<{tag}>{text}</{tag}>" if wanted else text
     return text
 
 
 def _spec_text(text: str) -> str:
-    """Text made of a spec's names, whose brackets can form no link."""
+    """Escape text made of a spec's names. Its brackets stay, because they cannot form a link."""
     return _SYNTAX.sub(
         lambda found: found[0] if _BRACKETS.match(found[0]) else _entity(found), text
     )
 
 
 def _text(text: str) -> str:
-    """Mermaid finds `$$math$$` and `fa:fa-icons` even in entities, so an empty tag parts them."""
+    """Mermaid finds `$$math$$` and `fa:fa-icons` even in entities, so an empty tag splits them."""
     return re.sub("(#36;|#58;)(?=#36;|fa)", r"\1<i></i>", _SYNTAX.sub(_entity, legible(text)))
 
 

@@ -1,4 +1,4 @@
-"""The shell of a self-contained page. Its policy lets it load nothing, and run only its script."""
+"""Wraps HTML in a page whose security policy lets it load nothing and run only its script."""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""What every format draws: a spec, folded until it can be taken in at a glance.
+"""Turns a spec into the nodes, edges and notes that every output format draws.
 
 Each row is on exactly one line. The lines between two states share an edge, a row that stays is
 listed inside its state, and a row that many states share is drawn once, from a node of its own.
@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from fsm_agent.diagrams.changes import ComparedRow, entries, other_changes, state_mark
 from fsm_agent.diagrams.labels import Line, legible, line_of
@@ -78,8 +78,8 @@ def picture_of(spec: Spec, values: Values, before: Spec | None = None) -> Pictur
     """The picture of a spec, with what has changed since `before` marked."""
     table = entries(spec, before)
     states = tuple(dict.fromkeys(spec.states + (before or spec).states))
-    takers = {entry.row.source for entry in table if entry.row.event != "next"}
-    waiting = [state for state in states if state in takers]
+    with_events = {entry.row.source for entry in table if entry.row.event != "next"}
+    waiting = [state for state in states if state in with_events]
     cycle = _main_cycle(spec)
     steps = list(zip(cycle, cycle[1:] + cycle[:1], strict=True))
     lines: dict[tuple[str, str], tuple[Line, ...]] = defaultdict(tuple)
@@ -123,9 +123,9 @@ def _groups(table: Sequence[ComparedRow]) -> Iterator[tuple[str, list[ComparedRo
     """The entries that share a line, with the node that they are drawn from."""
     alike = defaultdict(list)
     for entry in table:
-        alike[evolve(entry, row=evolve(entry.row, source=ANY))].append(entry)
+        alike[entry.without_source].append(entry)
     for entry in table:
-        group = alike[evolve(entry, row=evolve(entry.row, source=ANY))]
+        group = alike[entry.without_source]
         if len(group) < SHARED_BY or entry.row.event == "next":
             yield entry.row.source, [entry]
         elif entry is group[0]:
@@ -133,6 +133,7 @@ def _groups(table: Sequence[ComparedRow]) -> Iterator[tuple[str, list[ComparedRo
 
 
 def _scope(group: Sequence[ComparedRow], waiting: Sequence[str]) -> str:
+    """Which waiting states have a shared row, unless all do."""
     sources = list(dict.fromkeys(entry.row.source for entry in group))
     others = [state for state in waiting if state not in sources]
     if len(others) > len(sources):
@@ -141,7 +142,7 @@ def _scope(group: Sequence[ComparedRow], waiting: Sequence[str]) -> str:
 
 
 def _main_cycle(spec: Spec) -> tuple[str, ...]:
-    """The shortest way round that calls the model and runs tools, or as much as there is."""
+    """The shortest cycle that calls the model and runs tools, or failing that does less."""
     moves = [row for row in spec.rows if row.target not in (None, row.source, TERMINATED)]
     moves = [row for row in moves if row.source != TERMINATED]
     start = next((row.source for row in moves if "call_model" in row.actions), spec.initial)

@@ -1,11 +1,11 @@
-"""One page with all that a reviewer needs: the picture, the settings, the check and the table."""
+"""Writes the review page: the diagram, the settings, the verification's result and the table."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path, PurePath
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from fsm_agent.diagrams.changes import ComparedRow, entries
 from fsm_agent.diagrams.figure import Figure, draw
@@ -26,7 +26,7 @@ class Failure:
 
 @frozen(kw_only=True)
 class Verdict:
-    """What a verification found. `bounds` says what it covered, and `notes` what it cannot say."""
+    """What a verification found. `bounds` says what it covered, and `notes` are its caveats."""
 
     states: int
     properties: Sequence[str]
@@ -45,14 +45,12 @@ def to_html(
         "Policies": _list(values.policies) or '<p class="muted">None are configured.</p>',
         "Verification": _verification(verdict),
         "Table": _table(entries(spec, before), figure, values, vocabulary),
-        "Ignored and illegal": _pairs(spec, vocabulary),
+        "Ignored and illegal": _event_grid(spec, vocabulary),
     }
     title = f"Review of {PurePath(spec.place).name}"
     links = "".join(f'<a href="#{_anchor(name)}">{name}</a>' for name in sections)
-    body = [
-        f"<header><h1>{escape(title)}</h1>{_badge(verdict)}<nav>{links}</nav></header>",
-        "<main>",
-    ]
+    header = f"<header><h1>{escape(title)}</h1>{_badge(verdict)}<nav>{links}</nav></header>"
+    body = [header, "<main>"]
     if before:
         note = change_note(spec, before)
         body.append(f'<section id="changes"><h2>{escape(note.title)}</h2>')
@@ -109,34 +107,24 @@ def _verification(verdict: Verdict) -> str:
             f'<div class="callout bad"><strong>{escape(failure.property)}</strong>: '
             f"{escape(failure.message)}<pre>{escape(failure.trace)}</pre></div>"
         )
-    # A search ends at a violation, and a note may withdraw a promise: then none is shown as good.
+    # A violation ends the search and a note may limit a property, so then none is shown as good.
     kinds = dict.fromkeys(verdict.properties, "" if verdict.failures or verdict.notes else "good")
     kinds |= {failure.property: "bad" for failure in verdict.failures}
     badges = (f'<span class="badge {kind}">{escape(name)}</span>' for name, kind in kinds.items())
-    return "\n".join(
-        [
-            *parts,
-            f"<h3>Properties</h3><p>{' '.join(badges)}</p><h3>Bounds</h3>",
-            _list(verdict.bounds),
-        ]
-    )
+    parts.append(f"<h3>Properties</h3><p>{' '.join(badges)}</p><h3>Bounds</h3>")
+    return "\n".join([*parts, _list(verdict.bounds)])
 
 
 def _table(
     table: Sequence[ComparedRow], figure: Figure, values: Values, vocabulary: Vocabulary
 ) -> str:
-    def apart_from_source(entry: ComparedRow) -> tuple[int, ComparedRow]:
-        return entry.row.line, evolve(entry, row=evolve(entry.row, source=""))
-
     rows = []
-    for (line, entry), group in groupby(table, apart_from_source):
+    for (line, entry), group in groupby(table, lambda each: (each.row.line, each.without_source)):
         row, gone = entry.row, "removed" in entry.marks
         sources = ", ".join(
             f'<a href="#{figure.rows[each.row]}">{escape(each.row.source)}</a>' for each in group
         )
-        change = ", ".join(
-            filter(None, [" and ".join(entry.marks), entry.was and f"was {entry.was}"])
-        )
+        change = " and ".join(entry.marks) + (entry.was and f", was {entry.was}")
         cells = (
             "" if gone else str(line),
             sources + (change and f"<strong>{escape(change)}</strong>"),
@@ -162,7 +150,7 @@ def _words(names: Iterable[str], words: Mapping[str, Word], values: Values) -> s
     )
 
 
-def _pairs(spec: Spec, vocabulary: Vocabulary) -> str:
+def _event_grid(spec: Spec, vocabulary: Vocabulary) -> str:
     counts = Counter((row.source, row.event) for row in spec.rows)
 
     def cell(pair: tuple[str, str]) -> str:

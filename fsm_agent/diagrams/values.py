@@ -25,7 +25,7 @@ class Values:
         for budget in BUDGETS:
             amount = _amount(settings["limits"][budget.field], " s" if budget.is_duration else "")
             limits.append((budget.label, amount))
-            for name in (budget.guard, budget.event):
+            for name in filter(None, (budget.guard, budget.event)):
                 if beside.get(name, UNLIMITED) == UNLIMITED:  # budgets may share an event
                     beside[name] = amount
         retries = f"up to {count:,}" if (count := settings["retry"]["retries"]) else OFF

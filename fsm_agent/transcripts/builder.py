@@ -1,6 +1,7 @@
 """Builds a `Transcript` from the messages that a reader reports, pairing results with calls."""
 
-from collections import Counter, deque
+import heapq
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
 
 from attrs import Factory, define
@@ -38,7 +39,8 @@ class Builder:
         self.faults: list[tuple[int, str]] = []  # each a line and a cause
         self._entries: list[_Timed | _Reply] = []
         self._replies: list[_Reply] = []
-        self._open: dict[str, list[deque[_Call]]] = {}  # by recorded id, then by reply
+        # By recorded id, a heap of calls: the latest reply's come first, in the order written.
+        self._open: dict[str, list[tuple[int, int, _Call]]] = defaultdict(list)
         self._latest: deque[_Call] = deque()
         self._ids: set[str] = set()
         self._notes: Counter[str] = Counter()
@@ -93,11 +95,7 @@ class Builder:
         slot = _Call(ToolCall(unique, encodable(name), encodable(arguments) or "{}"), self.turns)
         self._replies[-1].slots.append(slot)
         self._latest.append(slot)
-        replies = self._open.setdefault(recorded_id, [])
-        if replies and replies[-1] and replies[-1][0].turn == slot.turn:
-            replies[-1].append(slot)
-        else:
-            replies.append(deque([slot]))
+        heapq.heappush(self._open[recorded_id], (-self.turns, len(self._ids), slot))
 
     def result(self, recorded_id: str, text: str, *, is_error: bool = False) -> None:
         """Answer the nearest open call with this id or, without ids, the next one in order."""
@@ -161,11 +159,8 @@ class Builder:
         return slot if slot and slot.turn == self.turns else None
 
     def _nearest(self, recorded_id: str) -> _Call | None:
-        replies = self._open.get(recorded_id, [])
-        while replies:
-            if not replies[-1]:
-                replies.pop()
-            elif not (slot := replies[-1].popleft()).result:
+        while calls := self._open.get(recorded_id):
+            if not (slot := heapq.heappop(calls)[-1]).result:
                 return slot
         return None
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from attrs import frozen
 
+from fsm_agent.conversation.arguments import nests_deeper
 from fsm_agent.errors import TranscriptError
 from fsm_agent.transcripts import chunks, limits
 
@@ -56,7 +57,7 @@ class Scanner:
     def __init__(self, text: Iterator[str]) -> None:
         newlines = io.IncrementalNewlineDecoder(None, translate=True)
         self._chunks: Iterator[str] = filter(None, map(newlines.decode, text))
-        self._returned: deque[str] = deque()
+        self._returned: deque[str] = deque()  # text put back, to be read before the next chunk
         self._buffer, self._at, self._line = "", 0, 1
         self._fault = ""
 
@@ -87,27 +88,32 @@ class Scanner:
         yield Bracket(self._line, opens=False)
 
     def _sibling_pattern(self) -> re.Pattern[str] | None:
-        """How the next item of a list starts, if this one has a line of its own."""
+        """A pattern for the start of the list's next item, if this item starts a line."""
         _, feed, indent = self._buffer[max(self._at - _MARGIN, 0) : self._at].rpartition("\n")
         if not feed or indent.strip(" \t"):
             return None
         return re.compile(rf"\n(?={indent}[\[{{]|\])")
 
     def _record(self, restart: re.Pattern[str]) -> Record | Broken:
+        """The next value. If it is broken, skip to where `restart` matches."""
         line = self._line
         try:
             value, end = self._decode()
         except _SyntaxError as error:
-            return self._recover(error, restart)
+            offset, cause = error.args
+            place = line + self._buffer.count("\n", self._at, self._at + offset)
+            if (last := self._skip_to(restart)) > line:
+                cause += f" Lines {line:,} to {last:,} are left out."
+            # A line that was cut short makes the decoder run on into the next record.
+            return Broken(min(place, last), cause)
         text = self._buffer[self._at : end]
         self._advance(end)
-        marks = _marks(text)
         if not text.isascii() and (bad := _BAD_BYTE.search(text)):
             line += text.count("\n", 0, bad.start())
             return Broken(line, "this is not valid text. Save it as UTF-8.")
-        if marks > limits.MAX_DEPTH and _nests_too_deep(value):
+        if nests_deeper(text, limits.MAX_DEPTH):
             return Broken(line, _TOO_DEEP)
-        return Record(line, value, len(text), marks)
+        return Record(line, value, len(text), _marks(text))
 
     def _decode(self) -> tuple[Any, int]:
         while True:
@@ -126,7 +132,7 @@ class Scanner:
                 raise _SyntaxError(0, "a number has too many digits.") from None
 
     def _grow(self) -> bool:
-        """Double the unfinished value's text, so that trying again takes linear time in all."""
+        """Read more of an unfinished value. Doubling its text keeps the retries linear in time."""
         size = len(self._buffer) - self._at
         marks = _marks(self._buffer[self._at :])
         if size > limits.MAX_RECORD_CHARACTERS:
@@ -141,15 +147,6 @@ class Scanner:
             size, marks = size + len(piece), marks + _marks(piece)
         self._extend(pieces)
         return bool(pieces)
-
-    def _recover(self, error: _SyntaxError, restart: re.Pattern[str]) -> Broken:
-        start, (offset, cause) = self._line, error.args
-        place = start + self._buffer.count("\n", self._at, self._at + offset)
-        last = self._skip_to(restart)
-        if last > start:
-            cause += f" Lines {start:,} to {last:,} are left out."
-        # A line that was cut short makes the decoder run on into the next record.
-        return Broken(min(place, last), cause)
 
     def _skip_to(self, restart: re.Pattern[str]) -> int:
         """Move to the next match, and return the last line with text that was passed."""
@@ -186,7 +183,7 @@ class Scanner:
     def _advance(self, end: int) -> None:
         self._line += self._buffer.count("\n", self._at, end)
         self._at = end
-        # Each syntax error costs a pass over the buffer, so it does not stay large.
+        # Each syntax error costs a pass over the buffer, so shrink it after a large value.
         if end > 2 * chunks.SIZE:
             starts = range(end + chunks.SIZE, len(self._buffer), chunks.SIZE)
             self._returned.extendleft(self._buffer[at : at + chunks.SIZE] for at in starts[::-1])
@@ -208,17 +205,3 @@ class Scanner:
 
 def _marks(text: str) -> int:
     return text.count(",") + text.count("[") + text.count("{")
-
-
-def _nests_too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(limits.MAX_DEPTH):
-        if not level:
-            break
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-    return bool(level)

@@ -101,6 +101,7 @@ class Runs:
         return Unreadable(self._file, line, cause)
 
     def _take(self, record: Record) -> _Outcomes:
+        """Read a record that holds a whole run, or else add it to the run being collected."""
         wrapper = Fields(record.value if isinstance(record.value, dict) else {}, line=record.line)
         # A journal's first line has `messages`, and would pass for a transcript.
         opens = MARK in wrapper
@@ -115,23 +116,21 @@ class Runs:
         except ShapeError as error:
             yield self._broken(record.line, str(error))
             return
-        if not run:
-            yield from self._gather(wrapper, record)
+        if run:
+            yield from self._flush_list()
+            yield from self._flush_events()
+            yield self._whole(*run, wrapper)
             return
-        yield from self._flush_list()
-        yield from self._flush_events()
-        yield self._whole(*run, wrapper)
-
-    def _gather(self, item: Fields, record: Record) -> _Outcomes:
-        if not self._listed and (session := formats.session_opened_by(item)):
+        if not self._listed and (session := formats.session_opened_by(wrapper)):
             if self._events.session not in (None, session):
                 yield from self._flush_events()
             self._events.session = session
-        self._gathered.items.append(item)
+        self._gathered.items.append(wrapper)
         self._gathered.characters += record.characters
         self._gathered.marks += record.marks
 
     def _flush_list(self) -> _Outcomes:
+        """Read the messages collected from a top-level list as one run, unless one was broken."""
         if not (listed := self._listed):
             return
         self._listed = _Gathered()
@@ -142,6 +141,7 @@ class Runs:
             yield self._whole(format, listed.items, Fields({}, line=self._list_line))
 
     def _flush_events(self) -> _Outcomes:
+        """Read the collected events as one run, leaving out those that are faulty."""
         events, self._events = self._events, _Gathered()
         if not (format := formats.of_items(events.items)):
             yield from self._refuse(events.items)

@@ -49,6 +49,7 @@ def read_transcripts(
 
 
 def _sources(root: str) -> Iterator[tuple[str, int | None] | Unreadable]:
+    """Each file under `root`, with its size unless it is a pipe."""
     if root == chunks.STDIN:
         yield root, None
         return
@@ -94,6 +95,7 @@ def _read(path: str, advance: Callable[[int], object]) -> _Outcomes:
 
 
 def _opens_journal(head: str) -> bool:
+    """Whether the first line starts with a journal's mark, or is an object with that key."""
     if _JOURNAL_START.match(head):
         return True
     line = head.lstrip().partition("\n")[0]

@@ -23,7 +23,7 @@ from fsm_agent.transcripts.replay.host import ReplayHost
 from fsm_agent.transcripts.replay.overrides import Overrides
 from fsm_agent.transcripts.replay.report import Replay, Violation
 from fsm_agent.transcripts.replay.timeline import DetailedReplay, Frame, Timeline
-from fsm_agent.transcripts.replay.turns import Turn, runs_of, unanswered
+from fsm_agent.transcripts.replay.turns import Turn, runs_of
 from fsm_agent.transcripts.transcript import Transcript, is_unrecorded
 
 UNLIMITED = Settings(limits=Limits(**{budget.field: 0 for budget in BUDGETS}))
@@ -38,15 +38,16 @@ def play_transcript(transcript: Transcript, overrides: Overrides) -> DetailedRep
     timeline, notes = Timeline(machine.spec, settings), Counter[str]()
     violations: list[Violation] = []
     stop, usage, saved = None, Usage(), 0
-    for turns in runs_of(transcript):
+    runs, unanswered = runs_of(transcript)
+    for turns in runs:
         reason, spent = _play_run(deque(turns), machine, timeline)
         recorded = sum((turn.usage for turn in turns), Usage())
         stop, usage, saved = stop or reason, usage + recorded, saved + recorded.total_tokens - spent
         if settings.policies:
             violations += audit(_batches(turns, settings, notes), settings)
         _note_gaps(turns, settings, notes)
-    if last := unanswered(transcript):
-        timeline.frames.append(Frame(len(transcript.usage) + 1, list(last)))
+    if unanswered:
+        timeline.frames.append(Frame(len(transcript.usage) + 1, list(unanswered)))
     timeline.mark(violations)
     notes["pauses, taken as approved"] = sum(each.kind == "pause" for each in timeline.decisions)
     replay = Replay(

@@ -1,7 +1,5 @@
 """Splits a transcript into runs and turns."""
 
-from collections.abc import Iterator
-
 from attrs import frozen
 
 from fsm_agent.conversation import estimates
@@ -22,30 +20,11 @@ class Turn:
     compacted: bool  # right before it
 
 
-def runs_of(transcript: Transcript) -> Iterator[list[Turn]]:
-    """Start a new run at each turn that follows a person's message."""
-    run: list[Turn] = []
-    for turn in _turns(transcript):
-        if run and any(message.from_person for message in turn.said):
-            yield run
-            run = []
-        run.append(turn)
-    if run:
-        yield run
-
-
-def unanswered(transcript: Transcript) -> list[Message]:
-    """The user and system messages after the last turn."""
-    messages, end = transcript.messages, len(transcript.messages)
-    while end and messages[end - 1].role in ("system", "user"):
-        end -= 1
-    return list(messages[end:])
-
-
-def _turns(transcript: Transcript) -> Iterator[Turn]:
-    messages, times = transcript.messages, transcript.times or (None,) * len(transcript.messages)
-    compactions = set(transcript.compactions)
-    said: list[Message] = []
+def runs_of(transcript: Transcript) -> tuple[list[list[Turn]], list[Message]]:
+    """The runs, each started by a person's message, and the messages after the last turn."""
+    messages, times = transcript.messages, transcript.times
+    runs: list[list[Turn]] = []
+    compactions, said = set(transcript.compactions), list[Message]()
     began: float | None = None
     number = context = 0  # `context` is the bytes of the next request
     for at, message in enumerate(messages):
@@ -60,11 +39,14 @@ def _turns(transcript: Transcript) -> Iterator[Turn]:
             number, end = number + 1, at + 1 + len(message.tool_calls)
             elapsed = tuple(_since(began, time) for time in times[at:end])
             results = messages[at + 1 : end]
-            yield Turn(number, tuple(said), message, results, usage, elapsed, compacted)
+            if not runs or any(each.from_person for each in said):
+                runs.append([])
+            runs[-1].append(Turn(number, tuple(said), message, results, usage, elapsed, compacted))
             said = []
         elif message.role != "tool":
             said.append(message)
         context += estimates.size(message)
+    return runs, said
 
 
 def _since(began: float | None, time: float | None) -> float:
