@@ -146,6 +146,13 @@ class Director:
                 await asyncio.sleep(self.countdown)
             case events.Decided():
                 await self.decide(event)
+            case events.Unattended():
+                await self.decide(events.Decided())
+                if self.coming and not isinstance(self.coming[0], events.Recovered):
+                    self.recorder.resume()  # nothing else can reach a run that was handed back
+                    await self.cause(self.coming.pop(0))
+            case events.CallWaits():  # every call begins to wait by itself, so this ends the wait
+                stage.open("check", event.slot)
             case events.ToolDone(outcome="denied"):
                 stage.open("check", event.slot, value=lambda context: context.deny(payload.reason))
             case events.ToolDone():

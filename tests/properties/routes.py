@@ -12,7 +12,7 @@ from fsm_agent.core.machine import load_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.verification import Bounds, searches
 from fsm_agent.verification.explorer import Exploration, Search
-from fsm_agent.verification.host_model import Choices
+from fsm_agent.verification.host_model import INPUTS, Choices
 from tests.verification.paths import played
 
 MACHINE = load_machine()
@@ -22,6 +22,23 @@ _TURN = events.Received(calls=(Call("tool"),))
 # The searches of `verify` take the ladder and the budgets apart, and miss pairs that join them.
 PLAN = [
     *(each for each in searches.plan(Settings(), (), Bounds()) if not each.choices.waits),
+    Search(
+        "waits",
+        "calls that wait, with every outside input",
+        Settings(limits=Limits(iterations=1)),
+        Choices(
+            replies=(
+                _TURN,
+                events.Received(calls=(Call("tool"), Call("agent", spends=True))),
+                events.Received(calls=(Call("tool", approval=True),)),
+            ),
+            amendments=(None,),
+            inputs=INPUTS,
+            rare_events=True,
+            waits=True,
+        ),
+        disturbances=1,
+    ),
     *(
         Search(
             "ladder under budgets",
@@ -75,9 +92,11 @@ def _is_live(system, path, edge):
     costs = isinstance(event, events.Received | events.Failed | events.Overspent)
     if event.tokens and not costs and (event.name, host.stage) != ("recovered", "stream"):
         return False
+    if isinstance(before, events.Unattended):  # the run has been handed back, and needs a resume
+        return isinstance(event, events.Recovered)
     match event:
-        case events.Unattended():
-            return False
+        case events.CallWaits():  # the explorer's own paths serve for the other pairs
+            return isinstance(before, events.Amended) and before.slot != event.slot
         case events.HookFailed() if host.running:
             return isinstance(before, events.ToolDone)
         case events.Decided():
@@ -93,11 +112,11 @@ def _is_live(system, path, edge):
 
 
 def _can_go_on(system, edge):
-    """Not past the deadline, nor past a decision that leaves a call waiting: that run is left."""
+    """Not past the deadline, a wait, or a decision that leaves a call waiting."""
     event = edge.event
     if isinstance(event, events.Decided):
         return len(event.approved + event.denied) == len(system.host.asked)
-    return not event.elapsed
+    return not (event.elapsed or isinstance(event, events.CallWaits))
 
 
 def _warmed_up(settings, path):

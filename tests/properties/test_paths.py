@@ -14,10 +14,12 @@ from tests.properties.stage import OffPath
 from tests.properties.unreachable import LISTED, named, taken_by
 from tests.verification.paths import complete_paths, covering_paths, small_search
 
-# These two rows come by themselves, and are no part of a path: every call here waits for a hook,
-# and a pause that is left undecided is unattended. tests/runtime drives them.
 (WAITS,) = (row for row in MACHINE.spec.rows if row.event == "call_waits")
-(UNATTENDED,) = (row for row in MACHINE.spec.rows if row.event == "unattended")
+
+
+def without_waits(rows):
+    """Every call here waits for a hook, also on a path that does not say so."""
+    return tuple(row for row in rows if row != WAITS)
 
 
 @pytest.fixture
@@ -32,7 +34,7 @@ def rows_along(tmp_path):
             error.add_note(f"{'; '.join(write(e.name, e) for e in path.events)}\n{payload}")
             raise
         assert WAITS in rows or not any(row.event == "tool_done" for row in rows)
-        return tuple(row for row in rows if row not in (WAITS, UNATTENDED))
+        return rows
 
     return drive
 
@@ -46,28 +48,27 @@ def test_every_path_to_the_end_takes_exactly_its_rows(rows_along, turns, inputs,
     paths = list(complete_paths(MACHINE, small_search(turns), inputs))
     assert len(paths) == count
     for path in paths:
-        assert rows_along(path) == path.rows
+        assert without_waits(rows_along(path)) == path.rows
 
 
 @pytest.mark.timeout(600)
 def test_every_row_and_every_reachable_pair_is_taken_but_for_those_listed(rows_along):
     explored = covering_paths(MACHINE, PLAN)
-    explored = {target: path for target, path in explored.items() if UNATTENDED not in target}
     reachable = set(map(named, explored))
     assert len(reachable) == len(explored)
-    assert {target for target in explored if len(target) == 1} == set(
-        zip({*MACHINE.spec.rows} - {WAITS, UNATTENDED})
-    )
+    assert {target for target in explored if len(target) == 1} == set(zip(MACHINE.spec.rows))
 
     taken = set()
     for path in dict.fromkeys(r for t, r in live_routes().items() if named(t) not in LISTED):
         rows = rows_along(path)
-        assert rows[: len(path.rows)] == path.rows
-        taken |= taken_by(rows)
+        planned = without_waits(path.rows)
+        assert without_waits(rows)[: len(planned)] == planned
+        taken |= taken_by(rows) | taken_by(without_waits(rows))
     for target, path in explored.items():
         if named(target) not in taken:
             with contextlib.suppress(OffPath):
-                taken |= taken_by(rows_along(path))
+                rows = rows_along(path)
+                taken |= taken_by(rows) | taken_by(without_waits(rows))
 
     assert reachable - taken == LISTED
     assert not taken - reachable, "the searches miss a pair that a live run takes"

@@ -15,6 +15,7 @@ UNREACHABLE = {
             "Paused decided",
             "ExecutingTools amended call_is_open",
             "ExecutingTools check_failed call_is_open",
+            "ExecutingTools call_waits call_is_open",
             "ExecutingTools spent",
             "ExecutingTools recovered",
         )
@@ -22,6 +23,10 @@ UNREACHABLE = {
     "No tokens are charged before the first turn, or for a request that got no answer.": [
         (row, "Ready next tokens_spent")
         for row in ("AwaitingModel recovered", *(f"Ready {e}" for e in (*_INPUTS, "recovered")))
+    ],
+    "A run that nobody attends is handed back. Its resume recovers before it calls anyone.": [
+        ("Paused unattended", f"Paused {event}")
+        for event in ("decided", "unattended", "stop", "hook_failed")
     ],
     "A run that is resumed at a pause has called no hook yet, so none can stop it.": [
         ("Paused recovered", "Paused stop")
