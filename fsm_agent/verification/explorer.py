@@ -23,6 +23,8 @@ _AFTER_THE_END = [kind() for kind in EVENTS.values() if kind is not events.Next]
 _REPORTED = [budget for budget in BUDGETS if budget.fact]  # the others count replies
 _STATES_BETWEEN_TICKS = 250
 
+Outcome = tuple[Event, bool, tuple[Row, ...], System | Broken]  # the flag: the event is awaited
+
 
 @frozen
 class Search:
@@ -88,6 +90,17 @@ class Exploration:
     def rows_taken(self) -> set[Row]:
         return set(self._taken.values())
 
+    def outcomes(self, system: System) -> list[Outcome]:
+        return [self.outcome(system, *move) for move in self._possible(system)]
+
+    def outcome(self, system: System, event: Event, awaited: bool) -> Outcome:
+        try:
+            step = take(self.machine, self.search.settings, system.control, event)
+            after = judged(self.search.settings, system, event, step)
+        except Broken as broken:
+            return event, awaited, (), broken
+        return event, awaited, step.rows, self._normalised(after)
+
     def _all_findings(self, tick: Callable[[int], None]) -> Iterator[Finding]:
         for number, system in enumerate(self.systems):  # the list grows as it is walked
             yield from self._expand(number, system)
@@ -98,29 +111,23 @@ class Exploration:
     def _expand(self, number: int, system: System) -> Iterator[Finding]:
         settings, edges = self.search.settings, list[Edge]()
         self.edges.append(edges)
-        for event, awaited in self._possible(system):
-            try:
-                step = take(self.machine, settings, system.control, event)
-                after = judged(settings, system, event, step)
-            except Broken as broken:
-                yield Finding(
-                    broken.property, broken.message, settings, (*self.path(number), event)
-                )
+        for event, awaited, rows, after in self.outcomes(system):
+            if isinstance(after, Broken):
+                yield Finding(after.property, after.message, settings, (*self.path(number), event))
                 continue
-            for row in step.rows:
+            for row in rows:
                 self._taken[id(row)] = row
             if after.host.is_idle:
                 message = f"the run waits in {after.control.state} with nothing under way."
                 yield Finding("deadlock", message, settings, (*self.path(number), event))
             elif (target := self._number(after, number, event)) is not None:
-                edges.append(Edge(event, step.rows, target, awaited))
+                edges.append(Edge(event, rows, target, awaited))
 
     def _number(self, system: System, parent: int, event: Event) -> int | None:
         """The state's number, given now if it is new. None if it lies outside the bounds."""
         reason = system.control.stop_reason
         if not reason and _disturbances(system.control) > self.search.disturbances:
             return None
-        system = self._normalised(system)
         key = reason if reason and self._merge_ends else system
         number = self._numbers.setdefault(key, len(self.systems))
         if number == len(self.systems):
