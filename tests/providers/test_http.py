@@ -106,6 +106,30 @@ async def test_a_client_is_lent_again_while_its_return_closes_an_older_one(monke
     assert again is newer and len(pool._lent) == before
 
 
+async def test_an_idle_connection_expires_when_another_model_is_used(monkeypatch):
+    monkeypatch.setattr(pool, "KEEP_ALIVE_SECONDS", 0.01)
+    with Server(OK) as first, Server(OK) as second:
+        unused = model_at(first)
+        await ask(unused)
+        await asyncio.sleep(0.02)
+        await ask(model_at(second))
+        await until(lambda: not first.open_connections)
+
+
+async def test_requests_that_wait_for_room_go_in_order_past_a_cancelled_one(monkeypatch):
+    monkeypatch.setattr(pool._allowance, "size", lambda: len(before) + 1)
+    go, before = threading.Event(), set(pool._lent)
+    with Server(default=Response([go, OK.body])) as server:
+        model = model_at(server)
+        asks = [asyncio.create_task(ask(model, [Message("user", text)])) for text in "abcd"]
+        await until(lambda: server.requests)
+        asks.pop(1).cancel()
+        go.set()
+        await asyncio.gather(*asks)
+    assert [each.json["messages"][0]["content"] for each in server.requests] == list("acd")
+    assert pool._lent == before
+
+
 async def test_an_agent_keeps_the_connections_of_only_so_many_models(monkeypatch):
     monkeypatch.setattr(models, "MAX_KEPT", 2)
     with Server(default=OK) as server:

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 SHARE = 0.75  # of the descriptors that the rest of the program leaves free
 RECOUNT_SECONDS = 0.25
@@ -32,14 +32,20 @@ class Allowance:
         return self._size
 
 
-def ran_out(error: BaseException | None, depth: int = 10) -> bool:
+def ran_out(error: BaseException | None) -> bool:
     """Whether an error, or one that led to it, is that no file descriptor is left."""
+    return any(each.errno in (errno.EMFILE, errno.ENFILE) for each in system_errors(error))
+
+
+def system_errors(error: BaseException | None, depth: int = 10) -> Iterator[OSError]:
+    """Those with an errno among an error and all that led to it, the outermost first."""
     if error is None or not depth:
-        return False
-    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
-        return True
+        return
+    if isinstance(error, OSError) and error.errno:
+        yield error
     parts = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    return any(ran_out(each, depth - 1) for each in (*parts, error.__cause__ or error.__context__))
+    for each in (*parts, error.__cause__ or error.__context__):
+        yield from system_errors(each, depth - 1)
 
 
 def limit() -> int:

@@ -9,6 +9,7 @@ import httpx
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.providers.http import body, truncation
 from fsm_agent.providers.http.clients import Client
+from fsm_agent.providers.http.descriptors import system_errors
 from fsm_agent.providers.http.draft import Draft
 from fsm_agent.providers.http.endpoint import Endpoint
 from fsm_agent.providers.http.environment import client_factory
@@ -141,7 +142,7 @@ class RemoteModel:
 
 
 def _network_failure(error: Exception, response: httpx.Response | None, address: str) -> ModelError:
-    cause = _system_error(error)
+    *_, cause = error, *system_errors(error)  # httpx's own error often has no message
     if isinstance(cause, ssl.SSLCertVerificationError):
         return ModelError(
             f"The certificate of {address} is not trusted: {describe(cause)}. "
@@ -161,13 +162,3 @@ def _advice(status: int, text: str, endpoint: Endpoint) -> str:
 
 def _safe(text: str, secrets: tuple[str, ...], limit: int) -> str:
     return preview(printable(preview(redact(text, secrets), limit)), limit)
-
-
-def _system_error(error: BaseException) -> BaseException:
-    """The system's own error, where there is one: httpx's often has no message."""
-    link: BaseException | None = error
-    for _ in range(10):
-        link = link and (link.__cause__ or link.__context__)
-        if isinstance(link, OSError) and link.errno:
-            error = link
-    return error

@@ -79,7 +79,7 @@ class AnthropicDecoder(Decoder):
         self._usage = counts | {
             "input_tokens": sum(counts.get(name, 0) for name in _INPUTS),
             "cached_tokens": counts.get("cache_read_input_tokens"),
-            "reasoning_tokens": counts.get("thinking_tokens"),
+            "output_tokens_details": {"reasoning_tokens": counts.get("thinking_tokens")},
         }
 
     def _stop(self, reason: str) -> None:

@@ -53,24 +53,22 @@ def count(value: object) -> int:
     return int(value) if isinstance(value, int | float) and 0 < value < 1 << 53 else 0
 
 
-def read_usage(reported: Json) -> Usage | None:
+def read_usage(counts: Json) -> Usage | None:
     """The usage under either OpenAI protocol's names. None if it is absent or all zero."""
-    counts: Json = {}
-    for part in (*(reported[name] for name in reported if name.endswith("_details")), reported):
-        counts |= {name: count(value) for name, value in mapping(part).items() if value}
-
-    def first(*names: str) -> int:
-        return next((counts[name] for name in names if name in counts), 0)
-
-    prompt = first("prompt_tokens", "input_tokens")
-    output = first("completion_tokens", "output_tokens")
+    inputs = mapping(counts.get("prompt_tokens_details") or counts.get("input_tokens_details"))
+    outputs = counts.get("completion_tokens_details") or counts.get("output_tokens_details")
+    prompt = count(counts.get("prompt_tokens") or counts.get("input_tokens"))
+    output = count(counts.get("completion_tokens") or counts.get("output_tokens"))
+    cached = counts.get("prompt_cache_hit_tokens") or counts.get("cached_tokens")
+    written = inputs.get("cache_write_tokens") or counts.get("cache_creation_input_tokens")
     # Gemini and xAI count reasoning in the total, but not in the output.
-    unlisted = max(first("total_tokens") - prompt - output, 0) if prompt else 0
+    unlisted = max(count(counts.get("total_tokens")) - prompt - output, 0) if prompt else 0
+    reasoning = count(mapping(outputs).get("reasoning_tokens")) or (unlisted if output else 0)
     usage = Usage(
         prompt,
         output + unlisted,
-        first("cached_tokens", "prompt_cache_hit_tokens"),
-        reasoning_tokens=first("reasoning_tokens") or (unlisted if output else 0),
-        cache_write_tokens=first("cache_write_tokens", "cache_creation_input_tokens"),
+        count(inputs.get("cached_tokens") or cached),
+        reasoning_tokens=reasoning,
+        cache_write_tokens=count(written),
     )
     return usage if usage.total_tokens else None
