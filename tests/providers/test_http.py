@@ -106,6 +106,23 @@ async def test_a_client_is_lent_again_while_its_return_closes_an_older_one(monke
     assert again is newer and len(pool._lent) == before
 
 
+async def test_without_room_an_idle_client_is_closed_before_another_is_lent(monkeypatch):
+    closed = []
+
+    class Client:
+        async def aclose(self):
+            await asyncio.sleep(0.01)
+            closed.append(self)
+
+    first, second = pool.Pool(Client), pool.Pool(Client)
+    await first.give_back(idle := await first.borrow(), True)
+    size = pool._count_clients()
+    monkeypatch.setattr(pool._allowance, "size", lambda: size)
+    client = await second.borrow()
+    assert closed == [idle]
+    await second.give_back(client, False)
+
+
 async def test_an_idle_connection_expires_when_another_model_is_used(monkeypatch):
     monkeypatch.setattr(pool, "KEEP_ALIVE_SECONDS", 0.01)
     with Server(OK) as first, Server(OK) as second:

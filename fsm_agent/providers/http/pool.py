@@ -102,9 +102,13 @@ class Pool:
                 _lent.add(client)
                 del own.idle[client]
                 return client
-        if _count_clients() >= _allowance.size():
-            _free_a_descriptor(own)
         _lent.add(client := self._make())
+        try:
+            if _count_clients() > _allowance.size():
+                await _free_a_descriptor(own)
+        except BaseException:
+            _lent.discard(client)
+            raise
         return client
 
     async def give_back(self, client: Client, reusable: bool) -> None:
@@ -141,8 +145,8 @@ async def send(client: Client, request: httpx.Request) -> httpx.Response:
         try:
             if give_up == math.inf or len(_lent) > len(_unconnected):
                 give_up = time.monotonic() + NO_DESCRIPTOR_SECONDS
-            _free_a_descriptor(await _loop_clients())
             with idle_timer_stopped():
+                await _free_a_descriptor(await _loop_clients())
                 await asyncio.sleep(0.1)
         finally:
             _unconnected.discard(client)
@@ -157,10 +161,11 @@ def _warn_of_waiting() -> None:
     )
 
 
-def _free_a_descriptor(own: _LoopClients) -> None:
+async def _free_a_descriptor(own: _LoopClients) -> None:
     """Close this loop's oldest idle connection. If it has none, have other loops close theirs."""
     if own.idle:
         own.discard(next(iter(own.idle)))
+        await own.close_discarded()  # before the next is opened
     else:
         _discard_on_all_loops(None)
 
