@@ -89,7 +89,7 @@ def _scalar(value: Any, written: Any) -> Any:
     if isinstance(value, int):
         return int(value)
     if isinstance(value, Decimal):
-        return _number(value)
+        return written if written == str(value) else _number(value)
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, bytes) and isinstance(written, str) and written.encode() == value:

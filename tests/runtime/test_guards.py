@@ -299,3 +299,12 @@ async def test_a_parent_blanks_a_key_that_its_sub_agents_model_got_later(tmp_pat
     child = ScriptedModel([leak])
     agent = scripted(call("delegate", task="Tell"), tools=[Agent(child).as_tool()])
     assert results(await agent.run("Go", journal=tmp_path / "j")) == ["It is [redacted]."]
+
+
+async def test_a_decimal_that_was_written_as_text_is_judged_as_that_text():
+    def pay(amount: Decimal) -> str:
+        return f"paid {amount}"
+
+    policy = Patterns("pay", "amount", allow=r"\d+\.\d\d")
+    done = await scripted(call("pay", amount="100.00"), tools=[pay], policies=[policy]).run("Go")
+    assert results(done) == ["paid 100.00"]
