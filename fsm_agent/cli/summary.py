@@ -51,9 +51,9 @@ class Summary:
         for column, calls in (("ran", replay.violations), ("refused", replay.refusals)):
             for call in calls:
                 self._policies[call.policy][column] += 1
-        for policy in {each.policy for each in (*replay.violations, *replay.refusals)}:
+        for policy in {each.policy: 1 for each in (*replay.violations, *replay.refusals)}:
             self._policies[policy]["recordings"] += 1
-        self._notes.update({note.rpartition(": ")[0] or note for note in replay.notes})
+        self._notes.update({note.rpartition(": ")[0] or note: 1 for note in replay.notes})
         if any(rank := findings.severity(replay)):
             ending = findings.ending(replay)[0]
             cells = (replay.id, ending, len(replay.violations), replay.tokens_saved)

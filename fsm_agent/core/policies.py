@@ -286,11 +286,22 @@ def rejected_by(
     tool: str,
     arguments: Mapping[str, Any],
     timer: patterns.Timer | None = None,
+    changes: Mapping[str, Any] | None = None,
 ) -> int | None:
-    """The place of the first policy that rejects these arguments."""
+    """The place of the first policy that rejects these arguments, as `changes` leaves them.
+
+    A `deny` pattern also holds for the spelling that validation changed.
+    """
+    validated = {**arguments, **changes} if changes else arguments
     for place, policy in enumerate(policies):
-        if policy.tool == tool and policy.rejects(arguments, timer):
+        if policy.tool != tool:
+            continue
+        if policy.rejects(validated, timer):
             return place
+        if changes and isinstance(policy, Patterns) and policy.argument in arguments:
+            written = arguments[policy.argument]
+            if (timer or patterns.Timer()).matches(policy.deny, written, re.DOTALL):
+                return place
     return None
 
 

@@ -1,6 +1,5 @@
 """The state of one run: the machine's `Control` and the conversation, updated together."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from attrs import evolve
@@ -9,31 +8,12 @@ from fsm_agent.conversation.messages import Message
 from fsm_agent.core import effects, events
 from fsm_agent.core.control import StopReason
 from fsm_agent.core.machine import Step
-from fsm_agent.core.policies import Patterns, Policy, rejected_by
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import SpecError
 from fsm_agent.result import ParsedCall, Result, Snapshot
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.record import Record
 from fsm_agent.spec.table import TERMINATED
-from fsm_agent.support.patterns import Timer
-
-
-def rejecting(
-    policies: Sequence[Policy],
-    tool: str,
-    written: dict[str, Any],
-    changes: dict[str, Any],
-    timer: Timer | None = None,
-) -> int | None:
-    """The first policy that rejects a call's validated arguments, or denies them as written."""
-    for place, policy in enumerate(policies):
-        denies = policy.tool == tool and isinstance(policy, Patterns) and policy.deny and changes
-        if denies and evolve(policy, allow=None).rejects(written, timer):  # type: ignore
-            return place
-        if rejected_by([policy], tool, written | changes, timer) is not None:
-            return place
-    return None
 
 
 def ends_wait(entry: Entry, step: Step) -> bool:

@@ -12,12 +12,13 @@ from fsm_agent.conversation.messages import Message, ToolCall, Usage
 from fsm_agent.conversation.replies import is_call_as_text
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import Received
+from fsm_agent.core.policies import rejected_by
 from fsm_agent.core.settings import Settings
 from fsm_agent.providers.model import Reply
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.record import Record
 from fsm_agent.runtime.resources import Resources
-from fsm_agent.runtime.state import RunState, rejecting
+from fsm_agent.runtime.state import RunState
 from fsm_agent.support.patterns import SlowPatternError, Timer
 from fsm_agent.tools.answers import InvalidAnswerError
 from fsm_agent.tools.toolbox import Prepared
@@ -88,8 +89,8 @@ def judge(
         return prepared
     changes = prepared.changes()
     try:
-        policy = rejecting(
-            run.settings.policies, call.name, prepared.written, changes, resources.timer
+        policy = rejected_by(
+            run.settings.policies, call.name, prepared.written, resources.timer, changes
         )
     except SlowPatternError as error:
         _log.warning("A call of %s is refused: %s", call.name, error)

@@ -9,7 +9,7 @@ from fsm_agent.conversation.arguments import parse
 from fsm_agent.core import batch, checks, events
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.machine import Machine
-from fsm_agent.core.policies import Policy
+from fsm_agent.core.policies import Policy, rejected_by
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError, InputError, JournalError
 from fsm_agent.result import Result
@@ -19,7 +19,7 @@ from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.options import RunOptions
 from fsm_agent.runtime.record import CHANGED
 from fsm_agent.runtime.resources import check_tools
-from fsm_agent.runtime.state import RunState, rejecting
+from fsm_agent.runtime.state import RunState
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.patterns import Timer
 from fsm_agent.tools import BUILTIN_NAMES, Tool, Toolbox
@@ -82,7 +82,7 @@ def recovered(
         if any(policy.tool == call.tool for policy in added):
             rejudged.add(at)
             written, changes = parse(record.calls[at].arguments), record.changes.get(at, {})
-            found = rejecting(settings.policies, call.tool, written, changes, timer)
+            found = rejected_by(settings.policies, call.tool, written, timer, changes)
             rejected += [] if found is None else [(at, found)]
     return events.Recovered(
         policies=tuple(_state_of(policy, run) for policy in added),
@@ -101,7 +101,7 @@ def _missing_changes(
         call = run.record.calls[at]
         if not isinstance(prepared := toolbox.prepare(call), str):
             changes = prepared.changes()
-            if rejecting(policies, call.name, prepared.written, changes) is None:
+            if rejected_by(policies, call.name, prepared.written, changes=changes) is None:
                 yield at, changes
 
 

@@ -9,7 +9,7 @@ from attrs import evolve
 from fsm_agent.conversation.messages import ToolCall
 from fsm_agent.core import events
 from fsm_agent.core.machine import Step
-from fsm_agent.core.policies import Policy
+from fsm_agent.core.policies import Policy, rejected_by
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import IllegalEventError
 from fsm_agent.runtime.entries import Entry, Opening
@@ -120,19 +120,20 @@ def with_verdicts(entry: Entry, run: RunState, recorded: Sequence[Policy]) -> En
     if not (policies or recorded):
         return entry
 
-    def verdict(call: ToolCall, slot: int, rejected_by: int | None) -> int | None:
-        call = _validated(call, entry.changes or {}, slot)
-        fields = fields_of(call)
+    def verdict(call: ToolCall, slot: int, as_recorded: int | None) -> int | None:
+        written, changes = fields_of(call), (entry.changes or {}).get(slot, {})
+        fields = written | changes
+        blanked = BLANK in call.arguments or BLANK in str(changes)
         for place, policy in enumerate(policies):
             if policy.tool != call.name:
                 continue
             # The recorded verdict stands where the journal may lack what was judged: a blanked
             # key, a default that an older journal left out, or the spelling of a number.
             unsure = any(isinstance(fields.get(name, 0.0), float) for name in policy.arguments)
-            if (unsure or BLANK in call.arguments) and policy in recorded:
-                if recorded.index(policy) == rejected_by:
+            if (unsure or blanked) and policy in recorded:
+                if recorded.index(policy) == as_recorded:
                     return place
-            elif policy.rejects(fields):
+            elif rejected_by([policy], call.name, written, changes=changes) is not None:
                 return place
         return None
 
