@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from fsm_agent.providers.http import descriptors
-from fsm_agent.providers.http.queueing import idle_timer
+from fsm_agent.providers.http.idle_timer import idle_timer
 from fsm_agent.providers.model import ModelError
 
 AT_A_TIME = 8  # how many may take their turn in one round of the event loop

@@ -18,7 +18,7 @@ import httpx
 
 from fsm_agent.providers.http.clients import KEEP_ALIVE_SECONDS, Client
 from fsm_agent.providers.http.descriptors import Allowance, ran_out
-from fsm_agent.providers.http.queueing import idle_timer_stopped
+from fsm_agent.providers.http.idle_timer import idle_timer_stopped
 
 MAX_IDLE = 256  # on one event loop
 MAX_REOPENINGS = 3  # only a user's client can hold more than one stale connection
