@@ -298,7 +298,7 @@ def rejected_by(
             continue
         if policy.rejects(validated, timer):
             return place
-        if changes and isinstance(policy, Patterns) and policy.argument in arguments:
+        if isinstance(policy, Patterns) and policy.argument in arguments.keys() & (changes or ()):
             written = arguments[policy.argument]
             if (timer or patterns.Timer()).matches(policy.deny, written, re.DOTALL):
                 return place
