@@ -97,6 +97,8 @@ BUGS = [
     (actions, "recover_calls", "not slot.call.idempotent", "False"),
     (actions, "recover_calls", "not slot.call.idempotent", "True"),
     (actions, "recover_calls", 'run.scoring = "not yet"', "pass"),
+    (actions, "recover_calls", "crashed=slot.may_have_run", "crashed=True"),
+    (actions, "note_waiting", "event.waiting", "True"),
     (actions, "note_score", "min(event.score, ceiling)", "event.score"),
     (actions, "note_score", " if ladder.enabled else 0", ""),
     (actions, "nudge", "run.rung = max(run.rung, run.score)", "pass"),
