@@ -170,6 +170,7 @@ def test_wider_bounds_and_the_other_modes_find_nothing():
         searches.turns(Settings(), Bounds(turns=3, retries=2, disturbances=3)),
         searches.batches(Settings(loop_detection=arguments), Bounds()),
         searches.batches(Settings(parallel_tool_calls=False), Bounds()),
+        searches.waiting_calls(Settings(parallel_tool_calls=False)),
         *policy_searches(POLICIES, TOOLS, calls=3),
         *policy_searches(POLICIES, TOOLS, parallel_tool_calls=False, loop_detection=arguments),
         searches.ladder(Settings(), Bounds(disturbances=4)),
