@@ -50,7 +50,7 @@ def test_the_default_bounds_reach_every_row_and_find_nothing():
         "replies": 858,
         "ladder": 131,
         "batches": 818,
-        "waiting calls": 495,
+        "waiting calls": 532,
         "turns": 870,
         "long run": 756,
     }
