@@ -24,7 +24,8 @@ from fsm_agent.support.files import StrPath
 VOCABULARY = Vocabulary(tuple(EVENTS), guard.words, action.words)
 MAX_ROWS_IN_A_STEP = 100
 
-Guards = Mapping[str, Callable[[Cursor], bool]]
+Test = Callable[[Cursor], bool]
+Guards = Mapping[str, Test]
 Actions = Mapping[str, Callable[[Cursor], None]]
 
 _NEXT = Next()
@@ -62,19 +63,16 @@ class Machine:
             auto_transitions=False,
             name=_NAME,
         )
-        self._conditions: dict[tuple[str, str], list[Callable[[Cursor], bool]]] = {}
-        # Callbacks are given as functions, because the library would import a dotted name.
-        for row in spec.rows:
-            holds = partial(_all_hold, [guards[name] for name in row.guards])
-            self._conditions.setdefault((row.source, row.event), []).append(holds)
-            machine.add_transition(
-                row.event,
-                row.source,
-                row.target,
-                conditions=holds if row.guards else None,
-                before=partial(_take, row, [actions[name] for name in row.actions]),
-            )
-        self._triggers = {name: event.trigger for name, event in machine.events.items()}
+        self._choices: dict[tuple[str, str], list[tuple[Test, Callable[..., bool]]]] = {}
+        # Callbacks are given as functions, because the library would import a dotted name. Each row
+        # has its own trigger, because the library is slow to pass over rows that do not match.
+        for number, row in enumerate(spec.rows):
+            tests, name = [guards[each] for each in row.guards], f"{row.event} {number}"
+            holds = tests[0] if len(tests) == 1 else partial(_all_hold, tests)
+            before = partial(_take, row, [actions[each] for each in row.actions])
+            machine.add_transition(name, row.source, row.target, before=before)
+            choice = holds, machine.events[name].trigger
+            self._choices.setdefault((row.source, row.event), []).append(choice)
 
     def start(self, settings: Settings) -> Control:
         """The state of a new run, which accepts outside input and begins at its first `next`."""
@@ -118,15 +116,13 @@ class Machine:
 
     def fire(self, run: Cursor) -> bool:
         """Take the first row that matches the cursor's state and event, if one does."""
-        # Each step ends on a `next` that no row takes, and the library is slow to find that out.
-        name = run.event.name
-        for holds in self._conditions.get((run.state, name), ()):
+        for holds, trigger in self._choices.get((run.state, run.event.name), ()):
             if holds(run):
-                return self._triggers[name](run, run)  # the model, and the callbacks' argument
+                return trigger(run, run)  # as the model, and as the callbacks' argument
         return False
 
 
-def _all_hold(tests: list[Callable[[Cursor], bool]], run: Cursor) -> bool:
+def _all_hold(tests: list[Test], run: Cursor) -> bool:
     for holds in tests:  # noqa: SIM110 (all() is slower)
         if not holds(run):
             return False

@@ -20,6 +20,10 @@ class EventParser:
         self._line_size = self._data_size = 0
 
     def feed(self, piece: str) -> list[Event]:
+        if piece[:6] == "data: " and piece.find("\n") == len(piece) - 2 and piece[-1] == "\n":
+            is_between = not (self._line_size or self._data or self._name or self._after_return)
+            if is_between and "\r" not in piece and len(piece) < MAX_EVENT_CHARACTERS:
+                return [("", piece[6:-2])]  # the usual case: one whole event, and nothing else
         if "\r" in piece or (self._after_return and piece):
             start = self._after_return and piece[0] == "\n"  # the rest of a CRLF
             self._after_return = piece.endswith("\r")
