@@ -120,6 +120,9 @@ async def connect(
     if prepare := getattr(resources.model, "prepare", None):
         await prepare()
     loaded()
+    # A resumed run may start a tool before any request, and that tool could print the key.
+    if run.control.slots and (learn_key := getattr(resources.model, "learn_key", None)):
+        await learn_key()
     async with AsyncExitStack() as stack:
         found: list[Tool] = []
         for source in resources.tool_sources:

@@ -1,7 +1,8 @@
 import pytest
 
-from fsm_agent import Agent, ModelOptions
+from fsm_agent import Agent, ModelOptions, tool
 from fsm_agent.testing import ScriptedModel, call
+from tests.providers.server import Server, answer, calls
 from tests.runtime.props import results, said
 
 KEY = "sk-0123456789abcdefghijklmnopqrstuvwxyz"
@@ -67,3 +68,14 @@ async def test_a_key_that_json_escapes_is_blanked_in_a_journal(tmp_path):
     await Agent(keyed([f"It is {key}"], key)).run(f"Is it {key}?", journal=tmp_path / "j")
     assert "word\\\\0123456789" not in (text := (tmp_path / "j").read_text())
     assert text.count("[key left out of the journal]") == 2
+
+
+async def test_a_resumed_run_blanks_the_token_of_a_key_function_before_any_request(tmp_path):
+    tools = [tool(lambda: KEY, name="show", approval=True)]
+    with Server(calls(("show", {})), answer("Done")) as server:
+        first, later = (
+            Agent("openai/m", base_url=server.url, api_key=lambda: KEY, tools=tools) for _ in "12"
+        )
+        paused = await first.run("Go", journal=tmp_path / "j")
+        result = await later.resume(tmp_path / "j", approve=paused.pending[0].id)
+    assert (results(result), KEY in (tmp_path / "j").read_text()) == (["[redacted]"], False)

@@ -53,6 +53,11 @@ class RemoteModel:
     def secrets(self) -> tuple[str, ...]:
         return self._endpoint.credentials.secrets()
 
+    async def learn_key(self) -> None:
+        """Ask the key function before any request, so that `secrets` has its token."""
+        with contextlib.suppress(ModelError):  # the next request reports it
+            await self._endpoint.credentials.key()
+
     def __repr__(self) -> str:
         return f"<model {self.name} at {self._endpoint.address}>"
 
