@@ -21,7 +21,6 @@ from fsm_agent.runtime.loop import drive
 from fsm_agent.runtime.options import RunOptions
 from fsm_agent.runtime.resources import Resources, connect
 from fsm_agent.runtime.state import RunState
-from fsm_agent.tools.answers import InvalidAnswerError
 
 CLOSING_SECONDS = 1.0  # what a closing hook gets when the duration budget has less than that left
 DISCONNECT_SECONDS = 10.0
@@ -145,16 +144,9 @@ class Session:
         self._listeners.publish(event)
 
     def _result(self, undelivered: list[Any]) -> Result[Any]:
-        result, answer = self._run.result(), self._resources.answer
-        output = result.output
-        if answer is not None and output is not None:
-            try:
-                output = answer.parse(output)
-            except InvalidAnswerError:  # a run that was made without this type, or a custom spec
-                output = None
+        result = self._run.result(self._resources.answer)
         return evolve(
             result,
-            output=output,
             undelivered=undelivered or result.undelivered,
             journal=self._journal.path if self._journal else None,
             paused=self._paused if result.stop_reason == StopReason.PAUSED else None,

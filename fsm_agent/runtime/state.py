@@ -14,6 +14,7 @@ from fsm_agent.result import ParsedCall, Result, Snapshot
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.record import Record
 from fsm_agent.spec.table import TERMINATED
+from fsm_agent.tools.answers import AnswerType, InvalidAnswerError
 
 
 def ends_wait(entry: Entry, step: Step) -> bool:
@@ -75,16 +76,21 @@ class RunState:
             messages=tuple(self.record.messages),
         )
 
-    def result(self) -> Result[Any]:
-        """The result of a run that has ended or is paused. `output` is the text, unparsed."""
+    def result(self, answer: AnswerType[Any] | None = None) -> Result[Any]:
+        """The result of a run that has ended or is paused. `answer` parses its `output`."""
         record, reason = self.record, self.control.stop_reason
+        output = record.answer if reason == StopReason.COMPLETED else None
+        try:
+            output = output if answer is None or output is None else answer.parse(output)
+        except InvalidAnswerError:  # the run was made with another type, or with a custom spec
+            output = None
         if self.ended and reason is None:
             place = self.opening.machine.spec.place
             raise SpecError(f"{place}: a row went to {TERMINATED} without a finish action.")
         return Result(
             stop_reason=reason or StopReason.PAUSED,
             text=record.answer,
-            output=record.answer if reason == StopReason.COMPLETED else None,
+            output=output,
             iterations=self.control.iterations,
             usage=record.usage,
             seconds=self.control.elapsed,

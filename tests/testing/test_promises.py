@@ -104,8 +104,8 @@ def the_deadline_interrupts_nothing(real, self, elapsed, limit, on_deadline):
 
 
 @bug(state.RunState, "result", "budgets: the result counts 1 replies and 0 tokens", Plan())
-def the_result_leaves_out_the_usage(real, self):
-    return evolve(real(self), usage=Usage())
+def the_result_leaves_out_the_usage(real, self, answer=None):
+    return evolve(real(self, answer), usage=Usage())
 
 
 @bug(

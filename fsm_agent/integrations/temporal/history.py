@@ -20,7 +20,7 @@ from fsm_agent.result import Result
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.journal.format import Decoder, Encoder, read_entry
 from fsm_agent.runtime.state import RunState
-from fsm_agent.tools.answers import AnswerType, InvalidAnswerError
+from fsm_agent.tools.answers import AnswerType
 
 
 async def run_ids(client: Client, workflow_id: str, run_id: str) -> list[str]:
@@ -83,15 +83,9 @@ class Reader:
                 await self._read_event(event)
 
     def result(self, answer: AnswerType[Any] | None) -> Result[Any]:
-        result = self.run.result()
-        output = result.output
-        if answer is not None and output is not None:
-            try:
-                output = answer.parse(output)
-            except InvalidAnswerError:  # the worker's agent has another output type
-                output = None
+        result = self.run.result(answer)
         late = [message for key in self._undelivered if (message := self._entries[key].message)]
-        return evolve(result, output=output, undelivered=result.undelivered + late)
+        return evolve(result, undelivered=result.undelivered + late)
 
     async def _read_event(self, event: HistoryEvent) -> None:
         match event.WhichOneof("attributes"):
