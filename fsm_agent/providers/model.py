@@ -18,11 +18,17 @@ class Request:
 
     `cache` is the provider's to fill. It lasts for one run, in which a message that has not
     changed is the same object from call to call, so that it need be encoded only once.
+
+    Under phases, `tools` are those on offer now, and `all_tools` those of every phase, in a fixed
+    order. `must_call` asks for a reply with a call. The loop enforces both, so a model may ignore
+    `all_tools` and `must_call`.
     """
 
     messages: Sequence[Message]
     tools: Sequence[ToolSchema] = ()
     cache: dict[Any, Any] = field(factory=dict, eq=False, repr=False)
+    all_tools: Sequence[ToolSchema] = field(default=(), kw_only=True, repr=False)
+    must_call: bool = field(default=False, kw_only=True)
 
 
 @frozen
