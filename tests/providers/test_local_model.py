@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from fsm_agent.conversation.messages import Message, Usage
+from fsm_agent.conversation.messages import Message, ToolSchema, Usage
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers.local import LocalModel, memory
 from fsm_agent.providers.local import model as provider
@@ -72,6 +72,19 @@ async def test_reusing_the_cache_changes_no_reply(tmp_path, settings, rewinds):
     assert {reply.finish for reply in replies} == {"length"}
     cached = (0, 606, 620) if rewinds else (0, 0, 0)
     assert [reply.usage for reply in replies] == [Usage(621, 12, each) for each in cached]
+
+
+async def test_a_change_of_phase_reuses_only_what_is_shared(folder, original):
+    async def reply(model, tool):
+        messages = [Message("system", f"Be kind. Now {tool}."), Message("user", "go")]
+        request = Request(messages, [ToolSchema(tool, "", {})], must_call=True)
+        return [chunk async for chunk in model.stream(request)][-1]
+
+    model = local(folder)
+    await reply(model, "read")
+    moved, fresh = await reply(model, "edit"), await reply(local(original), "edit")
+    assert moved.message.tool_calls[0].arguments == fresh.message.tool_calls[0].arguments
+    assert moved.usage.cached_tokens == 1 + len("system\nBe kind. Now ")
 
 
 async def test_an_end_token_ends_the_reply(folder):

@@ -117,3 +117,29 @@ def test_characters_that_span_tokens_arrive_whole():
     decoder = Decoder(vocabulary)
     pieces = [decoder.feed(token) for token in vocabulary.encode("é <|start|>🙂<tool_call>")]
     assert [piece for piece in pieces if piece] == ["é", " ", "🙂", "<tool_call>"]
+
+
+@pytest.mark.parametrize(
+    ("chat_template", "begun", "rest"),
+    [
+        (TAGGED, '<tool_call>{"name": "', 'look", "arguments": {}}</tool_call>'),
+        (BARE, '\n{"name": "', 'look", "parameters": {}}'),
+        (PLAIN, '<tool_call>[{"name": "', 'look", "arguments": {}}]</tool_call>'),
+    ],
+    ids=["tagged", "bare", "plain"],
+)
+def test_a_demanded_call_is_begun_for_the_model(chat_template, begun, rest):
+    writer = PromptWriter(vocabulary_for(chat_template))
+    prompt = writer.write(conversation(), tools(), must_call=True)
+    assert prompt.text == writer.write(conversation(), tools()).text + begun
+    parser = prompt.parser()
+    parser.feed(rest)
+    reply = parser.finish(cut=False)[1]
+    assert (reply.content, [call.name for call in reply.tool_calls]) == ("", ["look"])
+
+
+@pytest.mark.parametrize(("chat_template", "offered"), [(PLAIN, []), (PLAIN + "<think>", tools())])
+def test_no_call_is_begun_without_tools_or_inside_a_thought(chat_template, offered):
+    writer = PromptWriter(vocabulary_for(chat_template))
+    demanding = writer.write(conversation(), offered, must_call=True)
+    assert demanding == writer.write(conversation(), offered)

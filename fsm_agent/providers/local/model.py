@@ -116,7 +116,7 @@ class LocalModel:
     def _generate(
         self, engine: "Engine", request: Request, send: Callable[[Chunk], None], stop: CancelSignal
     ) -> Reply:
-        prompt = engine.prompts.write(request.messages, request.tools)
+        prompt = engine.prompts.write(request.messages, request.tools, request.must_call)
         tokens = engine.vocabulary.encode(prompt.text)
         room = engine.window - len(tokens)
         if room < 1:

@@ -17,6 +17,7 @@ from fsm_agent.support.text import describe, preview
 
 IMAGE_NOTE = "\n[An image is left out: this model reads only text.]"
 
+_CALL_START = CALL + '[{"name": "'  # where the tools are given as text
 _PROBE_TOOL = ToolSchema(
     "probe_tool",
     "probe_description",
@@ -35,13 +36,28 @@ _Turn = dict[str, Any]
 
 @frozen
 class Prompt:
-    """What the model reads, and how it may write calls in answer."""
+    """What the model reads, and how it may write calls in answer.
+
+    `text` ends with `begun`, the part of the reply that is written for the model.
+    """
 
     text: str
     calls: Calls
+    begun: str = ""
 
     def parser(self) -> ReplyParser:
-        return ReplyParser(self.calls, thinking=self.text.rstrip().endswith(THINK))
+        parser = ReplyParser(self.calls, thinking=self._opens_a_thought())
+        parser.feed(self.begun)
+        return parser
+
+    def begin(self, call: str) -> "Prompt":
+        """The prompt with the start of a call, unless it has no tools or the model must think."""
+        if self.calls == "none" or self._opens_a_thought():
+            return self
+        return Prompt(self.text + call, self.calls, call)
+
+    def _opens_a_thought(self) -> bool:
+        return self.text.rstrip().endswith(THINK)
 
 
 class PromptWriter:
@@ -50,22 +66,27 @@ class PromptWriter:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._keeps_system = self._probe_system()
-        self._template_calls = self._probe_calls()
+        self._template_calls, self._call_start = self._probe_calls()
 
-    def write(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> Prompt:
+    def write(
+        self, messages: Sequence[Message], tools: Sequence[ToolSchema], must_call: bool = False
+    ) -> Prompt:
         if any(message.images and message.role != "tool" for message in messages):
             raise ModelError("A local model reads only text, and this request has an image.")
         if self._template_calls:
             try:
                 text = self._with_template_tools(messages, tools)
-                return Prompt(text, self._template_calls if tools else "none")
+                prompt = Prompt(text, self._template_calls if tools else "none")
+                return prompt.begin(self._call_start) if must_call else prompt
             except Exception:  # a template may refuse, for example, two calls in one reply
                 pass
         try:
-            return Prompt(self._with_tools_as_text(messages, tools), "tagged" if tools else "none")
+            text = self._with_tools_as_text(messages, tools)
         except Exception as error:
             cause = preview(describe(error), 300)
             raise ModelError(f"The chat template refused the conversation: {cause}") from None
+        prompt = Prompt(text, "tagged" if tools else "none")
+        return prompt.begin(_CALL_START) if must_call else prompt
 
     def _with_template_tools(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> str:
         turns = self._vocabulary.escape([_structured(message) for message in messages])
@@ -108,25 +129,26 @@ class PromptWriter:
         except Exception:
             return False
 
-    def _probe_calls(self) -> Calls | None:
-        """How the template writes calls, if it shows tools and results and its calls parse."""
+    def _probe_calls(self) -> tuple[Calls | None, str]:
+        """The form and start of the template's calls, if they parse and it drops nothing."""
         try:
             asked = self._with_template_tools(_PROBE[:2], [_PROBE_TOOL])
             called = self._with_template_tools(_PROBE[:3], [_PROBE_TOOL])
             answered = self._with_template_tools(_PROBE, [_PROBE_TOOL])
         except Exception:
-            return None
+            return None, ""
         if not all(f"probe_{word}" in answered for word in ("system", "description", "result")):
-            return None
+            return None, ""
         form: Calls = "tagged" if called.count(CALL) > asked.count(CALL) else "bare"
         shared = len(os.path.commonprefix([asked, called]))  # noqa: RUF071  (text, not paths)
         turn = called[called.rindex(CALL) if form == "tagged" else shared :]
         parser = ReplyParser(form)
-        parser.feed(self._vocabulary.first_turn(turn))
+        parser.feed(written := self._vocabulary.first_turn(turn))
         calls = parser.finish(cut=False)[1].tool_calls
         read = [(call.name, arguments.canonical(call.arguments)) for call in calls]
         wanted = (_PROBE_CALL.name, arguments.canonical(_PROBE_CALL.arguments))
-        return form if read == [wanted] else None
+        start = written.partition(_PROBE_CALL.name)[0].partition(_PROBE_CALL.id)[0]
+        return (form, start) if read == [wanted] else (None, "")
 
 
 def _content(message: Message) -> str:
