@@ -27,6 +27,12 @@ class Dialect:
     # drop it, or leave it out.
     stale_thinking: Literal["send", "server_drops", "omit"] = "send"
 
+    # Phases
+    forced_calls: Literal["always", "without_budget", "never"] = "always"  # a budget for thinking
+    needs_called_tools: bool = False  # every tool that the history calls must be declared
+    allowed_tools: bool = False  # tool_choice can narrow a fixed list of tools
+    tool_changes: bool = False  # system messages in the history can add and remove tools
+
     # Chat Completions
     limit_field: str = "max_tokens"
     asks_for_usage: bool = True
@@ -62,9 +68,13 @@ FAMILIES: tuple[tuple[str, tuple[int, int], Changes], ...] = (
     ("claude-", (3, 0), {"thinking_budget": True}),
     ("claude-", (4, 6), {"thinking_budget": False}),
     ("claude-", (5, 1), {"stale_thinking": "server_drops"}),
-    ("claude-(fable|mythos)", (0, 0), {"thinking_off": None}),
-    ("claude-opus", (5, 5), {"thinking_off": None}),
-    ("claude-sonnet", (5, 5), {"thinking_off": "between_tools"}),
+    ("claude-", (0, 0), {"forced_calls": "without_budget"}),
+    ("claude-(fable|mythos)", (0, 0), {"thinking_off": None, "forced_calls": "never"}),
+    ("claude-opus", (5, 5), {"thinking_off": None, "forced_calls": "never"}),
+    ("claude-sonnet", (5, 5), {"thinking_off": "between_tools", "forced_calls": "never"}),
+    ("claude-(opus|fable|mythos)", (4, 8), {"tool_changes": True}),
+    ("claude-", (5, 5), {"tool_changes": True}),
+    ("deepseek-(reasoner|r1|v[4-9]|flash|pro)", (0, 0), {"forced_calls": "never"}),
     ("deepseek-(v|chat|reasoner|flash|pro)", (0, 0), {"keeps_reasoning": True}),
 )
 
@@ -106,7 +116,11 @@ REMEDIES = (
     ),
     Remedy(
         r"bound to a different conversation|block_binding|thinking-binding-controls"
-        r"|reasoning input is not enabled",
+        r"|reasoning input is not enabled"
+        # Another model's, from the same address.
+        r"|invalid\W+signature\W+in\W+thinking|(corrupted|invalid) thought.signature"
+        r"|thought.signature is (not |in)valid|encrypted.content.{0,200}(verified|decrypted)"
+        r"|reasoning.{0,40}not (supported|compatible) (with|by|for) (this|the current) model",
         {"stale_thinking": "omit"},
     ),
     Remedy(r"thinking.{0,40}(disabled|between_tools)", {"thinking_off": None}),
@@ -130,3 +144,17 @@ REMEDIES = (
         {"has_responses": False},
     ),
 )
+
+_CHOICE = r"tool.?choice|forced? (tool|function)|function.?calling.?(config|mode)"
+# For a request under phases, these come first.
+PHASE_REMEDIES = (
+    Remedy(rf"allowed_tools|{_CHOICE}", {"allowed_tools": False}),
+    Remedy(
+        r"tool_(addition|removal|reference)|defer_loading|mid-conversation|role\W+system",
+        {"tool_changes": False},
+    ),
+    Remedy(_CHOICE, {"forced_calls": "never"}),
+    Remedy(r"toolConfig field must be defined|without\W+tools\b", {"needs_called_tools": True}),
+)
+# And these last, since a refusal need not name its cause.
+PHASE_GUESSES = tuple(Remedy(r"\(HTTP 4(?!0[12]|29)", each.changes) for each in PHASE_REMEDIES)

@@ -54,13 +54,15 @@ _OPENAI_API = Preset(
     "chat",
     "https://api.openai.com/v1",
     ("OPENAI_API_KEY",),
-    _OPENAI,
+    evolve(_OPENAI, allowed_tools=True),
     url_variable="OPENAI_BASE_URL",
 )
 
 PRESETS = {
     "openai": _OPENAI_API,
-    "openai-responses": evolve(_OPENAI_API, protocol="responses", dialect=Dialect(**RESPONSES)),
+    "openai-responses": evolve(
+        _OPENAI_API, protocol="responses", dialect=Dialect(**RESPONSES, allowed_tools=True)
+    ),
     "anthropic": Preset(
         "anthropic",
         "https://api.anthropic.com",

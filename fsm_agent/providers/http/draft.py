@@ -2,11 +2,10 @@
 
 import logging
 
-import httpx
 from attrs import evolve
 
-from fsm_agent.providers.dialects import REMEDIES, Dialect, Remedy
-from fsm_agent.providers.http.routes import Route, Routes
+from fsm_agent.providers.dialects import PHASE_GUESSES, PHASE_REMEDIES, REMEDIES, Dialect, Remedy
+from fsm_agent.providers.http.routes import Form, Route, Routes
 from fsm_agent.providers.model import ModelError, Request
 from fsm_agent.providers.protocols import failures
 
@@ -20,22 +19,25 @@ class Draft:
         self._name, self._routes, self._request = name, routes, request
         self._dialect = routes.dialect
         self._applied: list[Remedy] = []
-        self._refused: dict[tuple[httpx.URL, bytes], ModelError] = {}
+        self._refused: dict[Form, ModelError] = {}
         self.route, self.content = self._encode(self._dialect)
 
     def revise(self, error: ModelError) -> None:
         """Change the request as the refusal calls for, or raise the error if nothing would help."""
         if error.usage or error.kind == "context_overflow":
             raise error
-        sent, words = (self.route.endpoint.url, self.content), str(error).removeprefix(self._name)
-        for remedy in REMEDIES:
+        sent, words = self.route.form(self.content), str(error).removeprefix(self._name)
+        remedies: tuple[Remedy, ...] = REMEDIES
+        if self._request.all_tools or self._request.must_call:
+            remedies = PHASE_REMEDIES + remedies + (PHASE_GUESSES if error.kind == "fatal" else ())
+        for remedy in remedies:
             if remedy in self._applied or not remedy.answers(words):
                 continue
             dialect = evolve(self._dialect, **remedy.changes)
             route, content = self._encode(dialect)
-            if earlier := self._refused.get((route.endpoint.url, content)):
+            if earlier := self._refused.get(route.form(content)):
                 raise _both(earlier, error) from None
-            if (route.endpoint.url, content) != sent:
+            if route.form(content) != sent:
                 self._refused[sent] = error
                 self._applied.append(remedy)
                 self._dialect, self.route, self.content = dialect, route, content
@@ -51,8 +53,8 @@ class Draft:
                 _log.warning("%s %s", self._name, remedy.warning)
 
     def _encode(self, dialect: Dialect) -> tuple[Route, bytes]:
-        tools = len(self._request.tools)
-        route = self._routes.get(dialect, has_tools=tools > 0)
+        tools, phases = len(self._request.tools), bool(self._request.all_tools)
+        route = self._routes.get(dialect, has_tools=phases or tools > 0, has_phases=phases)
         if (limit := route.encoder.dialect.max_tools) and tools > limit:
             raise ModelError(
                 f"{self._name} takes at most {limit} tools, and was given {tools}. "

@@ -75,6 +75,8 @@ def locate(
         raise ConfigError(f"The provider {provider} needs a key: set {variables}, or api_key.")
     url = _with_path(base, _completed(path, PRESETS[provider], preset, model))
     dialect = dialects.for_model(_dialect(provider, preset, url), model)
+    if not _is_at(preset, url):  # another server may ignore these, and offer every tool
+        dialect = evolve(dialect, allowed_tools=False, tool_changes=False)
     return Endpoint(provider, model, preset, dialect, url, credentials)
 
 
@@ -136,11 +138,15 @@ def _completed(path: str, provider: Preset, preset: Preset, model: str) -> str:
     return root + preset.path + ending
 
 
+def _is_at(preset: Preset, url: httpx.URL) -> bool:
+    return preset.base_url.split("/")[2:3] == [url.netloc.decode()]
+
+
 def _dialect(provider: str, preset: Preset, url: httpx.URL) -> dialects.Dialect:
     """`openai/` names any server. At another preset's address it takes that preset's dialect."""
     if provider != "openai":
         return preset.dialect
     for other in PRESETS.values():
-        if other.protocol == "chat" and other.base_url.split("/")[2:3] == [url.netloc.decode()]:
+        if other.protocol == "chat" and _is_at(other, url):
             return other.dialect
     return evolve(preset.dialect, max_tools=None, cuts_prompts=url.port == _OLLAMA_PORT)

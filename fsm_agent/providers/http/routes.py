@@ -25,6 +25,8 @@ PROTOCOLS: dict[str, tuple[type[Encoder], type[Decoder]]] = {
     "anthropic": (AnthropicEncoder, AnthropicDecoder),
 }
 
+Form = tuple[httpx.URL, str | None, bytes]  # all that a dialect can change in a request
+
 _EXTENSIONS = {"timeout": TIMEOUT.as_dict()}
 _BETA = "anthropic-beta"
 _HEADERS = {
@@ -46,6 +48,9 @@ class Route:
         self.encoder = encoder(endpoint.model, options, dialect, endpoint.origin)
         self.decoder = partial(decoder, endpoint.origin, options.max_output_tokens, dialect)
         self._last: tuple[str, httpx.Headers] | None = None  # a key, and the headers that carry it
+
+    def form(self, content: bytes) -> Form:
+        return self.endpoint.url, self.encoder.headers().get(_BETA), content
 
     def request(self, content: bytes, key: str) -> httpx.Request:
         if (last := self._last) is None or last[0] != key:
@@ -76,15 +81,17 @@ class Routes:
         self._endpoint, self._options = endpoint, options
         self._effort = options.extra_body.get("reasoning_effort", options.reasoning_effort)
         self._betas = client.headers.get(_BETA, "") if client else ""
-        self._made: dict[tuple[Dialect, bool], Route] = {}
+        self._made: dict[tuple[Dialect, bool, bool], Route] = {}
         self.get(endpoint.dialect, has_tools=False)  # so that a bad option is refused at once
 
-    def get(self, dialect: Dialect, *, has_tools: bool) -> Route:
+    def get(self, dialect: Dialect, *, has_tools: bool, has_phases: bool = False) -> Route:
         endpoint = self._endpoint
         is_chat = endpoint.preset.protocol == "chat"
         moved = is_chat and dialect.moves_to_responses(self._effort, has_tools)
-        if route := self._made.get(key := (dialect, moved)):
+        if route := self._made.get(key := (dialect, moved, has_phases)):
             return route
+        if not has_phases:
+            dialect = evolve(dialect, tool_changes=False)  # and so no header for its beta
         if moved:
             endpoint = endpoint.as_responses()
             dialect = evolve(dialect, **RESPONSES, converts_extra_body=True)

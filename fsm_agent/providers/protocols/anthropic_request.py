@@ -1,16 +1,22 @@
 """Writes the requests of Anthropic Messages."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from fsm_agent.conversation.messages import Image, Message, ToolSchema
 from fsm_agent.errors import ConfigError
+from fsm_agent.providers.model import Request
+from fsm_agent.providers.protocols.anthropic_changes import Changes
 from fsm_agent.providers.protocols.encoder import CACHE, Encoder, Turn
+from fsm_agent.providers.protocols.offer import Mode, Offer, is_declared
 from fsm_agent.providers.protocols.values import Json
 
 DEFAULT_OUTPUT_TOKENS = 16_000  # the protocol has no default of its own
 
 _VERSION = "2023-06-01"
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
+_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
 _BINDING = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000}
 _THINKING = ("thinking", "redacted_thinking")
@@ -18,8 +24,20 @@ _THINKING = ("thinking", "redacted_thinking")
 
 class AnthropicEncoder(Encoder):
     def headers(self) -> dict[str, str]:
-        beta = {"anthropic-beta": _BINDING_BETA} if self._server_drops() else {}
-        return {"anthropic-version": _VERSION, **beta}
+        used = {_BINDING_BETA: self._server_drops(), _CHANGES_BETA: self._appends_changes()}
+        betas = ",".join(name for name in used if used[name])
+        return {"anthropic-version": _VERSION, **({"anthropic-beta": betas} if betas else {})}
+
+    def _appends_changes(self) -> bool:
+        return self.dialect.tool_changes and self.options.prompt_caching
+
+    def _offer(self, request: Request, prompts: list[Message]) -> Offer:
+        offer = super()._offer(request, prompts)
+        if not (self._appends_changes() and is_declared(request)):
+            return offer
+        # Not kept by encoder, since a remedy makes a new one.
+        changes: Changes = request.cache.setdefault((Changes, self.origin, self._model), Changes())
+        return changes.tell(offer, request.all_tools, request.messages[len(prompts) :])
 
     def _server_drops(self) -> bool:
         """Whether the request asks the server to drop stale thinking. Only adaptive ones can."""
@@ -64,6 +82,9 @@ class AnthropicEncoder(Encoder):
 
     def _tool(self, tool: ToolSchema) -> Json:
         return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+
+    def _choice(self, mode: Mode, allowed: Sequence[str]) -> Json | str:
+        return {"type": "any" if mode == "required" else mode}
 
     def _system(self, prompt: str) -> tuple[Json, list[Json]]:
         # A marker of its own lets other runs of the agent share the tools and the prompt.

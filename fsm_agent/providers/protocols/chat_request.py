@@ -5,6 +5,7 @@ from typing import Any
 
 from fsm_agent.conversation.messages import Image, Message, ToolSchema
 from fsm_agent.providers.protocols.encoder import Encoder, Turn
+from fsm_agent.providers.protocols.offer import Mode
 from fsm_agent.providers.protocols.values import Json, mapping, mappings
 
 _NATIVE_FIELDS = {
@@ -30,6 +31,11 @@ class ChatEncoder(Encoder):
     def _tool(self, tool: ToolSchema) -> Json:
         described = {"name": tool.name, "description": tool.description}
         return {"type": "function", "function": {**described, "parameters": tool.parameters}}
+
+    def _choice(self, mode: Mode, allowed: Sequence[str]) -> Json | str:
+        tools = [{"type": "function", "function": {"name": name}} for name in allowed]
+        narrowed = {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": tools}}
+        return narrowed if allowed else mode
 
     def _system(self, prompt: str) -> tuple[Json, list[Json]]:
         return {}, [{"role": "system", "content": prompt}]

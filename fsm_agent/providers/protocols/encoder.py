@@ -16,6 +16,7 @@ from fsm_agent.providers.dialects import Dialect
 from fsm_agent.providers.model import Request
 from fsm_agent.providers.options import ModelOptions
 from fsm_agent.providers.protocols import schemas
+from fsm_agent.providers.protocols.offer import Mode, Offer, has_thinking_budget, in_phase
 from fsm_agent.providers.protocols.values import Json, encode, mappings
 
 CACHE = {"type": "ephemeral"}
@@ -57,8 +58,7 @@ class Turn:
 class _Memo:
     """One run's last request. The lists of ends, ids and parts have an entry for each turn."""
 
-    tools: Sequence[ToolSchema] = ()
-    prompts: Sequence[Message] = ()
+    offer: Offer = field(factory=Offer)
     head: bytes = b""
     messages: Sequence[Message] = ()
     ends: list[int] = field(factory=list)
@@ -104,6 +104,13 @@ class Encoder(ABC):
     def _tool(self, tool: ToolSchema) -> Json: ...
 
     @abstractmethod
+    def _choice(self, mode: Mode, allowed: Sequence[str]) -> Json | str:
+        """The value of `tool_choice`."""
+
+    def _offer(self, request: Request, prompts: list[Message]) -> Offer:
+        return in_phase(request, prompts, self.dialect, self.options)
+
+    @abstractmethod
     def _system(self, prompt: str) -> tuple[Json, list[Json]]:
         """The system prompt, as fields of the request or as the first entries of its history."""
 
@@ -114,11 +121,17 @@ class Encoder(ABC):
         memo: _Memo = request.cache.get(self) or request.cache.setdefault(self, _Memo())
         prompts = list(itertools.takewhile(_is_system, request.messages))
         messages, omits = request.messages[len(prompts) :], self._omits_stale_thinking()
-        if not (memo.head and memo.prompts == prompts and _same(memo.tools, request.tools)):
-            head = self._head(prompts, request.tools)
+        if request.all_tools or request.must_call:
+            offer = self._offer(request, prompts)
+        else:
+            offer = Offer(prompts, tuple(request.tools))
+        if omits and not memo.offer.notes.items() <= offer.notes.items():
+            memo = request.cache[self] = _Memo()
+        if not (memo.head and memo.offer == offer and _same(memo.offer.tools, offer.tools)):
+            head = self._head(offer)
             if omits and head != memo.head:
                 memo = request.cache[self] = _Memo()
-            memo.head, memo.prompts, memo.tools = head, prompts, tuple(request.tools)
+            memo.head = head
         # Only the reply to the last request is known to have been made for what precedes it here.
         fresh = len(memo.messages) if _forget_changes(memo, messages) and memo.messages else None
         start = memo.ends[-1] if memo.ends else 0
@@ -129,20 +142,30 @@ class Encoder(ABC):
                 memo.parts.append(entries and b"," + entries)
                 memo.ids.append([call.id for call in turn.calls])
                 memo.ends.append(start := end)
-        memo.messages = messages
-        return _joined(memo.head, memo.parts)
+        memo.messages, memo.offer, parts = messages, offer, memo.parts
+        if notes := offer.notes:
+            parts = [part + notes.get(end, b"") for end, part in zip(memo.ends, parts, strict=True)]
+        return _joined(memo.head, parts)
 
-    def _head(self, prompts: list[Message], tools: Sequence[ToolSchema]) -> bytes:
-        prompt = "\n\n".join(each.content for each in prompts if each.content.strip())
-        system, entries = self._system(prompt) if prompt else ({}, [])
-        extra = dict(self._extra_body())
-        tools = [evolve(each, parameters=schemas.acceptable(each.parameters)) for each in tools]
-        offered = [*map(self._tool, tools), *extra.pop("tools", ())]
+    def _head(self, offer: Offer) -> bytes:
+        system, entries = self._system(prompt) if (prompt := offer.prompt) else ({}, [])
+        extra = {key: each for key, each in self._extra_body().items() if key not in offer.left_out}
+        offered = [
+            self._tool(evolve(each, parameters=schemas.acceptable(each.parameters)))
+            | ({"defer_loading": True} if each.name in offer.deferred else {})
+            for each in offer.tools
+        ]
+        offered += extra.pop("tools", ())
         fields = {**self._fixed, "tools": offered or None, **system}
         for name, value in extra.items():
             ours = fields.get(name)
             both = isinstance(ours, dict) and isinstance(value, dict)
             fields[name] = _without_none(ours | value) if both else value
+        mode, limited = offer.mode, self.dialect.forced_calls == "without_budget"
+        if mode == "required" and limited and has_thinking_budget(fields, self.dialect):
+            mode = "auto"
+        if mode != "auto" or offer.allowed:
+            fields.setdefault("tool_choice", self._choice(mode, offer.allowed))
         return b'%s,"%s":%s' % (
             encode(_without_none(fields))[:-1],
             self.HISTORY_FIELD,

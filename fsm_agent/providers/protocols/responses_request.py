@@ -1,10 +1,11 @@
 """Writes the requests of OpenAI Responses. Nothing is stored at the provider."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fsm_agent.conversation.messages import Message, ToolSchema
 from fsm_agent.providers.protocols.encoder import Encoder, Turn
+from fsm_agent.providers.protocols.offer import Mode
 from fsm_agent.providers.protocols.responses_reply import text_of
 from fsm_agent.providers.protocols.values import Json, mapping
 
@@ -55,6 +56,10 @@ class ResponsesEncoder(Encoder):
             "strict": False,
         }
 
+    def _choice(self, mode: Mode, allowed: Sequence[str]) -> Json | str:
+        tools = [{"type": "function", "name": name} for name in allowed]
+        return {"type": "allowed_tools", "mode": mode, "tools": tools} if allowed else mode
+
     def _system(self, prompt: str) -> tuple[Json, list[Json]]:
         return {"instructions": prompt}, []
 
@@ -79,7 +84,7 @@ def _assistant(reply: Message, turn: Turn) -> list[Json]:
             items.append(
                 {**item, "call_id": call.id, "name": call.name, "arguments": call.arguments}
             )
-        elif _is_accepted(item):
+        elif _is_accepted(item) and not (turn.stale and item["type"] == "reasoning"):
             items.append(item)
     while items and items[-1]["type"] == "reasoning":  # refused without the item that followed it
         items.pop()
