@@ -9,7 +9,9 @@ from fsm_agent.checking import verify
 from fsm_agent.conversation.messages import Image, Message, ToolCall, ToolSchema, Usage
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import StopReason
+from fsm_agent.core.phases import Move, Phase
 from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
+from fsm_agent.core.rules import Breach, Earlier, Memory, Rule
 from fsm_agent.core.settings import LoopDetection, Retry
 from fsm_agent.errors import FsmAgentError
 from fsm_agent.providers import ModelOptions
@@ -35,19 +37,25 @@ else:
 __all__ = [
     "Agent",
     "AtMost",
+    "Breach",
     "CancelSignal",
+    "Earlier",
     "FsmAgentError",
     "Image",
     "Limits",
     "LoopDetection",
+    "Memory",
     "Message",
     "ModelOptions",
+    "Move",
     "NeverAfter",
     "ParsedCall",
     "Patterns",
+    "Phase",
     "Requires",
     "Result",
     "Retry",
+    "Rule",
     "Run",
     "Snapshot",
     "StopReason",

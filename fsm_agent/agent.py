@@ -15,7 +15,11 @@ from attrs import evolve
 
 from fsm_agent.core import checks
 from fsm_agent.core.budgets import Limits
+from fsm_agent.core.declarations import Condition
+from fsm_agent.core.phases import Phase
 from fsm_agent.core.policies import Policy
+from fsm_agent.core.rulebook import KEYS, Rulebook
+from fsm_agent.core.rules import Memory, Rule
 from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.providers import Model, ModelOptions
 from fsm_agent.providers.options import ApiKey
@@ -63,6 +67,11 @@ class Agent(Generic[Output]):
         options: ModelOptions | None = None,
         http_client: httpx.AsyncClient | None = None,
         resolver: models.Resolver | None = None,
+        rules: Iterable[Rule | Mapping[str, Any]] = (),
+        remember: Mapping[str, Memory | Mapping[str, Any]] | None = None,
+        failed_when: Condition | Mapping[str, Condition] | None = None,
+        phases: Mapping[str, Phase | Mapping[str, Any]] | None = None,
+        assertions: Iterable[Rule | Mapping[str, Any]] = (),
     ) -> None:
         checks.arguments(checks.count, max_concurrent_tools=max_concurrent_tools)
         checks.arguments(checks.seconds, hook_timeout=hook_timeout)
@@ -71,12 +80,19 @@ class Agent(Generic[Output]):
         checks.arguments(checks.text, api_key=None if callable(api_key) else api_key)
         checks.arguments(checks.function, approve=approve)
         from fsm_agent.core.machine import load_machine
+        from fsm_agent.rules.conditions import programs
         from fsm_agent.runtime.builder import RunBuilder
         from fsm_agent.runtime.hooks import collect
 
         given, methods = list(tools), collect(hooks)
         answer = None if output in (None, str) else AnswerType[Any](output)
-        coded = {"tools": given, "hooks": methods, "output": answer}
+        coded: dict[str, object] = {"tools": given, "hooks": methods, "output": answer}
+        declared = (rules, remember, failed_when, phases, assertions)
+        books = Rulebook.read(dict(zip(KEYS, declared, strict=True)))
+        for book in books:
+            programs(book)
+            model = model or models.of_phases(book)
+            coded["rules"] = book.code
         self._builder = RunBuilder(
             models=models.Models(
                 own=model or models.default_name(),
@@ -93,6 +109,7 @@ class Agent(Generic[Output]):
                 retry=Retry() if retry is None else retry,
                 parallel_tool_calls=parallel_tool_calls,
                 policies=policies,
+                rulebooks=books,
             ),
             toolbox=Toolbox(each for each in given if not isinstance(each, ToolSource)),
             tool_sources=tuple(each for each in given if isinstance(each, ToolSource)),

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from attrs import frozen
 
 from fsm_agent.conversation.messages import Message, ToolCall, Usage
+from fsm_agent.core.rules import Breach
 from fsm_agent.providers.model import ReasoningDelta, TextDelta
 from fsm_agent.result import ParsedCall, Result
 
@@ -15,10 +16,12 @@ __all__ = [
     "Event",
     "InputDelivered",
     "LoopDetected",
+    "PhaseChanged",
     "ReasoningDelta",
     "ReplyDropped",
     "ReplyReceived",
     "RetryScheduled",
+    "RuleBroken",
     "RunFinished",
     "StateChanged",
     "TextDelta",
@@ -114,6 +117,21 @@ class LoopDetected:
 
 
 @frozen
+class RuleBroken:
+    """A call, perhaps a sub-agent's, broke a rule. The breach's `action` says what follows."""
+
+    breach: Breach
+
+
+@frozen
+class PhaseChanged:
+    """A move was taken. `target` may be "$finish"."""
+
+    source: str
+    target: str
+
+
+@frozen
 class InputDelivered:
     """A queued message joined the conversation."""
 
@@ -143,6 +161,8 @@ Event = (
     | ToolProgress
     | ToolFinished
     | LoopDetected
+    | RuleBroken
+    | PhaseChanged
     | InputDelivered
     | RunFinished
 )

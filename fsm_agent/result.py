@@ -8,6 +8,7 @@ from attrs import asdict, field, frozen
 from fsm_agent.conversation.chat_format import to_chat
 from fsm_agent.conversation.messages import Message, Usage
 from fsm_agent.core.control import StopReason
+from fsm_agent.core.rules import Breach
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -45,6 +46,8 @@ class Result(Generic[Output]):
     error: str | None = None
     stop_detail: str | None = None  # what a hook passed to `stop`
     journal: Path | None = None
+    phase: str | None = None  # the last, if the agent has phases
+    violations: list[Breach] = field(factory=list, repr=False)  # each rule that a call broke
     _paused: Any = field(default=None, repr=False, eq=False)  # what `resume` continues
 
     def to_dict(self) -> dict[str, Any]:
@@ -62,6 +65,8 @@ class Result(Generic[Output]):
             "error": self.error,
             "stop_detail": self.stop_detail,
             "journal": None if self.journal is None else str(self.journal),
+            "phase": self.phase,
+            "violations": [asdict(each) for each in self.violations],
         }
 
 

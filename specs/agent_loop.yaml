@@ -17,11 +17,15 @@ states:
   - Terminated
 
 transitions:
-  # The budget gate.
+  # The budget gate: the run's budgets, then those of this stay in a phase.
   - {from: Ready, event: next, when: [iterations_spent], to: Terminated, do: [finish_max_iterations]}
   - {from: Ready, event: next, when: [tokens_spent], to: Terminated, do: [finish_token_budget]}
   - {from: Ready, event: next, when: [time_spent], to: Terminated, do: [finish_max_duration]}
   - {from: Ready, event: next, when: [last_turn_over], to: Terminated, do: [finish_cancelled]}
+  - {from: Ready, event: next, when: [spent_phase_leads_on], do: [leave_spent_phase]}
+  - {from: Ready, event: next, when: [stay_iterations_spent], to: Terminated, do: [finish_max_iterations]}
+  - {from: Ready, event: next, when: [stay_tokens_spent], to: Terminated, do: [finish_token_budget]}
+  - {from: Ready, event: next, when: [stay_time_spent], to: Terminated, do: [finish_max_duration]}
   - {from: Ready, event: next, to: AwaitingModel, do: [deliver_steering, call_model]}
 
   # The model call.
@@ -44,6 +48,7 @@ transitions:
   - {from: Streaming, event: replied, when: [reply_unusable, not_yet_corrected], to: Nudged, do: [correct]}
   - {from: Streaming, event: replied, when: [reply_unusable], to: Terminated, do: [finish_error]}
   - {from: Streaming, event: replied, when: [steering_queued], to: Ready}
+  - {from: Streaming, event: replied, when: [may_not_finish], to: Nudged, do: [send_back]}
   - {from: Streaming, event: replied, when: [follow_up_queued], to: Ready, do: [deliver_follow_up]}
   - {from: Streaming, event: replied, when: [answer_invalid], to: Nudged, do: [reject_answer]}
   - {from: Streaming, event: replied, to: Terminated, do: [finish_completed]}
@@ -51,11 +56,17 @@ transitions:
   # The tools.
   - {from: Paused, event: decided, to: ExecutingTools, do: [apply_decisions, run_tools]}
   - {from: Paused, event: unattended, do: [suspend]}
+  - {from: ExecutingTools, event: ruled, when: [awaits_verdict, rule_refuses], do: [refuse_call, run_tools]}
+  - {from: ExecutingTools, event: ruled, when: [awaits_verdict, approval_missing], do: [hold_call]}
+  - {from: ExecutingTools, event: ruled, when: [awaits_verdict], do: [start_call]}
   - {from: ExecutingTools, event: check_failed, when: [call_is_open], do: [deny_call, run_tools]}
   - {from: ExecutingTools, event: tool_done, when: [call_is_open], do: [record_result, run_tools]}
   - {from: ExecutingTools, event: amended, when: [call_is_open], do: [judge_again, run_tools]}
   - {from: ExecutingTools, event: call_waits, when: [call_is_open], do: [note_waiting]}
   - {from: ExecutingTools, event: spent}
+  - {from: ExecutingTools, event: counted}
+  - {from: ExecutingTools, event: next, when: [finish_due], to: Terminated, do: [change_phase, finish_completed]}
+  - {from: ExecutingTools, event: next, when: [move_due], do: [change_phase, run_tools]}
   - {from: ExecutingTools, event: next, when: [held_up_by_approval], to: Paused, do: [ask]}
   - {from: ExecutingTools, event: next, when: [all_answered, not_yet_scored], do: [score_batch]}
   - {from: ExecutingTools, event: scored, do: [note_score]}
@@ -65,6 +76,9 @@ transitions:
   - {from: ExecutingTools, event: next, when: [reprompt_due], to: Reprompting, do: [reprompt]}
   - {from: ExecutingTools, event: next, when: [nudge_due], to: Nudged, do: [nudge]}
   - {from: ExecutingTools, event: next, when: [batch_scored], to: Ready}
+  - {from: Nudged, event: next, when: [answer_sent_back, stop_due], to: Terminated, do: [finish_tool_loop]}
+  - {from: Nudged, event: next, when: [answer_sent_back, reprompt_due], to: Reprompting, do: [reprompt]}
+  - {from: Nudged, event: next, when: [answer_sent_back, nudge_due], to: Ready, do: [nudge]}
   - {from: [Nudged, Reprompting], event: next, to: Ready}
 
   # Input from outside. Ready takes it too, because a run rests there before its first `next`.
@@ -90,12 +104,12 @@ transitions:
 ignored:
   - {from: [Ready, AwaitingModel, Streaming, Paused, ExecutingTools], event: retry_cancelled}
   - {from: [AwaitingModel, Streaming, BackingOff, Paused, ExecutingTools], event: next}
-  - {from: [Paused, ExecutingTools], event: [tool_done, check_failed, amended, call_waits]}   # duplicates
+  - {from: [Paused, ExecutingTools], event: [tool_done, check_failed, amended, call_waits, ruled]}   # duplicates
   - {from: Paused, event: deadline}
   - from: Terminated
     event: [next, first_chunk, received, replied, failed, overspent, retry_due, retry_cancelled, decided,
             unattended, tool_done, check_failed, amended, call_waits, spent, scored, steer, follow_up, clear,
-            switch_retry, wind_down, cancel, stop, hook_failed, deadline, recovered]
+            switch_retry, wind_down, cancel, stop, hook_failed, deadline, recovered, ruled, counted]
 
 # Events that only a faulty host could send. They raise an error that names the state and the event.
 illegal:
@@ -104,9 +118,9 @@ illegal:
   - {from: [Ready, BackingOff, Paused, ExecutingTools], event: failed}
   - {from: [Ready, AwaitingModel, Streaming, Paused, ExecutingTools], event: retry_due}
   - {from: [Ready, AwaitingModel, Streaming, BackingOff, ExecutingTools], event: [decided, unattended]}
-  - {from: [Ready, AwaitingModel, Streaming, BackingOff], event: [tool_done, check_failed, amended, call_waits]}
-  - {from: [Ready, AwaitingModel, Streaming, BackingOff, Paused], event: [spent, scored]}
+  - {from: [Ready, AwaitingModel, Streaming, BackingOff], event: [tool_done, check_failed, amended, call_waits, ruled]}
+  - {from: [Ready, AwaitingModel, Streaming, BackingOff, Paused], event: [spent, counted, scored]}
   - from: [Nudged, Reprompting]   # the machine never rests in these
     event: [first_chunk, received, replied, failed, overspent, retry_due, retry_cancelled, decided,
             unattended, tool_done, check_failed, amended, call_waits, spent, scored, steer, follow_up, clear,
-            switch_retry, wind_down, cancel, stop, hook_failed, deadline, recovered]
+            switch_retry, wind_down, cancel, stop, hook_failed, deadline, recovered, ruled, counted]

@@ -15,10 +15,13 @@ from fsm_agent.config.section import Section, errors_at
 from fsm_agent.config.unknown_keys import check_keys
 from fsm_agent.core import checks
 from fsm_agent.core.budgets import BUDGETS, Budget, Limits
+from fsm_agent.core.declarations import located
 from fsm_agent.core.policies import POLICY_KEYS, Policy, read_policies
+from fsm_agent.core.rulebook import KEYS, Rulebook
 from fsm_agent.core.settings import LoopDetection
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import ModelOptions
+from fsm_agent.rules.conditions import programs
 from fsm_agent.support import located_yaml
 from fsm_agent.support.files import StrPath, read_text
 from fsm_agent.support.text import preview, suggestion
@@ -32,7 +35,7 @@ _KEYS = (
     *("model", "provider", "base_url", "api_key", "api_key_env", "system", "spec"),
     *("tools", "tool_timeout", "max_concurrent_tools", "parallel_tool_calls", "mcp_servers"),
     *(budget.key for budget in BUDGETS),
-    *("loop_detection", "policies"),
+    *("loop_detection", "policies", *KEYS),
     *("max_retries", "retry_delay", "idle_timeout", "hooks", "hook_timeout", *_OPTIONS),
 )
 # The tools of ra that have no counterpart here, so that their settings guard nothing.
@@ -106,7 +109,17 @@ def _settings_given(agent: Section) -> dict[str, Any]:
         ),
         parallel_tool_calls=agent.get("parallel_tool_calls", _flag),
         policies=policies if "policies" in agent.values else None,
+        rulebooks=_rulebooks(agent) if agent.values.keys() & KEYS else None,
     )
+
+
+def _rulebooks(agent: Section) -> tuple[Rulebook, ...]:
+    places = {key: agent.place(key) for key in KEYS if key in agent.values}
+    given = {located(key, *at): located(agent.values[key], *at) for key, at in places.items()}
+    books = Rulebook.read(given)
+    for book in books:
+        programs(book)
+    return books
 
 
 def _limit(agent: Section, budget: Budget) -> float | None:

@@ -12,6 +12,7 @@ from attrs import evolve, field, frozen
 
 from fsm_agent.config.section import errors_at
 from fsm_agent.core import checks
+from fsm_agent.core.rulebook import KEYS
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import ModelOptions
@@ -75,6 +76,7 @@ class Config:
             "retry": settings.retry,
             "parallel_tool_calls": settings.parallel_tool_calls,
             "policies": settings.policies,
+            **{key: getattr(book, key) for book in settings.rulebooks for key in KEYS},
             "hook_timeout": self.hook_timeout,
             "max_concurrent_tools": self.max_concurrent_tools,
             **self._model_arguments(overrides),
@@ -90,7 +92,7 @@ class Config:
         return {key: value for key, value in arguments.items() if value is not None} | {**overrides}
 
     def applied_to(self, base: Settings) -> Settings:
-        """`base`, with the keys that the file sets. Its policies replace those of `base`."""
+        """`base`, with the keys that the file sets. Its policies and rules replace those there."""
         changes = {
             name: evolve(getattr(base, name), **given) if isinstance(given, dict) else given
             for name, given in self.settings_given.items()

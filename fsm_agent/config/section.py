@@ -1,13 +1,12 @@
 """One mapping of a configuration file. Every error names the file, the line and the key."""
 
 import contextlib
-import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NoReturn, TypeVar
 
 from fsm_agent.errors import ConfigError
 from fsm_agent.support import located_yaml
-from fsm_agent.support.text import preview
+from fsm_agent.support.text import preview, snake_case
 
 Value = TypeVar("Value")
 
@@ -16,10 +15,6 @@ _ALIASES = {
     "max_turns": "max_iterations",
     "token_budget": "max_token_budget",
 }
-
-
-def snake_case(key: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[- .]", "_", key).lower()
 
 
 class Section:
@@ -50,6 +45,11 @@ class Section:
         """The file, line and name of a key, or of the section, to start a message with."""
         name, line = self._locate(key)
         return f"{self.file}, line {line}" + (f", {name}" if name else "")
+
+    def place(self, key: str) -> tuple[str, str, int]:
+        """A key's name, file and line."""
+        name, line = self._locate(key)
+        return name, self.file, line
 
     def fail(self, key: str | None, cause: str) -> NoReturn:
         raise ConfigError(f"{self.where(key)}: {cause}") from None

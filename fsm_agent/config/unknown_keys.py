@@ -7,21 +7,23 @@ policy or an approval would leave the agent less guarded than its file says, so 
 import difflib
 from collections.abc import Collection, Iterator
 
-from fsm_agent.config.section import Section, snake_case
+from fsm_agent.config.section import Section
 from fsm_agent.core.budgets import BUDGETS
+from fsm_agent.core.rulebook import KEYS
 from fsm_agent.support import located_yaml
-from fsm_agent.support.text import suggestion
+from fsm_agent.support.text import snake_case, suggestion
 
 _BUDGET_KEYS = [budget.key for budget in BUDGETS]
 _GUARD_KEYS = (
     *_BUDGET_KEYS,
+    *KEYS,
     *("agent", "policies", "loop_detection", "spec", "tools", "hooks", "parallel_tool_calls"),
     *("tool_timeout", "hook_timeout", "idle_timeout"),
 )
 # Keys that people try for a guard.
 _GUESSED_KEYS = (
     *("timeout", "duration", "seconds", "iterations", "turns", "tokens", "cost"),
-    *("read_only", "dry_run", "disabled_toolsets"),
+    *("read_only", "dry_run", "disabled_toolsets", "memories", "fail_when", "fails_when"),
 )
 # One of these words makes a key a guard.
 _RULE_WORDS = (
@@ -42,7 +44,8 @@ _ADVICE = {
     "limits": f" The budgets are {', '.join(_BUDGET_KEYS)}, each a key of its own.",
     "max_tokens": " Write max_token_budget for a whole run, or max_output_tokens for one reply.",
     "approval": " Approval is set on a tool, with @tool(approval=True), or on an MCP server.",
-    "permissions": " Write them as policies.",
+    "permissions": " Write them as rules.",
+    "memories": " Write them under remember.",
 }
 
 

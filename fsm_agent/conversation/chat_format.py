@@ -41,6 +41,7 @@ def to_chat(message: Message) -> dict[str, Any]:
         "nudge": message.nudge,
         "native": message.native and {"origin": message.native.origin, "data": message.native.data},
         "not_run": list(message.not_run),
+        "ledger": message.ledger,
     }
     if extra := {key: value for key, value in extra.items() if value}:
         data[EXTRA] = extra
@@ -69,6 +70,7 @@ class _Extra(msgspec.Struct):
     nudge: str = ""
     native: Native | None = None
     not_run: list[str] = []
+    ledger: dict[str, Any] | None = None
 
 
 class _Chat(msgspec.Struct):
@@ -101,6 +103,7 @@ def from_chat(data: Mapping[str, Any]) -> Message:
         chat.extra.nudge,
         chat.extra.native,
         chat.extra.not_run,
+        chat.extra.ledger,
     )
 
 

@@ -54,7 +54,7 @@ def opening(
     if system and earlier and earlier[0].role == "system":
         del earlier[0]
     head = [Message("system", encodable(system))] if system else []
-    messages = head + _paired(earlier + new)
+    messages = head + paired(earlier + new)
     if all(message.role == "system" for message in messages):
         raise InputError("A run needs a prompt or a history.")
     people = [at for at, message in enumerate(messages) if message.from_person]
@@ -72,26 +72,26 @@ def _read(items: Iterable[Any], what: str) -> list[Message]:
     return messages
 
 
-def _paired(messages: list[Message]) -> list[Message]:
+def paired(messages: list[Message]) -> list[Message]:
     """Put results in call order, and answer each call that has none."""
-    paired: list[Message] = []
+    found: list[Message] = []
     waiting: dict[str, list[int]] = {}
     for message in messages:
         if message.role != "tool":
-            paired.append(evolve(message, not_run=()) if message.not_run else message)
+            found.append(evolve(message, not_run=()) if message.not_run else message)
             waiting = {}
             for call in message.tool_calls:
-                waiting.setdefault(call.id, []).append(len(paired))
+                waiting.setdefault(call.id, []).append(len(found))
                 told = wording.NOT_APPROVED if call.id in message.not_run else wording.NO_RESULT
-                paired.append(answer(call, told))
+                found.append(answer(call, told))
         elif places := waiting.get(message.tool_call_id):
-            paired[places.pop(0)] = message
+            found[places.pop(0)] = message
         else:
             raise InputError(
                 f"history: the result for {message.tool_call_id!r} answers no open call of the "
                 "reply before it."
             )
-    return paired
+    return found
 
 
 def answer(call: ToolCall, error: str) -> Message:

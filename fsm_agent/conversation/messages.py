@@ -81,6 +81,7 @@ class Message:
     `name` is the tool's on a result, and "harness" on a user message that the loop wrote.
     `nudge` is what the loop added to a result; the model sees it at the end of `content`.
     `not_run`, on the last reply of a paused run, has the ids of the calls that have not started.
+    `ledger`, on the last messages of a run with rules, is what they have seen. No model gets it.
     """
 
     role: Role
@@ -93,6 +94,7 @@ class Message:
     nudge: str = ""
     native: Native | None = None
     not_run: tuple[str, ...] = field(default=(), converter=tuple[str, ...], eq=False, repr=False)
+    ledger: dict[str, Any] | None = field(default=None, eq=False, repr=False)
 
     @property
     def from_person(self) -> bool:

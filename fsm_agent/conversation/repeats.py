@@ -16,6 +16,8 @@ from fsm_agent.conversation.messages import Message, ToolCall
 SCATTERED_DISCOUNT = 2  # repeats with new work between them count half
 WAIT_DISCOUNT = 4
 FRUITLESS_ALLOWANCE = 2  # turns that may try other arguments against the same error
+# Refusals by rules begin so. They count as one answer, whichever rule gave them.
+BROKE_RULE = "Error: this call was refused, and was not run. Rule "
 
 
 @frozen
@@ -168,8 +170,10 @@ class Detector:
         if "description" in fields and not heuristics.keeps_description(call.name, fields):
             cosmetic.add("description")
         spelling = arguments.canonical(call.arguments, omit=cosmetic)
-        answer = _digest(masked(result.content), *(image.url for image in result.images))
-        waits = traits.waits or heuristics.is_wait(call.name, fields)
+        refused = result.is_error and result.content.startswith(BROKE_RULE)
+        text = BROKE_RULE if refused else masked(result.content)
+        answer = _digest(text, *(image.url for image in result.images))
+        waits = not refused and (traits.waits or heuristics.is_wait(call.name, fields))
         return _Outcome(slot, _digest(call.name, spelling) + answer, answer, waits, result)
 
 

@@ -1,7 +1,9 @@
 """Everything that the loop itself says to a model."""
 
+from collections.abc import Iterable
+
 from fsm_agent.conversation.messages import Message, ToolCall
-from fsm_agent.conversation.repeats import Finding
+from fsm_agent.conversation.repeats import BROKE_RULE, Finding
 from fsm_agent.core.policies import Policy
 from fsm_agent.support.text import clip, preview
 
@@ -27,6 +29,12 @@ CALL_AS_TEXT = (
     "Your reply was a tool call written as text, so nothing ran. "
     "Make a real tool call, or answer in plain text."
 )
+# How a result begins if its call did not run, and if nobody knows how it ended.
+NOT_RUN = (
+    *(f"Error: this call was {how}" for how in ("not run", "refused", "denied", "cut off")),
+    *("Error: unknown tool", "Error: invalid arguments for", "Error: the arguments of"),
+)
+OUTCOME_UNKNOWN = (NO_RESULT, INTERRUPTED, CRASHED)
 
 
 def too_many_calls(limit: int) -> str:
@@ -45,6 +53,20 @@ def denied(reason: str) -> str:
 
 def refused(policy: Policy) -> str:
     return f"Error: this call was refused, and was not run. Policy: {policy}. {policy.advice}"
+
+
+def broke(rules: Iterable[tuple[str, str]]) -> str:
+    """The refusal of a call, from the name and the advice of each rule."""
+    return BROKE_RULE + " Rule ".join(f"'{name}': {advice}" for name, advice in rules)
+
+
+def sent_back(phase: str, way_on: str) -> str:
+    return f"You cannot finish in the phase {phase}. Go on with a tool call. {way_on}"
+
+
+def answered_again(count: int, *, last: bool) -> str:
+    text = f"[Loop warning] You have answered {count} times without a tool call."
+    return text + (" Make one now, or the run will be ended." if last else " Make one now.")
 
 
 def rejected_answer(reason: str) -> str:

@@ -18,12 +18,14 @@ from fsm_agent.core.events import (
     Failed,
     FollowUp,
     Recovered,
+    Ruled,
     Scored,
     Steer,
     SwitchRetry,
     ToolDone,
     Unattended,
 )
+from fsm_agent.core.phases import FINISHED, NO_LIMITS
 from fsm_agent.core.registry import Registry
 from fsm_agent.spec.table import Word
 
@@ -127,19 +129,65 @@ def apply_decisions(run: Cursor, event: Decided) -> None:
 
 @action
 def run_tools(run: Cursor) -> None:
-    """Start the calls whose turn has come. Sub-agents get equal shares of the tokens left."""
-    wave = batch.current_wave(run)
-    for index in wave:
+    """Start the calls whose turn has come, or have the rules judge them. A move goes first."""
+    for index in batch.current_wave(run) if run.move is None else ():
         slot = run.slots[index]
-        if slot.status == "queued":
-            share = _share_of_tokens(run, wave) if slot.call.spends else None
-            _update(run, index, status="running")
-            run.effects.append(effects.StartTool(run.operation, index, slot.amended, share))
+        if slot.status == "queued" and not slot.call.ruled:
+            _start(run, index)
+        elif slot.status == "queued" and all(run.slots[at].answered for at in slot.call.after):
+            _update(run, index, status="judging")
+            run.effects.append(effects.Judge(run.operation, index))
+
+
+@action.on(Ruled)
+def start_call(run: Cursor, event: Ruled) -> None:
+    """Start the call that was judged."""
+    if event.slot in range(len(run.slots)):
+        _start(run, event.slot)
+
+
+@action.on(Ruled)
+def hold_call(run: Cursor, event: Ruled) -> None:
+    """Make the call that was judged wait for approval."""
+    if event.slot in range(len(run.slots)):
+        _update(run, event.slot, status="unapproved")
+
+
+@action.on(Ruled)
+def refuse_call(run: Cursor, event: Ruled) -> None:
+    """Refuse the call that was judged, and tell the model which rules it breaks."""
+    if event.slot in range(len(run.slots)):
+        _decline(run, event.slot, "rule")
+        _share_results(run)
+
+
+@action
+def change_phase(run: Cursor) -> None:
+    """Take the move that a call has led to."""
+    if run.move is not None:
+        _enter(run, run.move)
+
+
+@action
+def leave_spent_phase(run: Cursor) -> None:
+    """Go to the phase that `when_spent` names."""
+    if (book := run.settings.phased) and (target := book.phase(run.phase).when_spent):
+        _enter(run, book.place_of(target))
+
+
+@action
+def send_back(run: Cursor) -> None:
+    """Tell the model that it may not finish yet. The score is how many answers in a row it gave."""
+    ladder = run.settings.loop_detection
+    run.sent_back = min(run.sent_back, ladder.max_repeats_before_stop) + 1
+    run.score = _clamped(run, run.sent_back)
+    run.effects.append(effects.SendBack())
 
 
 @action.on(ToolDone)
 def record_result(run: Cursor, event: ToolDone) -> None:
     """Keep a call's result, and move the policies on."""
+    run.move = run.move if event.move is None else event.move
     _keep_result(run, event.slot, ran=event.outcome != "denied", ok=event.outcome == "ok")
 
 
@@ -173,7 +221,9 @@ def note_waiting(run: Cursor, event: CallWaits) -> None:
 def recover_calls(run: Cursor) -> None:
     """Queue each call that is idempotent or had not started, else say its outcome is unknown."""
     for index, slot in enumerate(run.slots):
-        if slot.status == "running":
+        if slot.status == "judging":
+            _update(run, index, status="queued")
+        elif slot.status == "running":
             _update(run, index, status="queued", waiting=False, crashed=slot.may_have_run)
             if slot.may_have_run and not slot.call.idempotent:
                 _decline(run, index, "crashed")
@@ -191,9 +241,7 @@ def score_batch(run: Cursor) -> None:
 @action.on(Scored)
 def note_score(run: Cursor, event: Scored) -> None:
     """Take the score, clamped to one above the highest rung delivered so that none is skipped."""
-    ladder = run.settings.loop_detection
-    ceiling = max(run.rung, ladder.max_repeats_before_nudge) + 1
-    run.scoring, run.score = "done", min(event.score, ceiling) if ladder.enabled else 0
+    run.scoring, run.score = "done", _clamped(run, event.score)
 
 
 @action
@@ -229,7 +277,7 @@ def queue_follow_up(run: Cursor, event: FollowUp) -> None:
 def deliver_steering(run: Cursor) -> None:
     """Deliver all steering, if there is any. A person's message starts the ladder again."""
     if run.steering:
-        run.steering, run.rung = False, 0
+        run.steering, run.rung, run.sent_back = False, 0, 0
         run.effects.append(effects.Deliver("steering"))
 
 
@@ -237,7 +285,7 @@ def deliver_steering(run: Cursor) -> None:
 def deliver_follow_up(run: Cursor) -> None:
     """Deliver the oldest follow-up, if there is one. The ladder starts again."""
     if run.follow_ups > 0:
-        run.follow_ups, run.rung = run.follow_ups - 1, 0
+        run.follow_ups, run.rung, run.sent_back = run.follow_ups - 1, 0, 0
         run.effects.append(effects.Deliver("follow_up"))
 
 
@@ -288,16 +336,39 @@ for _name, _reason in {
     )
 
 
+def _clamped(run: Cursor, score: int) -> int:
+    ladder = run.settings.loop_detection
+    return min(score, max(run.rung, ladder.max_repeats_before_nudge) + 1) if ladder.enabled else 0
+
+
+def _enter(run: Cursor, place: int) -> None:
+    run.move = None
+    if place != FINISHED and (phase := run.settings.phase(place)):
+        counters = (getattr(run, each.counter) for each in BUDGETS)
+        run.phase, run.sent_back = place, 0
+        run.entered = () if phase.limits == NO_LIMITS else tuple(counters)
+    run.effects.append(effects.ChangePhase(place))
+
+
+def _start(run: Cursor, index: int) -> None:
+    slot = run.slots[index]
+    share = _share_of_tokens(run) if slot.call.spends else None
+    _update(run, index, status="running")
+    run.effects.append(effects.StartTool(run.operation, index, slot.amended, share))
+
+
 def _tokens_left(run: Cursor) -> int | None:
     budget = run.settings.limits.tokens
     return max(budget - run.tokens, 0) if budget > 0 else None
 
 
-def _share_of_tokens(run: Cursor, wave: range) -> int | None:
-    slots = [run.slots[index] for index in wave]
-    spenders = sum(s.call.spends and s.status in ("unapproved", "queued", "running") for s in slots)
+def _share_of_tokens(run: Cursor) -> int | None:
+    """The sub-agents of a wave get equal shares of the tokens left."""
+    slots = [run.slots[index] for index in batch.current_wave(run)]
+    waiting = ("unapproved", "queued", "judging", "running")
+    spenders = sum(each.call.spends and each.status in waiting for each in slots)
     left = _tokens_left(run)
-    return None if left is None else left // spenders
+    return None if left is None else left // max(spenders, 1)
 
 
 def _update(run: Cursor, index: int, **changes: Any) -> None:

@@ -1,7 +1,8 @@
 """Decides which calls of one reply may run, and in what order.
 
 A batch runs in waves. A sequential call is a wave of its own, and the calls between two such calls
-are one wave. No call starts before every earlier wave is answered.
+are one wave. No call starts before every earlier wave is answered. A call under rules also waits
+for the earlier calls that are related to it, and is put up for approval only after its verdict.
 """
 
 from collections.abc import Sequence
@@ -55,7 +56,7 @@ def judge(run: Cursor) -> tuple[tuple[Slot, ...], list[Decline]]:
         elif (policy := _broken_policy(run, slots, index)) is not None:
             refusal = Decline(index, "policy", policy)
         else:
-            held = slot.call.approval and not slot.approved
+            held = slot.call.approval and not (slot.approved or slot.call.ruled)
             slots[index] = evolve(slot, status="unapproved" if held else "queued")
             continue
         slots[index] = evolve(slot, status="refused")
@@ -73,7 +74,7 @@ def _may_run(slot: Slot) -> bool:
 def _source(run: Cursor, slots: Sequence[Slot], index: int) -> int | None:
     """The slot of an identical call whose result this one shares, if there is one."""
     call, detection = slots[index].call, run.settings.loop_detection
-    if call.same_as is None:
+    if call.same_as is None or (call.after and call.after != slots[call.same_as].call.after):
         return None
     if detection.enabled and detection.match == "arguments":
         return call.same_as

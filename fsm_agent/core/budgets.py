@@ -38,6 +38,10 @@ class Budget:
         return "--" + self.key.replace("_", "-")
 
     @property
+    def stay_guard(self) -> str:
+        return f"stay_{self.guard}"
+
+    @property
     def optional(self) -> bool:
         """Whether a spec may lack its guard, as long as no limit is set."""
         return not self.limit(Limits())
@@ -48,6 +52,11 @@ class Budget:
 
     def is_spent(self, limits: Limits, run: Counters) -> bool:
         spent: bool = 0 < getattr(limits, self.field) <= getattr(run, self.counter)
+        return spent
+
+    def is_spent_in_stay(self, limits: Limits, run: Counters) -> bool:
+        before = run.entered[BUDGETS.index(self)] if run.entered else 0
+        spent: bool = 0 < getattr(limits, self.field) <= getattr(run, self.counter) - before
         return spent
 
 

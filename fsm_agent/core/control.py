@@ -6,7 +6,7 @@ from typing import Literal
 from attrs import define, frozen
 
 Ending = Literal["stop", "length", "refused", "continue"]
-Status = Literal["new", "unapproved", "queued", "running", "sharing", "done", "refused"]
+Status = Literal["new", "unapproved", "queued", "judging", "running", "sharing", "done", "refused"]
 
 
 class StopReason(StrEnum):
@@ -40,6 +40,8 @@ class Call:
     spends: bool = False  # a sub-agent, which draws on the token budget
     same_as: int | None = None  # the first call of the reply with this tool and these arguments
     rejected_by: int | None = None  # the policy whose patterns reject the arguments
+    ruled: bool = False  # it needs the rules' verdict, just before it starts
+    after: tuple[int, ...] = ()  # the earlier calls that a rule, a memory or a phase relates to it
 
 
 @frozen
@@ -96,6 +98,10 @@ class Counters:
     score: int = 0  # of this batch, clamped
     rung: int = 0  # the highest score that the ladder has acted on since a person last spoke
     stop_reason: StopReason | None = None
+    phase: int = 0  # its place among the agent's phases
+    move: int | None = None  # the phase that a call has led to, until a row goes there
+    entered: tuple[float, ...] = ()  # each budget's counter when this stay began, if it has limits
+    sent_back: int = 0  # answers in a row that the phase did not accept
 
 
 @frozen

@@ -8,7 +8,7 @@ from fsm_agent.core import events
 from fsm_agent.core.control import StopReason
 
 Queue = Literal["steering", "follow_up"]
-Cause = Literal["invalid", "policy", "denied", "not_started", "interrupted", "crashed"]
+Cause = Literal["invalid", "policy", "rule", "denied", "not_started", "interrupted", "crashed"]
 
 
 EFFECTS: dict[str, type["Effect"]] = {}  # by stored name
@@ -96,6 +96,17 @@ class Ask(Operation):
 
     operation: int
     slots: tuple[int, ...]
+
+
+@frozen
+class Judge(Operation):
+    """Hold a call to the rules and the phase, then raise `ruled`."""
+
+    name = "Judge"
+    answers = (events.Ruled(),)
+
+    operation: int
+    slot: int
 
 
 @frozen
@@ -197,6 +208,22 @@ class RejectAnswer(Effect):
     """Tell the model why its answer is not of the output type."""
 
     name = "RejectAnswer"
+
+
+@frozen
+class SendBack(Effect):
+    """Tell the model that it may not finish in this phase."""
+
+    name = "SendBack"
+
+
+@frozen
+class ChangePhase(Effect):
+    """Go to the phase at this place, or to `FINISHED`."""
+
+    name = "ChangePhase"
+
+    phase: int
 
 
 @frozen

@@ -98,6 +98,8 @@ class Received(Report):
         run.corrected = run.corrected and self.unusable
         run.reply = Verdict(self.finish, self.unusable, self.invalid_answer)
         run.slots = tuple([Slot(call) for call in self.calls])
+        if self.calls:
+            run.sent_back = 0
 
 
 class Replied(LastReport):
@@ -165,6 +167,16 @@ class ToolDone(CallReport):
     name = "tool_done"
 
     outcome: Literal["ok", "error", "denied"] = "ok"
+    move: int | None = None  # the phase that it leads to
+
+
+@frozen(kw_only=True)
+class Ruled(CallReport):
+    """The rules and the phase have judged a call that is about to start."""
+
+    name, optional = "ruled", True
+
+    verdict: Literal["allow", "ask", "refuse"] = "allow"
 
 
 class CheckFailed(CallReport):
@@ -198,6 +210,19 @@ class Spent(Report):
     """A sub-agent used tokens."""
 
     name = "spent"
+
+
+@frozen(kw_only=True)
+class Counted(Report):
+    """This run's rules have judged or counted a sub-agent's call."""
+
+    name, optional = "counted", True
+
+    move: int | None = None
+
+    def note(self, run: Counters) -> None:
+        Event.note(self, run)
+        run.move = self.move
 
 
 @frozen(kw_only=True)
@@ -281,10 +306,13 @@ class Recovered(Event):
     held: tuple[int, ...] = ()  # those of them that need approval, anew if they had it
     alone: tuple[int, ...] = ()  # those that are sequential
     rejected: tuple[tuple[int, int], ...] = ()  # those that a pattern rejects, with its policy
+    ruled: bool = False  # the agent adds rules, under which the open calls run one by one
+    move: int | None = None  # the phase that a call leads to whose outcome was lost
 
     def note(self, run: Counters) -> None:
         Event.note(self, run)
         run.policies += self.policies
+        run.move = self.move
         run.slots = tuple(
             self._renewed(at, slot) if at in self.rejudged else slot
             for at, slot in enumerate(run.slots)
@@ -295,12 +323,14 @@ class Recovered(Event):
         call = slot.call
         if slot.status == "running" and slot.may_have_run:
             return evolve(slot, call=evolve(call, idempotent=False))
-        if slot.status not in ("new", "unapproved", "queued", "running"):
+        if slot.status not in ("new", "unapproved", "queued", "judging", "running"):
             return slot
         call = evolve(
             call,
             approval=call.approval or at in self.held or slot.status == "unapproved",
             sequential=call.sequential or at in self.alone,
+            ruled=call.ruled or self.ruled,
+            after=tuple(range(at)) if self.ruled else call.after,
             rejected_by=dict(self.rejected).get(at, call.rejected_by),
         )
         approved = slot.approved and at not in self.held

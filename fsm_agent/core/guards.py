@@ -5,7 +5,8 @@ from functools import partial
 from fsm_agent.core import batch
 from fsm_agent.core.budgets import BUDGETS, Budget
 from fsm_agent.core.cursor import Cursor
-from fsm_agent.core.events import CallReport, Failed
+from fsm_agent.core.events import CallReport, Failed, Ruled
+from fsm_agent.core.phases import FINISHED
 from fsm_agent.core.registry import Registry
 from fsm_agent.spec.table import Word
 
@@ -16,8 +17,69 @@ def _is_spent(budget: Budget, run: Cursor) -> bool:
     return budget.is_spent(run.settings.limits, run)
 
 
+def _is_spent_in_stay(budget: Budget, run: Cursor) -> bool:
+    phase = run.settings.phase(run.phase) if run.settings.rulebooks else None
+    return phase is not None and budget.is_spent_in_stay(phase.limits, run)
+
+
 for _budget in BUDGETS:
     guard.add(_budget.guard, partial(_is_spent, _budget), Word(_budget.meaning))
+for _budget in BUDGETS:
+    _meaning = f"This stay in the phase has used up the phase's limit on {_budget.field}."
+    guard.add(_budget.stay_guard, partial(_is_spent_in_stay, _budget), Word(_meaning))
+
+
+@guard
+def spent_phase_leads_on(run: Cursor) -> bool:
+    """This stay has used up one of the phase's limits, and the phase has a `when_spent`."""
+    phase = run.settings.phase(run.phase) if run.settings.rulebooks else None
+    if phase is None or phase.when_spent is None:
+        return False
+    return any(budget.is_spent_in_stay(phase.limits, run) for budget in BUDGETS)
+
+
+@guard
+def move_due(run: Cursor) -> bool:
+    """A call has led to a phase."""
+    return run.move is not None and run.move != FINISHED
+
+
+@guard
+def finish_due(run: Cursor) -> bool:
+    """A call has led to `$finish`."""
+    return run.move == FINISHED
+
+
+@guard
+def may_not_finish(run: Cursor) -> bool:
+    """The phase accepts no answer."""
+    phase = run.settings.phase(run.phase)
+    return phase is not None and not phase.may_finish
+
+
+@guard
+def answer_sent_back(run: Cursor) -> bool:
+    """The phase has sent back the last answer."""
+    return run.sent_back > 0
+
+
+@guard.on(Ruled)
+def awaits_verdict(run: Cursor, event: Ruled) -> bool:
+    """The event is about a call that the rules were asked to judge."""
+    return 0 <= event.slot < len(run.slots) and run.slots[event.slot].status == "judging"
+
+
+@guard.on(Ruled)
+def rule_refuses(run: Cursor, event: Ruled) -> bool:
+    """A rule refuses the call, or the phase does not offer its tool."""
+    return event.verdict == "refuse"
+
+
+@guard.on(Ruled)
+def approval_missing(run: Cursor, event: Ruled) -> bool:
+    """A rule or the tool asks for a person's approval, and the call does not have it."""
+    slot = run.slots[event.slot] if 0 <= event.slot < len(run.slots) else None
+    return slot is not None and (event.verdict == "ask" or slot.call.approval) and not slot.approved
 
 
 @guard
@@ -138,9 +200,9 @@ def call_is_open(run: Cursor) -> bool:
 
 @guard
 def held_up_by_approval(run: Cursor) -> bool:
-    """Nothing is running, and a call still needs approval."""
+    """Nothing is running or being judged, and a call still needs approval."""
     statuses = [slot.status for slot in run.slots]
-    return "unapproved" in statuses and "running" not in statuses
+    return "unapproved" in statuses and "running" not in statuses and "judging" not in statuses
 
 
 @guard
@@ -163,17 +225,17 @@ def batch_scored(run: Cursor) -> bool:
 
 @guard
 def stop_due(run: Cursor) -> bool:
-    """The batch's score exceeds max_repeats_before_stop."""
+    """The score exceeds max_repeats_before_stop."""
     return run.score > run.settings.loop_detection.max_repeats_before_stop
 
 
 @guard
 def reprompt_due(run: Cursor) -> bool:
-    """The batch's score exceeds max_repeats_before_reprompt."""
+    """The score exceeds max_repeats_before_reprompt."""
     return run.score > run.settings.loop_detection.max_repeats_before_reprompt
 
 
 @guard
 def nudge_due(run: Cursor) -> bool:
-    """The batch's score exceeds max_repeats_before_nudge."""
+    """The score exceeds max_repeats_before_nudge."""
     return run.score > run.settings.loop_detection.max_repeats_before_nudge

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import transitions
@@ -23,6 +23,8 @@ from fsm_agent.support.files import StrPath
 
 VOCABULARY = Vocabulary(tuple(EVENTS), guard.words, action.words)
 MAX_ROWS_IN_A_STEP = 100
+RULE_GUARDS = ("rule_refuses", "approval_missing")
+PHASE_GUARDS = ("move_due", "finish_due", "may_not_finish", "spent_phase_leads_on")
 
 Test = Callable[[Cursor], bool]
 Guards = Mapping[str, Test]
@@ -74,23 +76,22 @@ class Machine:
             choice = holds, machine.events[name].trigger
             self._choices.setdefault((row.source, row.event), []).append(choice)
 
-    def start(self, settings: Settings) -> Control:
+    def start(self, settings: Settings, phase: int = 0) -> Control:
         """The state of a new run, which accepts outside input and begins at its first `next`."""
         self.check(settings)
-        return Control(self.spec.initial, (0,) * len(settings.policies))
+        return Control(self.spec.initial, (0,) * len(settings.policies), phase=phase)
 
     def check(self, settings: Settings) -> None:
-        """Raise `ConfigError` for a limit that this spec is too old to enforce."""
-        for budget in BUDGETS:
-            if (
-                budget.optional
-                and budget.limit(settings.limits)
-                and not self.spec.asks(budget.guard)
-            ):
-                raise ConfigError(
-                    f"{self.spec.place} has no row with the guard {budget.guard}, so it cannot "
-                    f"enforce the limit on {budget.field}. Copy that row from the bundled spec."
-                )
+        """Raise `ConfigError` for a limit, rule or phase that this spec is too old to enforce."""
+        for needed, purpose in _needs(settings):
+            self.require(needed, purpose)
+
+    def require(self, needed: str, purpose: str) -> None:
+        if not self.spec.asks(needed):
+            raise ConfigError(
+                f"{self.spec.place} has no row with the guard {needed}, so it cannot "
+                f"enforce {purpose}. Copy that row from the bundled spec."
+            )
 
     def step(self, settings: Settings, control: Control, event: Event) -> Step:
         """Take an event, then `next` until no row takes it."""
@@ -120,6 +121,20 @@ class Machine:
             if holds(run):
                 return trigger(run, run)  # as the model, and as the callbacks' argument
         return False
+
+
+def _needs(settings: Settings) -> Iterator[tuple[str, str]]:
+    """The guards that these settings need in a spec, each with what it enforces."""
+    for budget in BUDGETS:
+        if budget.optional and budget.limit(settings.limits):
+            yield budget.guard, f"the limit on {budget.field}"
+    if any(book.judges for book in settings.rulebooks):
+        yield from ((each, "rules and phases") for each in RULE_GUARDS)
+    if book := settings.phased:
+        yield from ((each, "phases") for each in PHASE_GUARDS)
+        for budget in BUDGETS:
+            if any(budget.limit(phase.limits) for phase in book.phases.values()):
+                yield budget.stay_guard, f"a phase's limit on {budget.field}"
 
 
 def _all_hold(tests: list[Test], run: Cursor) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from attrs import NOTHING, field, fields, fields_dict, frozen
 
 from fsm_agent.core import checks
+from fsm_agent.core.tallies import NEVER, SUCCEEDED, Fewer
 from fsm_agent.errors import ConfigError
 from fsm_agent.support import patterns
 from fsm_agent.support.text import suggestion
@@ -108,12 +109,13 @@ class Requires(Policy):
         return (self.tool, self.requires, *self.reset_by)
 
     def forbids(self, state: int, company: OtherCalls) -> bool:
-        return not state or any(_meets(name, self.tool, company) for name in self.reset_by)
+        reset = any(_meets(name, self.tool, company) for name in self.reset_by)
+        return reset or not SUCCEEDED.holds(state)
 
     def after(self, state: int, tool: str, ok: bool, company: OtherCalls) -> int:
         # A success that overlapped a reset may have come before it, so it does not count.
         if tool == self.requires and ok and not set(self.reset_by) & set(company.beside):
-            return 1
+            return SUCCEEDED.after(state)
         return 0 if tool in self.reset_by else state
 
     def is_broken(self, mark: int, tool: str, running: Sequence[str]) -> bool:
@@ -148,10 +150,10 @@ class NeverAfter(Policy):
         return (self.tool, self.never_after)
 
     def forbids(self, state: int, company: OtherCalls) -> bool:
-        return bool(state) or _meets(self.never_after, self.tool, company)
+        return not NEVER.holds(state) or _meets(self.never_after, self.tool, company)
 
     def after(self, state: int, tool: str, ok: bool, company: OtherCalls) -> int:
-        return 1 if tool == self.never_after else state
+        return NEVER.after(state) if tool == self.never_after else state
 
     def is_broken(self, mark: int, tool: str, running: Sequence[str]) -> bool:
         too_late = tool == self.tool and mark > 0
@@ -179,10 +181,10 @@ class AtMost(Policy):
         return (self.tool,)
 
     def forbids(self, state: int, company: OtherCalls) -> bool:
-        return state + company.earlier.count(self.tool) >= self.at_most
+        return not Fewer(self.at_most).holds(state + company.earlier.count(self.tool))
 
     def after(self, state: int, tool: str, ok: bool, company: OtherCalls) -> int:
-        return state + 1 if tool == self.tool else state
+        return Fewer(self.at_most).after(state) if tool == self.tool else state
 
     def is_broken(self, mark: int, tool: str, running: Sequence[str]) -> bool:
         return tool == self.tool and mark + running.count(tool) >= self.at_most

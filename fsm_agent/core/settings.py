@@ -7,7 +7,9 @@ from attrs import asdict, evolve, field, frozen
 
 from fsm_agent.core import checks
 from fsm_agent.core.budgets import Limits
+from fsm_agent.core.phases import Phase
 from fsm_agent.core.policies import Policy, read_policies
+from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.errors import ConfigError
 
 
@@ -72,6 +74,7 @@ class Settings:
     parallel_tool_calls: bool = field(default=True, validator=checks.flag)
     policies: tuple[Policy, ...] = field(default=(), converter=_policies)
     need_approval: tuple[str, ...] = field(default=(), converter=checks.several)  # tools
+    rulebooks: tuple[Rulebook, ...] = ()  # a resume may add one; only the first can have phases
 
     @limits.validator
     @loop_detection.validator
@@ -80,8 +83,18 @@ class Settings:
         if not isinstance(value, part.type):
             raise checks.refuse(part.name, f"a {part.type.__name__}(...)", value)
 
+    @property
+    def phased(self) -> Rulebook | None:
+        """The rulebook that has the run's phases."""
+        return self.rulebooks[0] if self.rulebooks and self.rulebooks[0].phases else None
+
+    def phase(self, place: int) -> Phase | None:
+        return book.phase(place) if (book := self.phased) else None
+
     def tightened(self, other: "Settings") -> Self:
         """These settings and the other's guards. A number that is at its default sets no guard."""
+        held = [each.without_phases() for each in self.rulebooks] if other.rulebooks else []
+        books = [each.without_phases() for each in other.rulebooks]
         return evolve(
             self,
             limits=_lower(self.limits, other.limits),
@@ -89,10 +102,12 @@ class Settings:
             parallel_tool_calls=self.parallel_tool_calls and other.parallel_tool_calls,
             policies=(*self.policies, *(p for p in other.policies if p not in self.policies)),
             need_approval=tuple(dict.fromkeys((*self.need_approval, *other.need_approval))),
+            rulebooks=(*self.rulebooks, *(x for x in books if x not in (*held, Rulebook()))),
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        books = {"rulebooks": [each.to_dict() for each in self.rulebooks]} if self.rulebooks else {}
+        return asdict(self, filter=lambda part, _: part.name != "rulebooks") | books
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
@@ -103,6 +118,7 @@ class Settings:
             parallel_tool_calls=data["parallel_tool_calls"],
             policies=data["policies"],
             need_approval=data.get("need_approval", ()),
+            rulebooks=tuple(x for each in data.get("rulebooks", ()) for x in Rulebook.read(each)),
         )
 
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from attrs import define, evolve, field
@@ -11,10 +12,11 @@ from fsm_agent.conversation import history as histories
 from fsm_agent.conversation.history import Prompt
 from fsm_agent.conversation.repeats import Traits
 from fsm_agent.core import checks
-from fsm_agent.core.machine import Machine
+from fsm_agent.core.machine import RULE_GUARDS, Machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import FsmAgentError
 from fsm_agent.result import Result
+from fsm_agent.rules.history import carried, without_ledgers
 from fsm_agent.runtime import models
 from fsm_agent.runtime.entries import Opening
 from fsm_agent.runtime.hooks import Methods
@@ -25,9 +27,12 @@ from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.listeners import Listeners, Tracer
 from fsm_agent.runtime.models import Models
 from fsm_agent.runtime.options import ResumeOptions, RunOptions
+from fsm_agent.runtime.phases import with_choices
 from fsm_agent.runtime.resources import (
+    NO_PARENT,
     PARENT_RUN,
     Approver,
+    ParentRun,
     Resources,
     Secrets,
     check_tools,
@@ -66,14 +71,16 @@ class RunBuilder:
         options: RunOptions,
         *,
         backlog: bool,
-        is_orphaned: Callable[[], bool] = lambda: False,
+        parent: ParentRun = NO_PARENT,
     ) -> Run[Any]:
         _check_options(options, RunOptions)
         run = RunState(self.opening(prompt, options))
         if not self.tool_sources:
-            check_tools(run.settings, run, self.toolbox)
+            check_tools(run.settings, run, self.tools_for(run.settings))
+        for needed in RULE_GUARDS if parent.ruled_by else ():
+            self.machine.require(needed, "the rules of the agent above")
         resources = self.resources(options, options.get("approve") or self.approve)
-        resources.is_orphaned = is_orphaned
+        resources.is_orphaned, resources.parent = parent.has_ended, parent
         path = options.get("journal")
         journal = None if path is None else Journal.create(path, run.opening, resources.secrets)
         return _start_run(run, resources, journal, None, options, backlog=backlog)
@@ -99,7 +106,7 @@ class RunBuilder:
                 options["model"] = run.opening.model
             # An approver that the run had put aside must not take over.
             approver = options.get("approve") or (None if launch.approver_chosen else self.approve)
-            resources = self.resources(options, approver, needs_model=not run.ended)
+            resources = self.resources(options, approver, not run.ended, run.settings)
             if journal is not None:
                 journal.blank(run.opening, resources.secrets)
         except BaseException:
@@ -112,6 +119,12 @@ class RunBuilder:
 
     def opening(self, prompt: Prompt | None, options: RunOptions) -> Opening:
         messages, task = histories.opening(self.system, options.get("history") or (), prompt)
+        ledger = None
+        for book in self.settings.rulebooks:
+            ledger = carried(
+                book, messages, partial(resume.arguments_of, self.toolbox), len(messages)
+            )
+            messages = without_ledgers(messages)
         limits, approver = options.get("limits"), options.get("approve")
         checks.arguments(checks.function, approve=approver)
         launch = evolve(
@@ -128,6 +141,7 @@ class RunBuilder:
             ),
             messages=tuple(messages),
             task=task,
+            ledger=ledger,
             instruction=self.answer.instruction if self.answer else "",
             traits={
                 name: Traits(each.waits, each.exempt, each.cosmetic)
@@ -139,17 +153,35 @@ class RunBuilder:
             launch=self.models.described(launch, options.get("model"), options.get("resolver")),
         )
 
+    def tools_for(self, settings: Settings) -> Toolbox:
+        """The agent's tools, with those that the phases add."""
+        return with_choices(self.toolbox, settings.phased)
+
     def resources(
-        self, options: ResumeOptions, approve: Approver | None, needs_model: bool = True
+        self,
+        options: ResumeOptions,
+        approve: Approver | None,
+        needs_model: bool = True,
+        settings: Settings | None = None,  # of a resumed run
     ) -> Resources:
+        settings = settings or self.settings
         wanted = options.get("model") or self.models.own
         model = self.models.get(wanted, options.get("resolver")) if needs_model else models.NO_MODEL
         of_sources = (key for each in self.tool_sources for key in getattr(each, "secrets", ()))
         fixed = models.secrets_of(model, (*self.toolbox.secrets, *of_sources))
         secrets = Secrets(model, fixed, PARENT_RUN.get().secrets)
+        phases = settings.phased.phases.values() if settings.phased and needs_model else ()
+        phase_models = {
+            place: self.models.get(models.chosen_by(phase), options.get("resolver"))
+            for place, phase in enumerate(phases)
+            if phase.model
+        }
+        for each in phase_models.values():
+            secrets.add(each)
         return Resources(
             model=model,
-            toolbox=self.toolbox,
+            phase_models=phase_models,
+            toolbox=self.tools_for(settings),
             tool_sources=self.tool_sources,
             tool_places=self.tool_cap.places() if self.tool_cap else None,
             hooks=self.hooks,

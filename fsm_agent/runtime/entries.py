@@ -3,13 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from attrs import field, frozen
 
 from fsm_agent.conversation.messages import Message, Usage
 from fsm_agent.conversation.repeats import Finding, Traits
 from fsm_agent.core.events import Event
 from fsm_agent.core.machine import Machine
+from fsm_agent.core.rules import Breach
 from fsm_agent.core.settings import Settings
+from fsm_agent.rules.engine import Outcome
+from fsm_agent.rules.ledger import Saved
 from fsm_agent.runtime.launch import Launch
 
 
@@ -26,6 +30,18 @@ class Opening:
     id: str = ""
     model: str = ""
     launch: Launch = field(factory=Launch)
+    ledger: Saved | None = None  # what the rules have seen in earlier runs, and the phase
+
+
+class Ruling(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the engine worked out for a call. A resume or a replay applies it as it stands."""
+
+    call: str = ""  # its slot. A sub-agent's call has the slots of the calls above it: "2/0"
+    breaches: tuple[Breach, ...] = ()
+    if_lost: Outcome | None = None  # applied if it starts, and its result never comes
+    outcome: Outcome | None = None
+    faults: tuple[str, ...] = ()  # the conditions that failed on their data, with the causes
+    ledger: Saved | None = None  # of the rules that a resume adds
 
 
 @frozen
@@ -41,3 +57,4 @@ class Entry:
     # By slot, for each valid call: the arguments that validation added or changed.
     changes: Mapping[int, dict[str, Any]] | None = None
     guards: Settings | None = None  # which hold from this step on, beside those of the run
+    ruling: Ruling | None = None

@@ -65,7 +65,7 @@ class AsyncioHost:
         if isinstance(event, events.INTERRUPTIONS) and (usage := self.work.charge()):
             event = evolve(event, tokens=usage.total_tokens)
         payload = (entry.text, entry.notes, entry.finding, entry.changes, entry.guards)
-        return Entry(event, entry.message, usage, *payload)  # much quicker than `evolve`
+        return Entry(event, entry.message, usage, *payload, entry.ruling)  # quicker than `evolve`
 
     def write(self, entry: Entry, step: Step) -> None:
         if self._journal is not None:

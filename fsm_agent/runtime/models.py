@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 
 from attrs import define, evolve, field
 
+from fsm_agent.core.declarations import Code
+from fsm_agent.core.phases import Phase
+from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import Model, ModelOptions, resolve
 from fsm_agent.providers.options import ApiKey
@@ -40,6 +43,17 @@ def same_provider(one: object, other: object) -> bool:
 
 def name_of(model: str | Model) -> str:
     return model if isinstance(model, str) else str(getattr(model, "name", type(model).__name__))
+
+
+def chosen_by(phase: Phase) -> str | Model:
+    model: str | Model = phase.model.value if isinstance(phase.model, Code) else str(phase.model)
+    return model
+
+
+def of_phases(book: Rulebook) -> str | Model | None:
+    """The first phase's model, if every phase has one, so that the agent needs none."""
+    named = [phase.model for phase in book.phases.values()]
+    return chosen_by(book.phase(0)) if named and all(named) else None
 
 
 def secrets_of(model: Model, inherited: tuple[str, ...] = ()) -> tuple[str, ...]:

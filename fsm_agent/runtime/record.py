@@ -16,7 +16,10 @@ from fsm_agent.conversation.view import View
 from fsm_agent.core import effects, events
 from fsm_agent.core.control import Slot, StopReason
 from fsm_agent.core.machine import Step
+from fsm_agent.core.phases import FINISHED
+from fsm_agent.rules import advice
 from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.ledgers import Ledgers
 
 CHANGED = "_changed"  # ends the pending id of a call that is put up for approval a second time
 
@@ -61,6 +64,8 @@ class Record:
         self.call_ids: dict[str, bool] = {}  # of this run, and whether a person was asked about it
         self.ran: list[tuple[tuple[Slot, ...], int, bool]] = []  # batch, slot, and if it succeeded
         self.finding: Finding | None = None  # what the detector made of them
+        self.ledgers = Ledgers(opening)
+        self.said = next((x.content for x in reversed(opening.messages) if x.from_person), "")
 
         self.settings = opening.settings
         self._detector = _detector(opening)
@@ -71,6 +76,7 @@ class Record:
         self._notes: dict[int, str] = {}
         self._interrupted: set[int] = set()  # the calls that were running at a crash
         self._complaint = ""  # why the last reply's answer is not of the output type
+        self._sent_back = 0  # answers in a row
         self.streaming = False
 
     @property
@@ -87,7 +93,8 @@ class Record:
         return arguments.parse(self.calls[slot].arguments) | deepcopy(self.changes.get(slot, {}))
 
     def apply(self, entry: Entry, step: Step) -> None:
-        self._slots = step.control.slots
+        before, self._slots = self._slots, step.control.slots
+        self._sent_back = step.control.sent_back
         self._note(entry, step)
         for row in step.rows:
             if row.target is not None:
@@ -98,6 +105,8 @@ class Record:
         for effect in step.effects:
             if not (ended and isinstance(effect, effects.Deliver)):
                 self._follow(effect, entry)
+        if self.settings.rulebooks:
+            self.ledgers.apply(entry, step, before, self.settings, self.publish)
 
     def note_calls(self, entry: Entry, step: Step) -> None:
         """Keep the calls of a new reply, or a call's new arguments."""
@@ -167,7 +176,7 @@ class Record:
         if effect.slot in self._interrupted and not _has_run(effect, entry):
             self._answer(effect.slot, answer(call, wording.CRASHED))
         elif isinstance(effect, effects.Decline):
-            self._answer(effect.slot, answer(call, self._explain(effect)))
+            self._answer(effect.slot, answer(call, self._explain(effect, entry)))
         else:
             self._answer(effect.slot, _payload(entry))
 
@@ -198,6 +207,7 @@ class Record:
         self._detector.clear()
         for _ in range(len(waiting) if effect.queue == "steering" else 1):
             self._add(message := waiting.popleft())
+            self.said = message.content if message.from_person else self.said
             self.publish(news.InputDelivered(effect.queue, message))
 
     @_applies(effects.Discard)
@@ -210,9 +220,18 @@ class Record:
         self._detector.clear()  # asking again for a result that is gone is no loop
         self.publish(news.Compacted())
 
-    @_applies(effects.Correct, effects.RejectAnswer)
+    @_applies(effects.ChangePhase)
+    def _change_phase(self, effect: effects.ChangePhase, entry: Entry) -> None:
+        if effect.phase == FINISHED:
+            self.answer = entry.message.content if entry.message else entry.text
+
+    @_applies(effects.Correct, effects.RejectAnswer, effects.SendBack)
     def _correct(self, effect: effects.Effect, entry: Entry) -> None:
-        if isinstance(effect, effects.RejectAnswer):
+        if isinstance(effect, effects.SendBack):
+            book, ledgers = self.settings.phased, self.ledgers
+            way_on = advice.way_on(book, ledgers.phase) if book else ""
+            self.answer, text = "", wording.sent_back(ledgers.phase_name or "", way_on)
+        elif isinstance(effect, effects.RejectAnswer):
             self.answer, text = "", wording.rejected_answer(self._complaint)
         else:
             text = wording.CALL_AS_TEXT if self.reply.content.strip() else wording.EMPTY_REPLY
@@ -241,8 +260,8 @@ class Record:
                 self._add(self._results[index])
         self.publish(news.ToolFinished(self.calls[slot], result))
 
-    def _explain(self, decline: effects.Decline) -> str:
-        note = self._notes.get(decline.slot, "")
+    def _explain(self, decline: effects.Decline, entry: Entry) -> str:
+        note = entry.text if decline.cause == "rule" else self._notes.get(decline.slot, "")
         if decline.policy is not None:
             return wording.refused(self.settings.policies[decline.policy])
         return (
@@ -253,6 +272,8 @@ class Record:
 
     def _climb(self, rung: Literal["nudge", "reprompt", "stop"], strong: bool = False) -> None:
         finding = self.finding
+        if self._sent_back and not self.calls:
+            return self._urge(rung, strong)
         if finding is None or self._results_at is None:  # a custom spec may climb with no batch
             return
         call, result = self.reply.tool_calls[finding.slot], self._results[finding.slot]
@@ -269,6 +290,14 @@ class Record:
             )
             self._add(Message("user", wording.reprompt(call, result, finding), name=HARNESS))
         self.publish(news.LoopDetected(rung, call.name, finding.count, strong))
+
+    def _urge(self, rung: Literal["nudge", "reprompt", "stop"], strong: bool) -> None:
+        """A rung for answers that a phase keeps sending back."""
+        if rung != "stop" and (told := self._messages[-1]).name == HARNESS:
+            text = wording.answered_again(self._sent_back, last=rung == "reprompt")
+            self._messages[-1] = evolve(told, nudge=text)
+            self.view.replace(told, self._messages[-1])
+        self.publish(news.LoopDetected(rung, "", self._sent_back, strong))
 
 
 def _detector(opening: Opening) -> Detector:

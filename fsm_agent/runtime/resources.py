@@ -1,7 +1,7 @@
 """The model, tools, hooks and callbacks that one run uses, and connecting to them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from typing import Any
@@ -15,6 +15,8 @@ from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers.model import Model
 from fsm_agent.result import ParsedCall
+from fsm_agent.rules.facts import Facts
+from fsm_agent.rules.names import check_names
 from fsm_agent.runtime.hooks import HookChain, Methods
 from fsm_agent.runtime.listeners import Tracer
 from fsm_agent.runtime.loop import Reporter
@@ -38,6 +40,9 @@ class Secrets:
     def __init__(self, model: Model, fixed: Iterable[str], parent: "Secrets | None") -> None:
         self._fixed: set[str] = {*fixed, *(parent._fixed if parent else ())}
         self._models: dict[int, Model] = parent._models if parent else {}
+        self.add(model)
+
+    def add(self, model: Model) -> None:
         self._models[id(model)] = model
 
     def __iter__(self) -> Iterator[str]:
@@ -54,9 +59,13 @@ class ParentRun:
     spend: Callable[[Usage], None] = lambda usage: None
     has_ended: Callable[[], bool] = lambda: False  # the parent, or an agent above that
     secrets: Secrets | None = None
+    # Each run above that has rules, with the slots of the calls that lead down from it: "2/".
+    ruled_by: tuple[tuple["Work", str], ...] = ()
+    said: str | None = None  # by a person, to the topmost run
 
 
-PARENT_RUN = ContextVar("fsm_agent_parent_run", default=ParentRun())  # noqa: B039 (it is frozen)
+NO_PARENT = ParentRun()
+PARENT_RUN = ContextVar("fsm_agent_parent_run", default=NO_PARENT)
 
 
 # True approves, False denies, text denies with that reason, and None leaves the call waiting.
@@ -90,6 +99,9 @@ class Resources:
     timer: Timer = field(factory=Timer)  # for the patterns, anew at each reply
     cache: dict[Any, Any] = field(factory=dict)  # for the provider: see `Request`
     prepared: dict[ToolCall, Prepared] = field(factory=dict)  # the open calls of the last reply
+    phase_models: dict[int, Model] = field(factory=dict)  # by the phase's place
+    parent: ParentRun = NO_PARENT
+    facts: dict[str, list[Facts]] = field(factory=dict)  # of the calls between verdict and result
 
 
 class Work:
@@ -117,12 +129,15 @@ async def connect(
     release: asyncio.Event,
 ) -> None:
     """Load the model and connect the tool sources, then disconnect, in this task, at `release`."""
-    if prepare := getattr(resources.model, "prepare", None):
-        await prepare()
+    models = {id(each): each for each in (resources.model, *resources.phase_models.values())}
+    for model in models.values():
+        if prepare := getattr(model, "prepare", None):
+            await prepare()
     loaded()
     # A resumed run may start a tool before any request, and that tool could print the key.
-    if run.control.slots and (learn_key := getattr(resources.model, "learn_key", None)):
-        await learn_key()
+    for model in models.values() if run.control.slots else ():
+        if learn_key := getattr(model, "learn_key", None):
+            await learn_key()
     async with AsyncExitStack() as stack:
         found: list[Tool] = []
         for source in resources.tool_sources:
@@ -139,22 +154,31 @@ async def connect(
 
 
 def check_tools(settings: Settings, run: RunState, toolbox: Toolbox) -> None:
-    """Raise `ConfigError` if a policy or an open call names a tool or argument that is missing."""
+    """Raise `ConfigError` if a guard or an open call names a tool or argument that is missing."""
+    for book in settings.rulebooks:
+        if book.cache.get(check_tools) is not toolbox:
+            reached = {name: None for each in toolbox.tools.values() for name in each.reaches}
+            check_names(book, {k: _arguments(each) for k, each in toolbox.tools.items()} | reached)
+            book.cache[check_tools] = toolbox
     policies = settings.policies
     for complaint in unknown_names(policies, toolbox.tools):
         raise ConfigError(complaint[0].upper() + complaint[1:])
     for policy in policies:
-        known = toolbox.tools[policy.tool].schema.parameters
-        names = known.get("properties")
-        closed = names is not None and not known.get("additionalProperties")
+        names = _arguments(toolbox.tools[policy.tool])
         for name in policy.arguments:
-            if closed and name not in (names or ()):
+            if names is not None and name not in names:
                 raise ConfigError(
                     f"A policy names the argument {name!r}, which {policy.tool} does not "
-                    f"have.{suggestion(name, names or ())}"
+                    f"have.{suggestion(name, names)}"
                 )
     for slot in run.control.slots:
         if slot.call.valid and not slot.answered and slot.call.tool not in toolbox.tools:
             raise ConfigError(
                 f"The run has an open call of {slot.call.tool!r}, and this agent has no such tool."
             )
+
+
+def _arguments(tool: Tool) -> Collection[str] | None:
+    """The names of a tool's arguments, or None if it takes any."""
+    schema = tool.schema.parameters
+    return None if schema.get("additionalProperties") else schema.get("properties")

@@ -11,6 +11,7 @@ from fsm_agent.core.machine import Step
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import SpecError
 from fsm_agent.result import ParsedCall, Result, Snapshot
+from fsm_agent.rules.history import with_ledger
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.record import Record
 from fsm_agent.spec.table import TERMINATED
@@ -29,8 +30,8 @@ class RunState:
     def __init__(self, opening: Opening) -> None:
         self.opening = opening
         self.settings = opening.settings
-        self.control = opening.machine.start(opening.settings)
         self.record = Record(opening)
+        self.control = opening.machine.start(opening.settings, self.record.ledgers.phase)
         self.steps = 0
         self.asking = False  # an `Ask` is open, which is what "paused" means under any spec
         self.pauses = 0
@@ -87,6 +88,9 @@ class RunState:
         if self.ended and reason is None:
             place = self.opening.machine.spec.place
             raise SpecError(f"{place}: a row went to {TERMINATED} without a finish action.")
+        messages = record.messages if self.ended else self.open_messages()
+        if record.ledgers.each:
+            messages = with_ledger(messages, record.ledgers.saved())
         return Result(
             stop_reason=reason or StopReason.PAUSED,
             text=record.answer,
@@ -95,14 +99,16 @@ class RunState:
             usage=record.usage,
             seconds=self.control.elapsed,
             path=list(record.path),
-            messages=record.messages if self.ended else self._paused_messages(),
+            messages=messages,
             pending=list(self.pending().values()),
             undelivered=[message for queue in record.queues.values() for message in queue],
             error=record.trouble if reason == StopReason.ERROR else None,
             stop_detail=record.trouble if reason == StopReason.STOPPED else None,
+            phase=record.ledgers.phase_name,
+            violations=list(record.ledgers.breaches),
         )
 
-    def _paused_messages(self) -> list[Message]:
+    def open_messages(self) -> list[Message]:
         """The last reply says which calls have not started, in case this becomes a history."""
         record = self.record
         calls = zip(record.calls, self.control.slots, strict=False)

@@ -7,6 +7,7 @@ from attrs import evolve
 from fsm_agent import events as news
 from fsm_agent.core.control import StopReason
 from fsm_agent.result import Result
+from fsm_agent.rules.order import ANY_TOOL
 from fsm_agent.runtime.builder import RunBuilder
 from fsm_agent.runtime.options import RunOptions
 from fsm_agent.runtime.resources import MAX_DEPTH, PARENT_RUN
@@ -37,12 +38,18 @@ def as_tool(agent: RunBuilder, name: str, description: str | None, approval: boo
 
         tokens = min(filter(None, (limits.tokens, parent.allowance)), default=0)
         own = RunOptions(limits=evolve(limits, tokens=tokens), state=context.state, on_event=listen)
-        child = agent.start(task, own, backlog=False, is_orphaned=parent.has_ended)
+        child = agent.start(task, own, backlog=False, parent=parent)
         return _answer(name, await child.result())
 
     made = tool(delegate, name=name, approval=approval, timeout=0)
     made = made if description is None else tool(made, description=description)
-    return evolve(made, spends=True, secrets=(*agent.models.given_keys(), *agent.toolbox.secrets))
+    reaches = [name for each in agent.toolbox.tools.values() for name in (each.name, *each.reaches)]
+    return evolve(
+        made,
+        spends=True,
+        secrets=(*agent.models.given_keys(), *agent.toolbox.secrets),
+        reaches=(*dict.fromkeys(reaches), *[ANY_TOOL] * bool(agent.tool_sources)),
+    )
 
 
 def _answer(name: str, result: Result[Any]) -> str:

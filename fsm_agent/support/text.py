@@ -84,6 +84,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f" Choose from: {', '.join(names)}." if names else ""
 
 
+def snake_case(key: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[- .]", "_", key).lower()
+
+
 def counted(number: int, noun: str) -> str:
     plural = f"{noun[:-1]}ies" if re.search("[^aeiou]y$", noun) else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"

@@ -58,6 +58,7 @@ class Tool:
     what is wrong. `spends` marks a sub-agent. `source` is put before the name if another tool has
     that name. `secrets` are the tool's keys, which a run blanks in results, errors and the journal.
     `instructions` are added to the system prompt, once even if several tools have the same.
+    `reaches` has the tools that a sub-agent may call, with "*" for those not known in advance.
     """
 
     schema: ToolSchema
@@ -74,6 +75,7 @@ class Tool:
     source: str = field(default="", kw_only=True)
     secrets: tuple[str, ...] = field(default=(), kw_only=True, converter=_names, repr=False)
     instructions: str = field(default="", kw_only=True, repr=False)
+    reaches: tuple[str, ...] = field(default=(), kw_only=True, converter=_names, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.name, str) and _LEGAL_NAME.fullmatch(self.name)):

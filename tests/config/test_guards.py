@@ -30,7 +30,7 @@ def read(tmp_path):
         ("tool: [read_file]", "Did you mean 'tools'"),
         ("disabled_tools: [bash]", "looks like a guard"),
         ("hook: ['ops:Censor']", "Did you mean 'hooks'"),
-        ("permissions: {rules: [{tool: bash}]}", "as policies"),
+        ("permissions: {rules: [{tool: bash}]}", "as rules"),
         ("agnet: {system: Hello}", "Did you mean 'agent'"),
         ("settings: {run: {maxIterations: 3}}", "settings: unknown key"),
         ("shared: &p [{tool: a, at_most: 1}]\npolices: *p", "Did you mean 'policies'"),

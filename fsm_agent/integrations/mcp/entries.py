@@ -11,10 +11,9 @@ from typing import Any
 import msgspec
 
 from fsm_agent.config import durations
-from fsm_agent.config.section import snake_case
 from fsm_agent.config.unknown_keys import looks_like_guard
 from fsm_agent.errors import ConfigError
-from fsm_agent.support.text import suggestion
+from fsm_agent.support.text import snake_case, suggestion
 
 _Scalar = str | bool | int | float
 # The keys of an entry, each with its type and the words for that in an error.

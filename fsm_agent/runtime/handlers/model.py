@@ -15,6 +15,8 @@ from fsm_agent.providers.model import Chunk, ModelError, ReasoningDelta, Reply, 
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.handlers.reply import received
 from fsm_agent.runtime.hooks import FAILURES, is_cancelled
+from fsm_agent.runtime.models import name_of
+from fsm_agent.runtime.phases import in_phase
 from fsm_agent.runtime.resources import Work
 from fsm_agent.runtime.timing import IdleTimeout
 from fsm_agent.support.text import clip, encodable, redact
@@ -37,9 +39,16 @@ class ModelCall:
         run, resources = self._run, self._resources = work.run, work.resources
         self._effect, self._hooks, self._reporter = effect, work.hooks, work.reporter
         messages = instructed(run.record.view.messages, resources.toolbox.instructions)
-        self._request = Request(tuple(messages), resources.toolbox.schemas, resources.cache)
+        self._model, self._name, cache = resources.model, run.opening.model, resources.cache
+        if phase := run.settings.phase(run.control.phase):
+            messages = instructed(messages, phase.instructions)
+            self._model = resources.phase_models.get(run.control.phase, self._model)
+        if self._model is not resources.model:
+            self._name, cache = name_of(self._model), cache.setdefault(id(self._model), {})
+        self._request = Request(tuple(messages), resources.toolbox.schemas, cache)
+        self._offered = resources.toolbox.schemas  # in some phase
         self._unhooked_size = _size_with_instructions(run.record.view, messages)
-        self._limit = rate_limit.shared_by(resources.model, run.opening.model)
+        self._limit = rate_limit.shared_by(self._model, self._name)
         self._output = 0  # bytes so far
         self._owing = False  # the stream has begun, and its tokens are not yet counted
         work.charge = self.charge  # last, because the previous attempt keeps a shared limit alive
@@ -50,6 +59,8 @@ class ModelCall:
         if self._hooks.has("before_model_call"):
             await self._consult_hooks()
         settings, control = self._run.settings, self._run.control
+        if book := settings.phased:
+            self._request = in_phase(self._request, book, control.phase)
         left = (settings.limits.seconds or math.inf) - control.elapsed
         call = rate_limit.Call(self._run, control.retries, settings.retry.base_seconds, left)
         outcome = None
@@ -66,7 +77,7 @@ class ModelCall:
 
     async def _traced(self) -> Reply | ModelError | None:
         outcome: Reply | ModelError | None
-        with self._resources.tracer.model_call(self._run.opening.model, self._request) as trace:
+        with self._resources.tracer.model_call(self._name, self._request) as trace:
             try:
                 outcome = await self._read()
             except FAILURES as error:
@@ -97,10 +108,11 @@ class ModelCall:
             self._reporter.post(halt)
         await self._reporter.settle()
         self._request = Request(tuple(context.messages), tuple(context.tools), self._request.cache)
+        self._offered = tuple(context.tools)
 
     async def _read(self) -> Reply | None:
         async with IdleTimeout(self._run.settings.retry.idle_seconds) as idle:
-            stream = self._resources.model.stream(self._request)
+            stream = self._model.stream(self._request)
             try:
                 return await self._follow(stream, idle)
             finally:
@@ -151,7 +163,7 @@ class ModelCall:
             return Entry(events.Overspent(operation=operation, tokens=tokens), usage=usage)
         if isinstance(outcome, Reply):
             self._hooks.cause = None
-            offered = {schema.name for schema in self._request.tools}
+            offered = {schema.name for schema in self._offered}
             return received(outcome, usage or Usage(), self._run, self._resources, offered)
         wait = outcome.retry_after
         failed = events.Failed(

@@ -13,8 +13,11 @@ from fsm_agent.conversation.replies import is_call_as_text
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import Received
 from fsm_agent.core.policies import rejected_by
+from fsm_agent.core.rulebook import Rulebook
+from fsm_agent.core.rules import matches
 from fsm_agent.core.settings import Settings
 from fsm_agent.providers.model import Reply
+from fsm_agent.rules.order import earlier_related
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.record import Record
 from fsm_agent.runtime.resources import Resources
@@ -40,7 +43,9 @@ def received(
     reply: Reply, usage: Usage, run: RunState, resources: Resources, offered: Collection[str]
 ) -> Entry:
     guarded = {*run.settings.need_approval, *resources.toolbox.need_approval}
-    message = _with_unique_ids(cleaned(reply.message), run.record, guarded)
+    books = _judging(run, resources)
+    asked = guarded | _may_ask(run.settings, reply.message) if books else guarded
+    message = _with_unique_ids(cleaned(reply.message), run.record, asked)
     calls, resources.timer = message.tool_calls, Timer()
     notes: dict[int, str] = {}
     judged: dict[int, Judged] = {}
@@ -49,7 +54,7 @@ def received(
             notes[slot] = wording.too_many_calls(MAX_CALLS)
         elif reply.finish == "length" and _is_cut(call):
             notes[slot] = wording.CUT_OFF
-        elif isinstance(found := judge(call, run, resources, offered), str):
+        elif isinstance(found := judge(call, run, resources, _known(call, offered, run)), str):
             notes[slot] = found
         else:
             judged[slot] = found
@@ -59,6 +64,8 @@ def received(
         _facts(judged[slot], guarded, same.get(slot)) if slot in judged else Call(call.name, False)
         for slot, call in enumerate(calls)
     ]
+    if books:
+        facts = _in_order(facts, books, resources)
     complaint, unusable = "", False
     if not calls and reply.finish == "stop":
         complaint = _answer_fault(message.content, resources)
@@ -121,6 +128,33 @@ def _facts(judged: Judged, guarded: Collection[str], same_as: int | None) -> Cal
         same_as=same_as,
         rejected_by=judged.rejected_by,
     )
+
+
+def _judging(run: RunState, resources: Resources) -> list[tuple[Rulebook, int]]:
+    """The rulebooks that judge this run's calls, each with its phase."""
+    runs = (run, *(owner.run for owner, _ in resources.parent.ruled_by))
+    return [(x, each.control.phase) for each in runs for x in each.settings.rulebooks if x.judges]
+
+
+def _may_ask(settings: Settings, reply: Message) -> set[str]:
+    asking = [x.tool for book in settings.rulebooks for x in book.rules if x.otherwise == "ask"]
+    return {call.name for call in reply.tool_calls if any(matches(x, call.name) for x in asking)}
+
+
+def _known(call: ToolCall, offered: Collection[str], run: RunState) -> Collection[str]:
+    """The tools to look for the call among. A misspelt name is told only of the phase's own."""
+    if call.name in offered or (book := run.settings.phased) is None:
+        return offered
+    return [name for name in offered if book.offers(run.control.phase, name)]
+
+
+def _in_order(
+    calls: Sequence[Call], books: Sequence[tuple[Rulebook, int]], resources: Resources
+) -> list[Call]:
+    tools = resources.toolbox.tools
+    reached = [(x.tool, *tools[x.tool].reaches) if x.valid else () for x in calls]
+    waits = zip(calls, earlier_related(books, reached), strict=True)
+    return [evolve(call, ruled=True, after=after) if call.valid else call for call, after in waits]
 
 
 def _is_cut(call: ToolCall) -> bool:

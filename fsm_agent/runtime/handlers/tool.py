@@ -15,7 +15,8 @@ from fsm_agent.conversation.messages import Message, ToolCall, Usage
 from fsm_agent.core import events
 from fsm_agent.core.effects import StartTool
 from fsm_agent.hooks import ToolCallContext, ToolResultContext
-from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.entries import Entry, Ruling
+from fsm_agent.runtime.handlers import rules
 from fsm_agent.runtime.handlers.reply import judge
 from fsm_agent.runtime.journal.format import BLANK, redacted
 from fsm_agent.runtime.resources import PARENT_RUN, ParentRun, Work
@@ -35,7 +36,8 @@ class ToolCallRun:
         self._run, self._resources = work.run, work.resources
         self._effect, self._hooks, self._reporter = effect, work.hooks, work.reporter
         self._call = work.run.record.calls[effect.slot]
-        self._waiting = False
+        self._work, self._waiting = work, False
+        self._is_counted = bool(work.run.settings.rulebooks or work.resources.parent.ruled_by)
 
     async def perform(self) -> None:
         if BLANK in self._call.arguments:  # read back from a journal, and so no longer as written
@@ -53,8 +55,13 @@ class ToolCallRun:
         with self._resources.tracer.tool_call(self._call) as trace:
             result = self._without_keys(result or await self._execute(prepared))
             result, halt = await self._after_hooks(result)
+            ruling = None
+            if self._is_counted:
+                ruling = await rules.count(self._work, self._effect.slot, result)
+            if ruling and ruling.outcome and not ruling.outcome.ok:
+                result = evolve(result, is_error=True)
             trace(result := result_of(result))
-        self._post(self._done(result), halt)
+        self._post(self._done(result, ruling=ruling), halt)
 
     def _as_judged(self) -> Prepared | str:
         """The call with exactly the arguments that were judged, or why it cannot have them."""
@@ -76,9 +83,10 @@ class ToolCallRun:
         return prepared
 
     def _was_inspected(self) -> bool:
-        """Whether a person, a pattern or a hook looks at this call's arguments."""
+        """Whether a person, a rule, a pattern or a hook looks at this call's arguments."""
         return (
-            self._run.control.slots[self._effect.slot].approved
+            self._is_counted
+            or self._run.control.slots[self._effect.slot].approved
             or self._hooks.has("before_tool_execution")
             or any(each.tool == self._call.name for each in self._run.settings.policies)
         )
@@ -184,18 +192,26 @@ class ToolCallRun:
             await self._note_waiting(False)
             if place is not None and place.locked():
                 await asyncio.sleep(0)  # lets the calls that find no place say so first
-            if not prepared.tool.idempotent:
+            for each in rules.above(self._work, self._effect.slot) if self._is_counted else ():
+                await each.announce()
+                await each.owner.reporter.make_durable()
+            if not prepared.tool.idempotent or self._is_counted:  # a rule must not lose count
                 await self._reporter.make_durable()
             await self._hooks.settle()
             self._reporter.publish(news.ToolStarted(call))
             context = ToolContext(call, CancelSignal(), resources.state, progress)
-            read = whole_result if self._hooks.has("after_tool_execution") else result_of
+            is_read = self._is_counted or self._hooks.has("after_tool_execution")
+            read = whole_result if is_read else result_of
             return await resources.toolbox.run(
                 prepared, context, read=read, unless=resources.is_orphaned
             )
 
     def _parent_run(self) -> ParentRun:
+        own = [(self._work, "")] if self._run.settings.rulebooks else []
+        owners = (*self._resources.parent.ruled_by, *own)
         return ParentRun(
+            ruled_by=tuple((owner, f"{path}{self._effect.slot}/") for owner, path in owners),
+            said=rules.said(self._work),
             depth=PARENT_RUN.get().depth + 1,
             allowance=self._effect.allowance,
             spend=self._spend,
@@ -214,11 +230,17 @@ class ToolCallRun:
     def _denied(self, text: str) -> Entry:
         return self._done(result_of(ToolResult(text, is_error=True)), "denied")
 
-    def _done(self, result: ToolResult, outcome: Literal["denied"] | None = None) -> Entry:
+    def _done(
+        self,
+        result: ToolResult,
+        outcome: Literal["denied"] | None = None,
+        ruling: Ruling | None = None,
+    ) -> Entry:
         event = events.ToolDone(
             operation=self._effect.operation,
             slot=self._effect.slot,
             outcome=outcome or ("error" if result.is_error else "ok"),
+            move=ruling.outcome.move if ruling and ruling.outcome else None,
         )
         message = Message(
             "tool",
@@ -228,7 +250,7 @@ class ToolCallRun:
             name=self._call.name,
             is_error=result.is_error,
         )
-        return Entry(event, message)
+        return Entry(event, message, ruling=ruling)
 
     def _post(self, entry: Entry, halt: Entry | None = None) -> None:
         self._reporter.post(entry)

@@ -14,7 +14,8 @@ from fsm_agent.core import events
 from fsm_agent.core.machine import Step, parse_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import InputError, JournalError
-from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.rules.ledger import Ledger, Saved
+from fsm_agent.runtime.entries import Entry, Opening, Ruling
 from fsm_agent.runtime.launch import Launch
 from fsm_agent.support.text import CUT_WORDS, encodable, redact
 
@@ -55,18 +56,20 @@ class Encoder:
 
     def opening(self) -> bytes:
         opening = self._opening
+        ledger = {} if opening.ledger is None else {"ledger": msgspec.to_builtins(opening.ledger)}
         return _with_checksum(
             {
                 MARK: VERSION,
                 "id": opening.id,
                 "model": self._blanked(opening.model),
                 "launch": self._blanked(asdict(opening.launch)),
-                "settings": opening.settings.to_dict(),
+                "settings": self._settings(opening.settings),
                 "traits": dict(opening.traits),
                 "instruction": opening.instruction,
                 "task": opening.task,
                 "messages": self._blanked([to_chat(each) for each in opening.messages]),
                 "spec": opening.machine.spec.text,
+                **self._blanked(ledger),
             }
         )
 
@@ -91,7 +94,9 @@ class Encoder:
         if entry.changes:
             line["changes"] = self._blanked({str(at): each for at, each in entry.changes.items()})
         if entry.guards is not None:
-            line["guards"] = entry.guards.to_dict()
+            line["guards"] = self._settings(entry.guards)
+        if entry.ruling is not None:
+            line["ruling"] = self._blanked(msgspec.to_builtins(entry.ruling))
         return line
 
     def outcome(self, step: Step) -> Outcome:
@@ -100,6 +105,10 @@ class Encoder:
             tuple([effect.name for effect in step.effects]),
             step.control.state,
         )
+
+    def _settings(self, settings: Settings) -> dict[str, Any]:
+        stored = settings.to_dict()
+        return {k: self._blanked(each) if k == "rulebooks" else each for k, each in stored.items()}
 
     def _blanked(self, data: Any) -> Any:
         if not (secrets := tuple(self._secrets)):
@@ -133,6 +142,7 @@ class _Head(msgspec.Struct):
     task: int
     messages: list[dict[str, Any]]
     spec: str
+    ledger: Saved | None = None
 
 
 class _Place(msgspec.Struct):
@@ -150,6 +160,7 @@ class _Body(msgspec.Struct):
     finding: Finding | None = None
     changes: dict[int, dict[str, Any]] | None = None
     guards: dict[str, Any] | None = None
+    ruling: Ruling | None = None
 
 
 class Decoder:
@@ -202,9 +213,13 @@ class Decoder:
 
 
 def _opening(head: _Head, place: str) -> Opening:
+    settings = Settings.from_dict(head.settings)
+    for book in settings.rulebooks:
+        Ledger(book).restore(head.ledger or Saved())  # raises if it does not fit
     return Opening(
         machine=parse_machine(head.spec, f"the spec in {place}"),
-        settings=Settings.from_dict(head.settings),
+        settings=settings,
+        ledger=head.ledger,
         messages=tuple(map(from_chat, head.messages)),
         task=head.task,
         instruction=head.instruction,
@@ -230,7 +245,7 @@ def read_entry(data: Any) -> Entry:
     if isinstance(event, events.Received) and len(event.calls) != len(calls):
         raise InputError("its facts and its message differ in the number of calls")
     guards = None if body.guards is None else Settings.from_dict(body.guards)
-    payload = (body.usage, body.text, body.notes, body.finding, body.changes, guards)
+    payload = (body.usage, body.text, body.notes, body.finding, body.changes, guards, body.ruling)
     return Entry(event, message, *payload)
 
 

@@ -1,11 +1,14 @@
 """Reopens a paused or crashed run, and works out the decisions and guards that a resume adds."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from attrs import asdict, define, evolve, frozen
 
-from fsm_agent.conversation.arguments import parse
+from fsm_agent.conversation.arguments import UnparseableError, parse
+from fsm_agent.conversation.history import paired
+from fsm_agent.conversation.messages import ToolCall
 from fsm_agent.core import batch, checks, events
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.machine import Machine
@@ -13,7 +16,9 @@ from fsm_agent.core.policies import Policy, rejected_by
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError, InputError, JournalError
 from fsm_agent.result import Result
-from fsm_agent.runtime.entries import Entry
+from fsm_agent.rules.conditions import programs
+from fsm_agent.rules.history import carried
+from fsm_agent.runtime.entries import Entry, Ruling
 from fsm_agent.runtime.journal.file import Journal
 from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.options import RunOptions
@@ -55,7 +60,27 @@ class Resumption:
             recovered(run, guards, toolbox.tools, denied),
             changes=dict(_missing_changes(run, toolbox, settings.policies)),
             guards=None if settings == run.settings else guards,
+            ruling=added_ledger(run, settings, toolbox),
         )
+
+
+def added_ledger(run: RunState, settings: Settings, toolbox: Toolbox) -> Ruling | None:
+    """What the rules that a resume adds would have seen of the conversation."""
+    for book in settings.rulebooks[len(run.settings.rulebooks) :]:
+        messages = paired(run.open_messages())
+        arguments = partial(arguments_of, toolbox)
+        return Ruling(ledger=carried(book, messages, arguments, run.opening.task))
+    return None
+
+
+def arguments_of(toolbox: Toolbox, call: ToolCall) -> dict[str, Any] | None:
+    """The arguments that a call of a history ran with, as far as can be told."""
+    if not isinstance(prepared := toolbox.prepare(call), str):
+        return prepared.written | prepared.changes()
+    try:
+        return parse(call.arguments)
+    except UnparseableError:
+        return None
 
 
 def recovered(
@@ -68,6 +93,8 @@ def recovered(
     settings, record, timer = run.settings.tightened(guards), run.record, Timer()
     added = settings.policies[len(run.settings.policies) :]
     held, alone, rejected, rejudged = [], [], [], set[int]()
+    ruled = any(book.judges for book in settings.rulebooks[len(run.settings.rulebooks) :])
+    moves = [each.move for each in record.ledgers.lost(run.control.slots) if each.move is not None]
     for at, slot in enumerate(run.control.slots):
         call, tool = slot.call, tools.get(slot.call.tool)
         if slot.answered or slot.status == "sharing" or not call.valid:
@@ -77,7 +104,7 @@ def recovered(
             held.append(at)
         if tool and tool.sequential and not call.sequential:
             alone.append(at)
-        if tool and slot.may_have_run and call.idempotent and not tool.idempotent:
+        if ruled or (tool and slot.may_have_run and call.idempotent and not tool.idempotent):
             rejudged.add(at)
         if any(policy.tool == call.tool for policy in added):
             rejudged.add(at)
@@ -90,6 +117,8 @@ def recovered(
         held=tuple(held),
         alone=tuple(alone),
         rejected=tuple(rejected),
+        ruled=ruled,
+        move=moves[-1] if moves else None,
     )
 
 
@@ -121,8 +150,29 @@ def guards_of(settings: Settings, machine: Machine, run: RunState) -> Settings:
             f"{machine.spec.place} holds calls for approval, and this run's own spec does not. "
             "A run keeps its spec, so resume it with the agent as it was."
         )
+    take_code(settings, run)
     then, now = asdict(run.opening.launch.limits or run.settings.limits), asdict(settings.limits)
     return evolve(settings, limits=Limits(**{k: now[k] for k in now if now[k] != then[k]}))
+
+
+def take_code(settings: Settings, run: RunState) -> None:
+    """Give a run that was read back the agent's functions and models, and hold it to its phases."""
+    own, now = run.settings.phased, settings.phased
+    if now is not None and (own is None or own.outline() != now.outline()):
+        raise ConfigError(
+            "The agent's phases are not those that this run began with. A run keeps its phases, "
+            "so resume it with the agent as it was, or go on with history=."
+        )
+    given = {place: code for book in settings.rulebooks for place, code in book.code.items()}
+    for book in run.settings.rulebooks:
+        for place, code in book.code.items():
+            if code.value is None and given.get(place) != code:
+                raise ConfigError(
+                    f"In this run, {place} is Python code, which this agent does not have. "
+                    "Resume it with the agent as it was."
+                )
+            code.value = given[place].value if code.value is None else code.value
+        programs(book)
 
 
 def pick_up(source: StrPath | Result[Any]) -> tuple[Journal | None, RunState, RunOptions]:
