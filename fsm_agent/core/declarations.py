@@ -70,10 +70,10 @@ def located(data: Any, path: str, file: str = "", line: int = 0, depth: int = 0)
     return found
 
 
-def fail(subject: object, cause: str) -> NoReturn:
+def fail(subject: object, cause: str, kind: type[ConfigError] = ConfigError) -> NoReturn:
     """Raise `ConfigError`, with the place of `subject` if it has one."""
     where = getattr(subject, "where", "")
-    error = ConfigError(f"{where}: {cause}" if where else cause)
+    error = kind(f"{where}: {cause}" if where else cause)
     error.__dict__["placed"] = bool(where)
     raise error from None
 
@@ -86,7 +86,7 @@ def placed(subject: object) -> Iterator[None]:
     except ConfigError as error:
         if vars(error).get("placed"):
             raise
-        fail(subject, str(error))
+        fail(subject, str(error), type(error))
 
 
 def build(kind: type[Record], given: object) -> Record:

@@ -121,7 +121,7 @@ class Encoder:
 def redacted(data: Any, secrets: tuple[str, ...]) -> Any:
     """JSON data with these keys blanked in its text."""
     if isinstance(data, dict):
-        return {key: redacted(value, secrets) for key, value in data.items()}
+        return {redacted(key, secrets): redacted(value, secrets) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return [redacted(each, secrets) for each in data]
     return redact(data, secrets, BLANK) if isinstance(data, str) else data
