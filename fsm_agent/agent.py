@@ -72,13 +72,14 @@ class Agent(Generic[Output]):
         failed_when: Condition | Mapping[str, Condition] | None = None,
         phases: Mapping[str, Phase | Mapping[str, Any]] | None = None,
         assertions: Iterable[Rule | Mapping[str, Any]] = (),
+        check_output: Callable[[Output], object] | None = None,
     ) -> None:
         checks.arguments(checks.count, max_concurrent_tools=max_concurrent_tools)
         checks.arguments(checks.seconds, hook_timeout=hook_timeout)
         checks.arguments(checks.listed, tools=tools, hooks=hooks)
         checks.arguments(checks.text, system=system, base_url=base_url)
         checks.arguments(checks.text, api_key=None if callable(api_key) else api_key)
-        checks.arguments(checks.function, approve=approve)
+        checks.arguments(checks.function, approve=approve, check_output=check_output)
         from fsm_agent.core.machine import load_machine
         from fsm_agent.rules.conditions import programs
         from fsm_agent.runtime.builder import RunBuilder
@@ -86,7 +87,11 @@ class Agent(Generic[Output]):
 
         given, methods = list(tools), collect(hooks)
         answer = None if output in (None, str) else AnswerType[Any](output)
-        coded: dict[str, object] = {"tools": given, "hooks": methods, "output": answer}
+        coded: dict[str, object] = {
+            "tools": given,
+            "hooks": methods,
+            "output": answer or check_output,
+        }
         declared = (rules, remember, failed_when, phases, assertions)
         books = Rulebook.read(dict(zip(KEYS, declared, strict=True)))
         for book in books:
@@ -116,6 +121,7 @@ class Agent(Generic[Output]):
             tool_cap=Cap(max_concurrent_tools) if max_concurrent_tools else None,
             system=system or "",
             answer=answer,
+            check_output=check_output,
             hooks=methods,
             hook_timeout=hook_timeout,
             approve=approve,

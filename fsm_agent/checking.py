@@ -38,6 +38,7 @@ def facts_of(tools: Iterable[Tool]) -> list[Call]:
             idempotent=each.idempotent,
             sequential=each.sequential,
             spends=each.spends,
+            once=each.once,
         )
         for each in tools
     ]

@@ -35,6 +35,7 @@ transitions:
   - {from: [AwaitingModel, Streaming], event: failed, when: [wait_outlasts_budget], to: Terminated, do: [finish_error]}
   - {from: [AwaitingModel, Streaming], event: failed, when: [can_retry], to: BackingOff, do: [back_off]}
   - {from: [AwaitingModel, Streaming], event: failed, when: [context_overflowed, can_compact], to: Ready, do: [compact]}
+  - {from: [AwaitingModel, Streaming], event: failed, when: [stream_repeats, not_yet_corrected], to: Nudged, do: [correct]}
   - {from: [AwaitingModel, Streaming], event: failed, to: Terminated, do: [finish_error]}
   - {from: BackingOff, event: retry_due, to: Ready}
   - {from: BackingOff, event: retry_cancelled, to: Terminated, do: [finish_error]}
@@ -50,9 +51,9 @@ transitions:
   - {from: Streaming, event: replied, when: [reply_unusable, not_yet_corrected], to: Nudged, do: [correct]}
   - {from: Streaming, event: replied, when: [reply_unusable], to: Terminated, do: [finish_error]}
   - {from: Streaming, event: replied, when: [steering_queued], to: Ready}
-  - {from: Streaming, event: replied, when: [may_not_finish], to: Nudged, do: [send_back]}
+  - {from: Streaming, event: replied, when: [may_not_finish], to: Nudged, do: [send_back, score_answer]}
   - {from: Streaming, event: replied, when: [follow_up_queued], to: Ready, do: [deliver_follow_up]}
-  - {from: Streaming, event: replied, when: [answer_invalid], to: Nudged, do: [reject_answer]}
+  - {from: Streaming, event: replied, when: [answer_invalid], to: Nudged, do: [reject_answer, score_answer]}
   - {from: Streaming, event: replied, to: Terminated, do: [finish_completed]}
 
   # The tools.

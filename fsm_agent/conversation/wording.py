@@ -29,9 +29,16 @@ CALL_AS_TEXT = (
     "Your reply was a tool call written as text, so nothing ran. "
     "Make a real tool call, or answer in plain text."
 )
+ALREADY_DONE = "This was already done, so it was not run again. Do not repeat it."
+NOT_ACCEPTED = "Your answer was not accepted: "
+REPEATING = (
+    "Your reply kept repeating the same words, and was cut off. "
+    "Make a tool call, or give a short answer."
+)
 # How a result begins if its call did not run, and if nobody knows how it ended.
 NOT_RUN = (
     *(f"Error: this call was {how}" for how in ("not run", "refused", "denied", "cut off")),
+    ALREADY_DONE,
     *("Error: unknown tool", "Error: invalid arguments for", "Error: the arguments of"),
 )
 OUTCOME_UNKNOWN = (NO_RESULT, INTERRUPTED, CRASHED)
@@ -65,11 +72,21 @@ def sent_back(phase: str, way_on: str) -> str:
 
 
 def answered_again(count: int, *, last: bool) -> str:
-    text = f"[Loop warning] You have answered {count} times without a tool call."
-    return text + (" Make one now, or the run will be ended." if last else " Make one now.")
+    text = f"[Loop warning] {count} answers in a row were sent back. Do what this message asks"
+    return text + (", or the run will be ended." if last else ".")
+
+
+def already_done(result: Message) -> str:
+    return f"{ALREADY_DONE} It returned: {clip(result.content, 4_000) or '(nothing)'}"
+
+
+def not_accepted(reason: str) -> str:
+    return f"{NOT_ACCEPTED}{clip(reason, 4_000)}\nPut that right, and answer again."
 
 
 def rejected_answer(reason: str) -> str:
+    if reason.startswith(NOT_ACCEPTED):  # by `check_output`, and already in full
+        return reason
     return (
         f"Your answer does not fit the required format: {reason}\nAnswer again, with only the JSON."
     )

@@ -74,7 +74,7 @@ def correct(run: Cursor) -> None:
 
 @action
 def reject_answer(run: Cursor) -> None:
-    """Tell the model why its answer is not of the output type."""
+    """Tell the model why its answer was not accepted."""
     run.effects.append(effects.RejectAnswer())
 
 
@@ -177,11 +177,15 @@ def leave_spent_phase(run: Cursor) -> None:
 
 @action
 def send_back(run: Cursor) -> None:
-    """Tell the model that it may not finish yet. The score is how many answers in a row it gave."""
-    ladder = run.settings.loop_detection
-    run.sent_back = min(run.sent_back, ladder.max_repeats_before_stop) + 1
-    run.score = _clamped(run, run.sent_back)
+    """Tell the model that it may not finish in this phase."""
     run.effects.append(effects.SendBack())
+
+
+@action
+def score_answer(run: Cursor) -> None:
+    """Take as the score how many answers in a row were sent back, clamped as in `note_score`."""
+    run.sent_back = min(run.sent_back, run.settings.loop_detection.max_repeats_before_stop) + 1
+    run.score = _clamped(run, run.sent_back)
 
 
 @action.on(ToolDone)

@@ -50,6 +50,8 @@ def judge(run: Cursor) -> tuple[tuple[Slot, ...], list[Decline]]:
             continue
         if not slot.call.valid:
             refusal = Decline(index, "invalid")
+        elif slot.call.repeats_success:
+            refusal = Decline(index, "repeated")
         elif (source := _source(run, slots, index)) is not None:
             slots[index] = Slot(slot.call, "sharing", source)
             continue
@@ -66,15 +68,16 @@ def judge(run: Cursor) -> tuple[tuple[Slot, ...], list[Decline]]:
 
 def _may_run(slot: Slot) -> bool:
     call = slot.call
-    return (
-        slot.status != "refused" and slot.source is None and call.valid and call.rejected_by is None
-    )
+    is_allowed = call.valid and call.rejected_by is None and not call.repeats_success
+    return is_allowed and slot.status != "refused" and slot.source is None
 
 
 def _source(run: Cursor, slots: Sequence[Slot], index: int) -> int | None:
     """The slot of an identical call whose result this one shares, if there is one."""
     call, detection = slots[index].call, run.settings.loop_detection
-    if call.same_as is None or (call.after and call.after != slots[call.same_as].call.after):
+    if call.same_as is None or call.once:
+        return call.same_as
+    if call.after and call.after != slots[call.same_as].call.after:
         return None
     if detection.enabled and detection.match == "arguments":
         return call.same_as

@@ -42,6 +42,8 @@ class Call:
     rejected_by: int | None = None  # the policy whose patterns reject the arguments
     ruled: bool = False  # it needs the rules' verdict, just before it starts
     after: tuple[int, ...] = ()  # the earlier calls that a rule, a memory or a phase relates to it
+    once: bool = False  # an identical call never runs beside it, or after it has succeeded
+    repeats_success: bool = False  # of a `once` call in an earlier reply
 
 
 @frozen
@@ -101,7 +103,7 @@ class Counters:
     phase: int = 0  # its place among the agent's phases
     move: int | None = None  # the phase that a call has led to, until a row goes there
     entered: tuple[float, ...] = ()  # each budget's counter when this stay began, if it has limits
-    sent_back: int = 0  # answers in a row that the phase did not accept
+    sent_back: int = 0  # answers in a row that were not accepted
 
 
 @frozen

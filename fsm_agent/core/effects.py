@@ -8,7 +8,9 @@ from fsm_agent.core import events
 from fsm_agent.core.control import StopReason
 
 Queue = Literal["steering", "follow_up"]
-Cause = Literal["invalid", "policy", "rule", "denied", "not_started", "interrupted", "crashed"]
+Cause = Literal[
+    "invalid", "policy", "rule", "repeated", "denied", "not_started", "interrupted", "crashed"
+]
 
 
 EFFECTS: dict[str, type["Effect"]] = {}  # by stored name

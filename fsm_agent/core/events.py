@@ -114,7 +114,7 @@ class Failed(LastReport):
 
     name = "failed"
 
-    kind: Literal["retry", "context_overflow", "fatal"] = "fatal"
+    kind: Literal["retry", "context_overflow", "repetition", "fatal"] = "fatal"
     retry_after: float | None = None
     compactable: bool = False  # compaction would shorten the request
 

@@ -59,7 +59,7 @@ def may_not_finish(run: Cursor) -> bool:
 
 @guard
 def answer_sent_back(run: Cursor) -> bool:
-    """The phase has sent back the last answer."""
+    """The last answer was sent back, and no call has come since."""
     return run.sent_back > 0
 
 
@@ -105,6 +105,12 @@ def can_retry(run: Cursor, event: Failed) -> bool:
 def context_overflowed(run: Cursor, event: Failed) -> bool:
     """The request was too long for the model."""
     return event.kind == "context_overflow"
+
+
+@guard.on(Failed)
+def stream_repeats(run: Cursor, event: Failed) -> bool:
+    """The reply kept repeating itself, and was cut."""
+    return event.kind == "repetition"
 
 
 @guard.on(Failed)
@@ -171,7 +177,7 @@ def not_yet_corrected(run: Cursor) -> bool:
 
 @guard
 def answer_invalid(run: Cursor) -> bool:
-    """The answer is not of the output type."""
+    """The answer is not of the output type, or `check_output` rejects it."""
     return run.reply is not None and run.reply.invalid_answer
 
 

@@ -9,7 +9,7 @@ from fsm_agent.conversation.messages import Message, ToolSchema, Usage
 from fsm_agent.errors import FsmAgentError
 
 Finish = Literal["stop", "length", "refused", "continue"]
-Fault = Literal["retry", "context_overflow", "fatal"]
+Fault = Literal["retry", "context_overflow", "repetition", "fatal"]
 
 
 @frozen
@@ -67,7 +67,11 @@ Chunk = TextDelta | ReasoningDelta | Progress | Reply
 
 
 class ModelError(FsmAgentError):
-    """A failed model call. `kind` says what could help: waiting, a shorter request, or nothing."""
+    """A failed model call.
+
+    `kind` says what could help: waiting, a shorter request, telling the model that its reply kept
+    repeating itself, or nothing.
+    """
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -59,6 +59,7 @@ class RunBuilder:
     tool_cap: Cap | None
     system: str
     answer: AnswerType[Any] | None
+    check_output: Callable[[Any], object] | None = None
     hooks: Methods
     hook_timeout: float
     approve: Approver | None
@@ -187,6 +188,7 @@ class RunBuilder:
             hooks=self.hooks,
             hook_timeout=self.hook_timeout,
             answer=self.answer,
+            check_output=self.check_output,
             approve=approve,
             steering_source=options.get("steering_source"),
             follow_up_source=options.get("follow_up_source"),

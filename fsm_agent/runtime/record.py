@@ -1,7 +1,8 @@
 """Builds a run's conversation from its entries and effects. It performs no I/O."""
 
+import json
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, Literal, TypeVar
 
@@ -64,11 +65,12 @@ class Record:
         self.call_ids: dict[str, bool] = {}  # of this run, and whether a person was asked about it
         self.ran: list[tuple[tuple[Slot, ...], int, bool]] = []  # batch, slot, and if it succeeded
         self.finding: Finding | None = None  # what the detector made of them
+        self.done_once: dict[str, Message] = {}  # the results of `once` calls, by `identities`
         self.ledgers = Ledgers(opening)
         self.said = next((x.content for x in reversed(opening.messages) if x.from_person), "")
 
         self.settings = opening.settings
-        self._detector = _detector(opening)
+        self._detector, self._traits = _detector(opening), opening.traits
         self._messages = list(opening.messages)
         self._slots: tuple[Slot, ...] = ()
         self._results: dict[int, Message] = {}
@@ -91,6 +93,18 @@ class Record:
     def arguments(self, slot: int) -> dict[str, Any]:
         """A new copy of the arguments that a valid call is judged by, and runs with."""
         return arguments.parse(self.calls[slot].arguments) | deepcopy(self.changes.get(slot, {}))
+
+    def identities(self, call: ToolCall, changes: Mapping[str, Any]) -> tuple[str, str]:
+        """What calls have in common that do the same: as validated, and as written."""
+        written, cosmetic = (
+            arguments.parse(call.arguments),
+            self._traits.get(call.name, Traits()).cosmetic,
+        )
+        first, second = (
+            call.name + arguments.canonical(json.dumps(each), omit=cosmetic)
+            for each in ({**written, **changes}, written)
+        )
+        return first, second
 
     def apply(self, entry: Entry, step: Step) -> None:
         before, self._slots = self._slots, step.control.slots
@@ -173,10 +187,14 @@ class Record:
         if self._slots[effect.slot].status == "done":
             ok = isinstance(effect, effects.KeepResult) and getattr(event, "outcome", "") == "ok"
             self.ran.append((self._slots, effect.slot, ok))
+            if ok and self._slots[effect.slot].call.once:
+                same = self.identities(call, self.changes.get(effect.slot, {}))
+                self.done_once |= dict.fromkeys(same, _payload(entry))
         if effect.slot in self._interrupted and not _has_run(effect, entry):
             self._answer(effect.slot, answer(call, wording.CRASHED))
         elif isinstance(effect, effects.Decline):
-            self._answer(effect.slot, answer(call, self._explain(effect, entry)))
+            told = answer(call, self._explain(effect, entry))
+            self._answer(effect.slot, evolve(told, is_error=effect.cause != "repeated"))
         else:
             self._answer(effect.slot, _payload(entry))
 
@@ -233,6 +251,8 @@ class Record:
             self.answer, text = "", wording.sent_back(ledgers.phase_name or "", way_on)
         elif isinstance(effect, effects.RejectAnswer):
             self.answer, text = "", wording.rejected_answer(self._complaint)
+        elif isinstance(entry.event, events.Failed):
+            text = wording.REPEATING
         else:
             text = wording.CALL_AS_TEXT if self.reply.content.strip() else wording.EMPTY_REPLY
         self._add(Message("user", text, name=HARNESS))
@@ -292,7 +312,7 @@ class Record:
         self.publish(news.LoopDetected(rung, call.name, finding.count, strong))
 
     def _urge(self, rung: Literal["nudge", "reprompt", "stop"], strong: bool) -> None:
-        """A rung for answers that a phase keeps sending back."""
+        """A rung for answers that keep being sent back."""
         if rung != "stop" and (told := self._messages[-1]).name == HARNESS:
             text = wording.answered_again(self._sent_back, last=rung == "reprompt")
             self._messages[-1] = evolve(told, nudge=text)

@@ -88,6 +88,7 @@ class Resources:
     hooks: Methods
     hook_timeout: float
     answer: AnswerType[Any] | None
+    check_output: Callable[[Any], object] | None = None
     approve: Approver | None
     steering_source: Source | None
     follow_up_source: Source | None

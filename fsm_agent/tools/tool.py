@@ -39,7 +39,7 @@ DEFAULT_TIMEOUT = 120.0
 MAX_NAME = 64
 
 _LEGAL_NAME = re.compile(rf"[A-Za-z0-9_-]{{1,{MAX_NAME}}}")  # what every provider takes
-_FLAGS = ("approval", "idempotent", "waits", "exempt", "sequential", "spends")
+_FLAGS = ("approval", "idempotent", "waits", "exempt", "sequential", "spends", "once")
 
 
 def _unchanged(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -76,6 +76,7 @@ class Tool:
     secrets: tuple[str, ...] = field(default=(), kw_only=True, converter=_names, repr=False)
     instructions: str = field(default="", kw_only=True, repr=False)
     reaches: tuple[str, ...] = field(default=(), kw_only=True, converter=_names, repr=False)
+    once: bool = field(default=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.name, str) and _LEGAL_NAME.fullmatch(self.name)):
@@ -163,6 +164,7 @@ class Options(TypedDict, total=False):
     exempt: bool
     sequential: bool
     cosmetic: Iterable[str]
+    once: bool
 
 
 class _Decorator(Protocol):
@@ -188,6 +190,7 @@ def tool(function: Any = ..., /, **options: Any) -> Any:
         exempt: Loop detection ignores it.
         sequential: It never runs beside another call.
         cosmetic: Parameters that make no difference to what a call does.
+        once: A call that repeats one which has succeeded in this run does not run again.
     """
     for key in options.keys() - Options.__annotations__.keys():
         raise ConfigError(

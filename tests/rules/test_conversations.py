@@ -60,7 +60,7 @@ async def test_a_damaged_ledger_is_an_error(shop, damage):
     ledger = messages[-1]["fsm_agent"]["ledger"]
     ledger["counts"] = 3 if damage["counts"] == 3 else {key: {"": []} for key in ledger["counts"]}
     with pytest.raises(
-        InputError, match="history, message [34]: what the rules have seen is damaged"
+        InputError, match=r"history, message [34]: what the rules have seen is damaged"
     ):
         await agent.run("Again", history=messages)
 

@@ -108,3 +108,31 @@ async def test_a_child_that_does_not_finish_is_an_error_result(bench, turn, told
     model = ScriptedModel([call("delegate", task="a"), "Done"])
     result = await Agent(model, tools=[bench.agent(turn).as_tool()]).run("Go")
     assert (result.text, told in results(result)[0], bench.ran) == ("Done", True, [])
+
+
+def at_least_ten(number):
+    if int(number) < 10:
+        raise ValueError(f"{number} is too small.")
+
+
+@pytest.mark.parametrize(("output", "expected"), [(None, "12"), (int, 12)])
+async def test_check_output_sends_an_answer_back(output, expected):
+    model = ScriptedModel(["3", "12"])
+    result = await Agent(model, output=output, check_output=at_least_ten).run("A number")
+    assert (result.output, result.iterations) == (expected, 2)
+    assert "not accepted: 3 is too small." in model.requests[1].messages[-1].content
+
+
+@pytest.mark.parametrize("check", [lambda text: 1 / 0, lambda text: False])
+async def test_a_check_that_fails_accepts_nothing(check):
+    result = await Agent(ScriptedModel(["3"]), check_output=check).run("A number")
+    assert (result.stop_reason, result.output, result.iterations) == ("error", None, 1)
+    assert result.error.startswith("check_output failed")
+
+
+@pytest.mark.parametrize("options", [{"output": int}, {"check_output": int}])
+async def test_rejected_answers_climb_the_ladder(options):
+    model = ScriptedModel([f"number {each}" for each in range(50)])
+    result = await Agent(model, **options).run("A number")
+    assert (result.stop_reason, result.iterations) == ("tool_loop_terminated", 6)
+    assert "Reprompting" in result.path

@@ -13,7 +13,7 @@ from fsm_agent.hooks import ChunkContext, ModelCallContext
 from fsm_agent.providers.http import rate_limit
 from fsm_agent.providers.model import Chunk, ModelError, ReasoningDelta, Reply, Request, TextDelta
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.handlers.reply import received
+from fsm_agent.runtime.handlers.reply import checked, received
 from fsm_agent.runtime.hooks import FAILURES, is_cancelled
 from fsm_agent.runtime.models import name_of
 from fsm_agent.runtime.phases import in_phase
@@ -49,6 +49,7 @@ class ModelCall:
         self._offered = resources.toolbox.schemas  # in some phase
         self._unhooked_size = _size_with_instructions(run.record.view, messages)
         self._limit = rate_limit.shared_by(self._model, self._name)
+        self._work = work
         self._output = 0  # bytes so far
         self._owing = False  # the stream has begun, and its tokens are not yet counted
         work.charge = self.charge  # last, because the previous attempt keeps a shared limit alive
@@ -73,7 +74,14 @@ class ModelCall:
             outcome = await self._traced()
         finally:
             self._limit.leave(call, outcome)
-        self._reporter.post(self._entry(outcome))
+        entry = self._entry(outcome)
+        if self._resources.check_output is None:
+            return self._reporter.post(entry)
+        self._work.charge = lambda: entry.usage  # the run may end during the check
+        entries = await checked(entry, self._work)
+        self._work.charge = self.charge
+        for each in entries:
+            self._reporter.post(each)
 
     async def _traced(self) -> Reply | ModelError | None:
         outcome: Reply | ModelError | None

@@ -19,10 +19,12 @@ from fsm_agent.core.settings import Settings
 from fsm_agent.providers.model import Reply
 from fsm_agent.rules.order import earlier_related
 from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.hooks import attempt
 from fsm_agent.runtime.record import Record
-from fsm_agent.runtime.resources import Resources
+from fsm_agent.runtime.resources import Resources, Work
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.patterns import SlowPatternError, Timer
+from fsm_agent.support.text import encodable, redact
 from fsm_agent.tools.answers import InvalidAnswerError
 from fsm_agent.tools.toolbox import Prepared
 
@@ -37,6 +39,7 @@ class Judged(NamedTuple):
     prepared: Prepared
     changes: dict[str, Any]
     rejected_by: int | None
+    earlier: Message | None = None  # the result of the same `once` call
 
 
 def received(
@@ -60,6 +63,14 @@ def received(
             judged[slot] = found
     resources.prepared = {calls[slot]: each.prepared for slot, each in judged.items()}
     same = identical_calls(calls, notes)
+    first: dict[str, int] = {}
+    for slot, each in judged.items():
+        if each.earlier is not None:
+            notes[slot] = wording.already_done(each.earlier)
+        elif each.prepared.tool.once and slot not in same:
+            identity = run.record.identities(calls[slot], each.changes)[0]
+            if first.setdefault(identity, slot) != slot:
+                same[slot] = first[identity]
     facts = [
         _facts(judged[slot], guarded, same.get(slot)) if slot in judged else Call(call.name, False)
         for slot, call in enumerate(calls)
@@ -88,6 +99,33 @@ def received(
     return Entry(event, message, usage, complaint, notes or None, changes=changes, guards=guards)
 
 
+async def checked(entry: Entry, work: Work) -> list[Entry]:
+    """The `received` entry with what `check_output` makes of its answer, and any failure."""
+    event, resources = entry.event, work.resources
+    if not isinstance(event, Received) or entry.message is None or resources.check_output is None:
+        return [entry]
+    phase = work.run.settings.phase(work.run.control.phase)
+    is_answer = event.finish == "stop" and not (event.calls or event.unusable)
+    if not is_answer or event.invalid_answer or (phase and not phase.may_finish):
+        return [entry]
+    text = entry.message.content
+    output = text if resources.answer is None else resources.answer.parse(text)
+    value, error = await attempt(resources.check_output, output, seconds=resources.hook_timeout)
+    if value is False:
+        error = TypeError("it returned False. To send an answer back, raise ValueError(reason)")
+    if error is None:
+        return [entry]
+    reason = (
+        redact(encodable(str(error)), resources.secrets) if isinstance(error, ValueError) else ""
+    )
+    rejected = evolve(
+        entry, event=evolve(event, invalid_answer=True), text=wording.not_accepted(reason)
+    )
+    if isinstance(error, ValueError):
+        return [rejected]
+    return [rejected, work.hooks.failure("check_output", error)]
+
+
 def judge(
     call: ToolCall, run: RunState, resources: Resources, offered: Collection[str] | None = None
 ) -> Judged | str:
@@ -102,7 +140,9 @@ def judge(
     except SlowPatternError as error:
         _log.warning("A call of %s is refused: %s", call.name, error)
         return wording.unchecked(error)
-    return Judged(prepared, changes, policy)
+    same = run.record.identities(call, changes) if prepared.tool.once else ()
+    earlier = next((run.record.done_once[x] for x in same if x in run.record.done_once), None)
+    return Judged(prepared, changes, policy, earlier)
 
 
 def identical_calls(calls: Sequence[ToolCall], skip: Collection[int] = ()) -> dict[int, int]:
@@ -127,6 +167,8 @@ def _facts(judged: Judged, guarded: Collection[str], same_as: int | None) -> Cal
         spends=tool.spends,
         same_as=same_as,
         rejected_by=judged.rejected_by,
+        once=tool.once,
+        repeats_success=judged.earlier is not None,
     )
 
 

@@ -168,6 +168,8 @@ class ToolCallRun:
             call = self._with_defaults(call, prepared, given)[0]
         if isinstance(found := judge(call, self._run, self._resources), str):
             return self._denied(wording.denied(f"a hook changed its arguments. {found}"))
+        if found.earlier is not None:
+            return self._denied(wording.already_done(found.earlier))
         self._resources.prepared[call] = found.prepared
         event = events.Amended(
             operation=self._effect.operation, slot=slot, rejected_by=found.rejected_by
