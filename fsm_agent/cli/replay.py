@@ -13,7 +13,7 @@ from fsm_agent.cli.timeline import timeline
 from fsm_agent.errors import InputError
 from fsm_agent.support.text import counted, preview, printable
 from fsm_agent.transcripts.replay import Replay
-from fsm_agent.transcripts.replay.api import play, policy_warnings
+from fsm_agent.transcripts.replay.api import name_warnings, play
 from fsm_agent.transcripts.replay.overrides import Overrides
 from fsm_agent.transcripts.replay.page import Page
 from fsm_agent.transcripts.replay.timeline import DetailedReplay
@@ -21,7 +21,7 @@ from fsm_agent.transcripts.replay.timeline import DetailedReplay
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@common.guard_file_option("--config", "Settings and policies to try.")
+@common.guard_file_option("--config", "Settings, rules and policies to try.")
 @common.spec_option
 @common.budget_options
 @common.json_option
@@ -47,14 +47,14 @@ def replay(
     overrides = Overrides.of(configured, spec, **limits)
     if html is not None:
         _check_html_path(html)
-    report, page = _Report(as_json), Page()
+    report, page = _Report(as_json, Summary(configured.settings if configured else None)), Page()
     for outcome in _outcomes(files, overrides):
         report.add(outcome)
         if html is not None and isinstance(outcome, DetailedReplay):
             page.offer(outcome)
     report.finish()
     if report.replayed:
-        for complaint in policy_warnings(overrides, report.tools):
+        for complaint in name_warnings(overrides, report.tools):
             common.warn(complaint)
         if html is not None:
             common.write_file(html, page.html())
@@ -65,9 +65,9 @@ def replay(
 class _Report:
     """Prints a timeline for one recording, or the findings and a summary for several."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, summary: Summary) -> None:
         self.status, self.replayed, self.tools = Status.FINE, 0, set[str]()
-        self._as_json, self._summary, self._unreadable = as_json, Summary(), 0
+        self._as_json, self._summary, self._unreadable = as_json, summary, 0
         self._only: DetailedReplay | None = None
 
     def add(self, outcome: DetailedReplay | InputError) -> None:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import RenderableType
@@ -10,10 +10,14 @@ from rich.table import Table
 
 from fsm_agent.cli.common import plain
 from fsm_agent.conversation.messages import Usage
+from fsm_agent.core.rules import PHASE_RULE
+from fsm_agent.core.settings import Settings
 from fsm_agent.support.text import counted, preview
 from fsm_agent.transcripts.replay import Replay, findings
+from fsm_agent.transcripts.replay.timeline import ANSWERING
 
 MAX_ROWS = 10
+MAX_RULES = 1_001  # all that one file can have, and `phase`
 
 _LABELS = {True: "succeeded", False: "failed", None: "no label"}
 _RUNGS = ("nudge", "reprompt", "stop")
@@ -24,13 +28,17 @@ Cells = Sequence[str | int]
 class Summary:
     """Totals over the replays that are added, and the worst few of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, audited: Settings | None = None) -> None:
         self._totals = Counter[str]()
         self._usage = Usage()
         self._endings = Counter[str]()
         self._labels = defaultdict[bool | None, Counter[str]](Counter)
         self._tools = defaultdict[str, Counter[str]](Counter)
         self._policies = defaultdict[str, Counter[str]](Counter)
+        self._rules = defaultdict[tuple[str, str], Counter[str]](Counter)  # by name and action
+        for book in audited.rulebooks if audited else ():
+            self._rules |= {(PHASE_RULE, "refuse"): Counter[str]()} if book.phases else {}
+            self._rules |= {(rule.name, rule.otherwise): Counter[str]() for rule in book.rules}
         self._notes = Counter[str]()
         self._worst: list[tuple[tuple[int, ...], int, Cells]] = []
 
@@ -47,12 +55,8 @@ class Summary:
         reached |= {"wait" for each in replay.interventions if each.rung == "stop" and each.waits}
         self._labels[replay.success].update(reached)
         for each in replay.interventions:
-            self._tools[each.tool][each.rung] += 1
-        for column, calls in (("ran", replay.violations), ("refused", replay.refusals)):
-            for call in calls:
-                self._policies[call.policy][column] += 1
-        for policy in {each.policy: 1 for each in (*replay.violations, *replay.refusals)}:
-            self._policies[policy]["recordings"] += 1
+            self._tools[each.tool or ANSWERING][each.rung] += 1
+        self._add_breaches(replay)
         self._notes.update({note.rpartition(": ")[0] or note: 1 for note in replay.notes})
         if any(rank := findings.severity(replay)):
             ending = findings.ending(replay)[0]
@@ -60,6 +64,35 @@ class Summary:
             heapq.heappush(self._worst, (rank, -self._totals["recordings"], cells))
             if len(self._worst) > MAX_ROWS:
                 heapq.heappop(self._worst)
+
+    def _add_breaches(self, replay: Replay) -> None:
+        label, touched = _LABELS[replay.success], {}
+        for column, calls in (("ran", replay.violations), ("refused", replay.refusals)):
+            for call in calls:
+                key = call.rule, call.action
+                tally = self._policies[call.policy] if call.by_policy else self._rules[key]
+                tally.update((column, label))
+                touched[key, call.by_policy] = tally
+        for tally in touched.values():
+            tally.update(("recordings", f"{label} recordings"))
+
+    def _rule_table(self) -> Iterator[RenderableType]:
+        labels = [name for label, name in _LABELS.items() if label in self._labels]
+        refusals = ["refused"] if any(each["refused"] for each in self._rules.values()) else []
+        if self._rules:
+            yield ""
+            yield plain("Breaches of each rule, and in how many recordings, by their label:")
+        rows: list[Cells] = [
+            (
+                *rule,
+                *(f"{n[x]:,} in {n[f'{x} recordings']:,}" if n[x] else "0" for x in labels),
+                *(n[x] for x in refusals),
+            )
+            for rule, n in self._rules.items()
+        ]
+        yield from _table(
+            ("Rule", "Action", *map(str.capitalize, labels + refusals)), rows, MAX_RULES
+        )
 
     def parts(self) -> Iterator[RenderableType]:
         totals, tokens = self._totals, self._usage.total_tokens
@@ -85,6 +118,7 @@ class Summary:
             ("Policy", "Violations", "Refusals", "Recordings"),
             _ranked(self._policies, ("ran", "refused", "recordings")),
         )
+        yield from self._rule_table()
         yield from _table(
             ("Worst", "Ending", "Violations", "Tokens saved"),
             [cells for _, _, cells in sorted(self._worst, reverse=True)],
@@ -92,21 +126,23 @@ class Summary:
         yield from _table(("Note", "Recordings"), self._notes.most_common())
 
 
-def _ranked(counts: dict[str, Counter[str]], columns: Iterable[str]) -> list[Cells]:
-    ranked = sorted(counts.items(), key=lambda each: -each[1].total())
+def _ranked(counts: dict[str, Counter[str]], columns: Sequence[str]) -> list[Cells]:
+    ranked = sorted(counts.items(), key=lambda each: -sum(each[1][x] for x in columns))
     return [(name, *(tally[column] for column in columns)) for name, tally in ranked]
 
 
-def _table(headings: Sequence[str], rows: Sequence[Cells]) -> Iterator[RenderableType]:
+def _table(
+    headings: Sequence[str], rows: Sequence[Cells], most: int = MAX_ROWS
+) -> Iterator[RenderableType]:
     if not rows:
         return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading, cell in zip(headings, rows[0], strict=True):
         figure = isinstance(cell, int)
         table.add_column(heading, justify="right" if figure else "left", overflow="fold")
-    for row in rows[:MAX_ROWS]:
+    for row in rows[:most]:
         table.add_row(*(f"{c:,}" if isinstance(c, int) else plain(preview(c, 200)) for c in row))
     yield ""
     yield table
-    if len(rows) > MAX_ROWS:
-        yield plain(f"and {len(rows) - MAX_ROWS:,} more; --json has all", "dim")
+    if len(rows) > most:
+        yield plain(f"and {len(rows) - most:,} more; --json has all", "dim")

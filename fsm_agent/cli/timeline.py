@@ -83,6 +83,8 @@ def _lines(item: Item) -> Iterator[tuple[str, str]]:
     match item:
         case Violation():
             yield f"! {item}", "bold red"
+        case Decision(kind="move"):
+            yield f"» {item}", "bold magenta"
         case Decision() if not item.completes:
             yield f"! {item}", "bold red" if item.kind == "refusal" else "bold yellow"
         case Message(role="assistant"):

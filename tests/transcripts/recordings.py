@@ -1,5 +1,6 @@
 """Journals from live runs, and made-up transcripts of other agents, for replay to read."""
 
+import gzip
 import json
 import zlib
 
@@ -7,6 +8,7 @@ import msgspec
 
 from fsm_agent import Agent, ToolError, tool
 from fsm_agent.providers.scripted import ScriptedModel, call
+from tests import needs
 from tests.transcripts.examples import assistant, chat_result, jsonl, user
 
 
@@ -86,3 +88,11 @@ def log(folder, *records, name="runs.jsonl"):
 
 SAME = turn(("read", "locked"))
 ANSWER = assistant("done")
+
+
+def tau_runs(folder, domain):
+    """A file with the shared corpus's runs of one domain of tau-bench."""
+    with gzip.open(needs.shared("transcripts/corpus.jsonl.gz")) as corpus:
+        lines = [line for line in corpus if f'"tau-{domain}/'.encode() in line]
+    (folder / domain).write_bytes(b"".join(lines))
+    return folder / domain

@@ -7,8 +7,10 @@ from typing import Any
 
 from fsm_agent.config import read_config
 from fsm_agent.core.control import StopReason
+from fsm_agent.core.settings import Settings
 from fsm_agent.errors import DivergenceError, InputError, JournalError, TranscriptError
 from fsm_agent.result import Result
+from fsm_agent.rules.names import unmatched
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.patterns import SlowPatternError
 from fsm_agent.transcripts.replay.journal import journals_in, play_journal
@@ -74,7 +76,7 @@ def replay(
             replays.append(outcome.replay)
     if unreadable and not replays:
         raise unreadable[0]
-    unused = policy_warnings(overrides, (name for each in replays for name in each.tool_calls))
+    unused = name_warnings(overrides, (name for each in replays for name in each.tool_calls))
     for complaint in (*(read.warnings if read else ()), *unreadable, *unused):
         warnings.warn(str(complaint), stacklevel=2)
     found = Replays(replays)
@@ -111,13 +113,14 @@ def _play(source: JournalFile | Transcript, overrides: Overrides) -> DetailedRep
         return SlowPatternError(f"{source.file}{line}, {error}")
 
 
-def policy_warnings(overrides: Overrides, tools: Iterable[str]) -> list[str]:
-    """A warning for each tool that a policy names and no recording calls: it may be misspelt."""
-    policies = overrides.config.settings.policies if overrides.config else ()
-    seen = set(tools)
-    named = dict.fromkeys(name for policy in policies for name in policy.tools if name not in seen)
+def name_warnings(overrides: Overrides, tools: Iterable[str]) -> list[str]:
+    """A warning for each tool that is named and that no recording calls: it may be misspelt."""
+    settings, seen = overrides.config.settings if overrides.config else Settings(), set(tools)
+    named = {x: "a policy" for policy in settings.policies for x in policy.tools if x not in seen}
+    for owner, name in (each for book in settings.rulebooks for each in unmatched(book, seen)):
+        named.setdefault(name, owner)
     return [
-        f"a policy names the tool {name!r}, which no recording calls."
+        f"{owner} names the tool {name!r}, which no recording calls."
         + "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, seen, 1))
-        for name in named
+        for name, owner in named.items()
     ]

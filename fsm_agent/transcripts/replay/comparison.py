@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from fsm_agent.conversation.messages import ToolCall
-from fsm_agent.core import events
+from fsm_agent.conversation.messages import Message, ToolCall
+from fsm_agent.core import effects, events
+from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.machine import Step
 from fsm_agent.core.policies import Policy, rejected_by
+from fsm_agent.core.rules import Breach
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import IllegalEventError
-from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.rules import engine
+from fsm_agent.runtime.entries import Entry, Opening, Ruling
 from fsm_agent.runtime.journal.format import BLANK, Encoder, Line, Outcome
 from fsm_agent.runtime.state import RunState
 from fsm_agent.transcripts.replay.audit import Batch
@@ -27,16 +30,26 @@ class _DiffersError(Exception):
     """The message completes "step N ..."."""
 
 
+class Played(NamedTuple):
+    """An entry, and how the run stood before it."""
+
+    entry: Entry
+    settings: Settings
+    asking: bool
+    phase: int
+
+
 class ComparingHost(ReplayHost):
     """Plays a journal's lines. It keeps what a what-if replay and an audit need to know of them."""
 
     def __init__(self, opening: Opening, lines: Sequence[Line]) -> None:
         super().__init__(opening, Timeline(opening.machine.spec, opening.settings))
-        self.steps: list[tuple[Entry, Settings, bool]] = []  # with the settings and `asking` before
+        self.steps: list[Played] = []
         self.batches: list[Batch] = []
         self._lines, self._encoder = lines, Encoder(opening)
         self._at = 0  # the line that is being played
         self._kept = 0  # how many of the calls that ran are in `batches`
+        self._new_batch()
 
     def first_divergence(self) -> Divergence | None:
         try:
@@ -63,9 +76,18 @@ class ComparingHost(ReplayHost):
         self._check_facts(entry)
         if not line.intact:
             raise _DiffersError(CHANGED)
-        self.steps.append((entry, self.run.settings, self.run.asking))
+        self.steps.append(Played(entry, self.run.settings, self.run.asking, self.run.control.phase))
         if isinstance(entry.event, events.Received):
             self._keep_batch()
+        elif isinstance(entry.event, events.ToolDone) and entry.message:
+            self._results[entry.event.slot] = entry.message
+        elif isinstance(entry.event, events.Ruled) and entry.ruling:
+            self._breaches[entry.event.slot] = entry.ruling.breaches
+        elif isinstance(entry.event, events.Counted) and entry.ruling:
+            warned = (each for each in entry.ruling.breaches if each.action == "warn")
+            below = self._below.setdefault(slot_of(entry.ruling), {})
+            if engine.verdict(entry.ruling.breaches) != "refuse":
+                below.update(dict.fromkeys(warned))
         super().write(entry, step)
 
     def _recorded(self) -> Iterator[Entry]:
@@ -82,6 +104,10 @@ class ComparingHost(ReplayHost):
         recomputed = with_verdicts(entry, self.run, self.run.settings.policies).event
         if recomputed != entry.event:
             raise _DiffersError("differs: the policies' patterns judge its arguments otherwise")
+        if isinstance(entry.event, events.Ruled):
+            due = engine.verdict(entry.ruling.breaches if entry.ruling else ())
+            if entry.event.verdict not in (due, "refuse"):  # a run above may refuse it
+                raise _DiffersError(f"differs: its breaches call for the verdict {due}")
         if isinstance(entry.event, events.Scored):
             finding = self.run.record.finding
             if (score := finding.score if finding else 0) != entry.event.score:
@@ -90,16 +116,40 @@ class ComparingHost(ReplayHost):
                     f"but the detector gives {score}"
                 )
 
+    def start(self, effect: effects.Effect) -> None:
+        super().start(effect)
+        if isinstance(effect, effects.CallModel):
+            self._used = self._counters()
+
+    def _counters(self) -> dict[str, float]:
+        return {each.counter: getattr(self.run.control, each.counter) for each in BUDGETS}
+
+    def _new_batch(self) -> None:
+        self._said, self._used = self.run.record.said, dict[str, float]()
+        self._results: dict[int, Message] = {}
+        self._breaches: dict[int, tuple[Breach, ...]] = {}
+        self._below: dict[int, dict[Breach, None]] = {}
+
     def _keep_batch(self) -> None:
         """Keep the latest reply's calls, their final arguments and which of them ran."""
         record, slots = self.run.record, self.run.control.slots
-        ok = {at: False for at, slot in enumerate(slots) if slot.may_have_run}
-        for batch, at, succeeded in record.ran[self._kept :]:
-            slots, ok[at] = batch, succeeded
+        ran = [at for at, slot in enumerate(slots) if slot.may_have_run]
+        for batch, at, _ in record.ran[self._kept :]:
+            slots, ran = batch, [*ran, at]
         self._kept = len(record.ran)
-        calls = [_validated(call, record.changes, at) for at, call in enumerate(record.calls)]
-        sequential = [at for at, slot in enumerate(slots) if slot.call.sequential]
-        self.batches.append(Batch(self.run.control.iterations, calls, ok, sequential))
+        self.batches.append(
+            Batch(
+                self.run.control.iterations,
+                [_validated(call, record.changes, at) for at, call in enumerate(record.calls)],
+                {at: self._results.get(at) for at in ran},
+                [at for at, slot in enumerate(slots) if slot.call.sequential],
+                said=self._said,
+                used=self._used or self._counters(),
+                breaches=self._breaches,
+                below={at: [*each] for at, each in self._below.items()},
+            )
+        )
+        self._new_batch()
 
     def _not_taken(self) -> str:
         event = self._lines[self._at].entry.event
@@ -112,6 +162,13 @@ class ComparingHost(ReplayHost):
         taken = [f"'{rows[at]}'" if 0 <= at < len(rows) else f"row {at}" for at in outcome.rows]
         asked = f", with {', '.join(outcome.effects[:20])}" if outcome.effects else ""
         return f"{' then '.join(taken[:20]) or 'no row'} (to {outcome.state}{asked})"
+
+
+def slot_of(ruling: Ruling) -> int:
+    """The slot of the call, or of the sub-agent that made it."""
+    if not (slot := ruling.call.partition("/")[0]).isdecimal() or len(slot) > 9:
+        raise LookupError("a ruling names no call")
+    return int(slot)
 
 
 def with_verdicts(entry: Entry, run: RunState, recorded: Sequence[Policy]) -> Entry:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from operator import attrgetter
+from typing import Any
 
 from fsm_agent import events as news
 from fsm_agent.conversation import arguments, estimates, heuristics
@@ -16,6 +17,7 @@ from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.loop import drive
 from fsm_agent.runtime.state import RunState, ends_wait
 from fsm_agent.support.patterns import SlowPatternError
+from fsm_agent.transcripts.replay.report import Violation
 from fsm_agent.transcripts.replay.timeline import Decision, Frame, Item, Timeline
 
 _counters = attrgetter(*(budget.counter for budget in BUDGETS))
@@ -59,6 +61,12 @@ class ReplayHost:
         self.timeline.frames.append(frame)
         if isinstance(entry.event, events.Unattended) and ends_wait(entry, step):
             self.timeline.note("unattended")
+        for each in entry.ruling.breaches if entry.ruling else ():
+            if each.action == "refuse":
+                refusal = Violation.of_rule(frame.turn, each)
+                self.timeline.add(Decision.refusing(refusal, each.call_id))
+        if self.run.settings.rulebooks and effects.SendBack in map(type, step.effects):
+            self.timeline.note("sent back", detail=self.run.record.ledgers.phase_name or "")
         self._resumes_pause = self.run.asking and isinstance(entry.event, events.Recovered)
 
     def start(self, effect: effects.Effect) -> None:
@@ -67,7 +75,9 @@ class ReplayHost:
             case effects.CallModel(_, allowance):
                 self._allowance = allowance
             case effects.Decline(slot, _, int(policy)):
-                note("refusal", calls[slot].name, str(self.run.settings.policies[policy]))
+                turn, broken = self.timeline.frames[-1].turn, self.run.settings.policies[policy]
+                refusal = Violation.of_policy(turn, calls[slot].name, str(broken))
+                self.timeline.add(Decision.refusing(refusal))
             case effects.Ask(_, slots) if not self._resumes_pause:
                 note("pause", ", ".join(dict.fromkeys(calls[at].name for at in slots)))
             case effects.BackOff(_, attempt):
@@ -102,6 +112,8 @@ class ReplayHost:
         match event:
             case news.ReplyReceived(message) | news.ToolFinished(_, message):
                 self.timeline.show(message)
+            case news.PhaseChanged(source, target):
+                self.timeline.add(Decision.move(self.timeline.frames[-1].turn, source, target))
             case news.LoopDetected(rung, tool, count, strong):
                 detail = " more strongly" if strong else ""
                 self.timeline.note(rung, tool, detail, count, self._waits())
@@ -109,6 +121,8 @@ class ReplayHost:
     def _waits(self) -> bool:
         """Whether the repeated call is one that lets time pass."""
         record = self.run.record
+        if not record.reply.tool_calls:
+            return False
         call = record.reply.tool_calls[record.finding.slot if record.finding else 0]
         traits = self.run.opening.traits.get(call.name)
         return bool(traits and traits.waits) or heuristics.is_wait(call.name, fields_of(call))
@@ -136,9 +150,13 @@ class _EmptyView(View):
         self._show(Message("user", new.nudge, name=HARNESS))
 
 
-def fields_of(call: ToolCall) -> dict[str, object]:
-    """A call's arguments, or none if they are no JSON object."""
+def arguments_of(call: ToolCall) -> dict[str, Any] | None:
+    """A call's arguments, or None if they are no JSON object."""
     try:
         return arguments.parse(call.arguments)
     except arguments.UnparseableError:
-        return {}
+        return None
+
+
+def fields_of(call: ToolCall) -> dict[str, object]:
+    return arguments_of(call) or {}

@@ -6,15 +6,19 @@ from collections.abc import Iterable, Iterator
 
 from attrs import evolve
 
-from fsm_agent.conversation.messages import Usage
+from fsm_agent.conversation.messages import Message, Usage
+from fsm_agent.core.events import Received
+from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError, JournalError
+from fsm_agent.rules.facts import Facts
 from fsm_agent.runtime.journal.file import MAX_BYTES
 from fsm_agent.runtime.journal.format import MARK, Decoder
 from fsm_agent.support.patterns import SlowPatternError
-from fsm_agent.transcripts.replay.audit import audit
+from fsm_agent.transcripts.replay.audit import Audit
 from fsm_agent.transcripts.replay.comparison import CHANGED, ComparingHost
+from fsm_agent.transcripts.replay.new_rules import NewRules
 from fsm_agent.transcripts.replay.overrides import Overrides
-from fsm_agent.transcripts.replay.report import JOURNAL, Divergence, Replay
+from fsm_agent.transcripts.replay.report import JOURNAL, Divergence, Replay, Violation, WhatIf
 from fsm_agent.transcripts.replay.timeline import DetailedReplay
 from fsm_agent.transcripts.replay.what_if import WhatIfHost, first_change
 from fsm_agent.transcripts.transcript import JournalFile
@@ -22,6 +26,8 @@ from fsm_agent.transcripts.transcript import JournalFile
 _OPENING = f'{{"{MARK}"'.encode()
 _TORN = "the last line is torn, and was left out: line {}"
 _UNFINISHED = "the run crashed or is still going, so it is replayed to where it stands: {}"
+_STALE = "past the first change, the rules are taken to judge as recorded"
+_UNSEEN = "the journal lacks the calls of sub-agents, so new rules neither judge nor count them"
 
 
 def journals_in(source: JournalFile) -> Iterator[JournalFile]:
@@ -65,6 +71,9 @@ def play_journal(source: JournalFile, overrides: Overrides) -> DetailedReplay:
         notes=tuple(notes),
         result=result,
     )
+    if divergence is None and not overrides.given and run.settings.rulebooks:
+        replay = evolve(replay, violations=_violations(recorded, Settings(), None))
+        recorded.timeline.mark(replay.violations)
     if divergence or not overrides.given:
         return recorded.timeline.complete(replay)
     return _what_if(replay, recorded, overrides)
@@ -78,23 +87,50 @@ def _what_if(replay: Replay, recorded: ComparingHost, overrides: Overrides) -> D
         raise
     except ConfigError as error:
         raise JournalError(f"{replay.file}: laid over this journal's settings, {error}") from None
-    run, timeline, notes = host.run, host.timeline, replay.notes
+    run, timeline, notes = host.run, host.timeline, (*replay.notes, *host.notes)
     what_if = first_change(recorded.timeline.decisions, timeline.decisions)
     result = run.result() if run.ended or run.asking or what_if.turn is None else None
     old = recorded.run.opening.settings.policies
     added = [each for each in timeline.settings.policies if each not in old]
     if what_if.turn is not None and timeline.frames and timeline.frames[-1].turn > what_if.turn:
         notes += ("past the first change, the model is taken to go on as recorded",)
+        notes += (_STALE,) if run.settings.rulebooks and host.rules is None else ()
+    if host.rules and timeline.settings.rulebooks and _has_sub_agents(recorded):
+        notes += (_UNSEEN,)
+        if what_if.turn is None:
+            what_if = WhatIf(None, "Nothing would have changed, unless in a sub-agent.")
     replay = evolve(
         replay,
         stop_reason=result.stop_reason if result else None,
         tokens_saved=max(recorded.run.control.tokens - run.control.tokens, 0) if run.ended else 0,
-        violations=tuple(audit(recorded.batches, evolve(timeline.settings, policies=added))),
+        violations=_violations(recorded, evolve(timeline.settings, policies=added), host.rules),
         what_if=what_if,
         notes=notes,
         result=result,
     )
+    timeline.mark(replay.violations)
     return timeline.complete(replay)
+
+
+def _violations(
+    recorded: ComparingHost, settings: Settings, rules: NewRules | None
+) -> tuple[Violation, ...]:
+    """Of the calls that ran. Without new rules, no condition is worked out."""
+    if rules is None:
+        audit = Audit(evolve(settings, rulebooks=()), _as_recorded, kept=None)
+    else:
+        audit = Audit(settings, rules.succeeded, rules.start, rules.kept)
+    audit.add_run(recorded.batches)
+    return tuple(audit.violations)
+
+
+def _as_recorded(facts: Facts, result: Message) -> bool:
+    return not result.is_error
+
+
+def _has_sub_agents(recorded: ComparingHost) -> bool:
+    events = (each.entry.event for each in recorded.steps)
+    return any(call.spends for x in events if isinstance(x, Received) for call in x.calls)
 
 
 def _within_limit(source: JournalFile) -> Iterable[bytes]:

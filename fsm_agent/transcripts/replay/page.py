@@ -25,6 +25,8 @@ MAX_TEXT = 16_000_000  # characters, shared out among the messages
 LONGEST_TEXT, SHORTEST_TEXT = 20_000, 120
 MAX_LISTED = 5  # violations above the diagram; all of them are among the messages
 
+_CARDS = {"refusal": "violation", "move": "move"}
+
 
 class Page:
     """Collects replays for a page. It keeps only the worst, which bounds the page's size."""
@@ -127,7 +129,7 @@ def _cards(item: Item, room: int) -> list[tuple[str, str, str]]:
         case Violation():
             cards = [("violation", str(item), "")]
         case Decision():
-            kind = "end" if item.completes else "violation" if item.kind == "refusal" else "moment"
+            kind = "end" if item.completes else _CARDS.get(item.kind, "moment")
             cards = [(kind, str(item), "")]
         case Message(role="assistant"):
             said = item.content.strip() or not item.tool_calls

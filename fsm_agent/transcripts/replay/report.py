@@ -1,18 +1,19 @@
 """What the replay of one recording found."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from attr import asdict  # unlike that of `attrs`, it turns tuples into lists
 from attrs import field, frozen
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.core.control import StopReason
+from fsm_agent.core.rules import Action, Breach
 from fsm_agent.result import Result
 
 Rung = Literal["nudge", "reprompt", "stop"]
 
 JOURNAL = "fsm_agent"  # the format of our own journals
-_NOT_IN_JSON = ("result", "count", "waits", "reasoning_tokens", "cache_write_tokens")
+_NOT_IN_JSON = ("result", "count", "waits", "by_policy", "reasoning_tokens", "cache_write_tokens")
 
 
 @frozen
@@ -28,14 +29,33 @@ class Intervention:
 
 @frozen
 class Violation:
-    """A call that breaks a policy."""
+    """A call that breaks a rule or a policy. `rule` and `policy` both name it."""
 
     turn: int
     tool: str
     policy: str
+    rule: str
+    action: Action = "refuse"  # what a live run does about it
+    cause: str = ""  # why a condition failed on its data, if one did
+    by_policy: bool = False
+
+    @classmethod
+    def of_policy(cls, turn: int, tool: str, policy: str) -> Self:
+        return cls(turn, tool, policy, policy, by_policy=True)
+
+    @classmethod
+    def of_rule(cls, turn: int, breach: Breach) -> Self:
+        name = str(breach.rule)
+        return cls(turn, breach.tool, name, name, breach.action, breach.cause)
+
+    @property
+    def fault(self) -> str:
+        return self.cause and f". A condition could not be worked out: {self.cause}"
 
     def __str__(self) -> str:
-        return f"{self.tool} broke the policy: {self.policy}"
+        if self.by_policy:
+            return f"{self.tool} broke the policy: {self.policy}"
+        return f"{self.tool} broke the rule: {self.rule} ({self.action}){self.fault}"
 
 
 @frozen

@@ -1,6 +1,7 @@
 """A replay step by step, as the terminal and the page show it."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, Self
 
 from attrs import Factory, define, evolve, field, frozen
 
@@ -11,7 +12,20 @@ from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import Row, Spec
 from fsm_agent.transcripts.replay.report import Intervention, Replay, Rung, Violation
 
-Kind = Literal[Rung, "refusal", "pause", "unattended", "retry", "compaction", "correction", "end"]
+Kind = Literal[
+    Rung,
+    "refusal",
+    "pause",
+    "unattended",
+    "retry",
+    "compaction",
+    "correction",
+    "sent back",
+    "move",
+    "end",
+]
+
+ANSWERING = "answering too soon"  # in place of a tool, on the ladder for answers that are sent back
 
 _PHRASES: dict[Kind, str] = {
     "nudge": "nudged{detail} about {tool}",
@@ -23,6 +37,8 @@ _PHRASES: dict[Kind, str] = {
     "retry": "given retry {detail}",
     "compaction": "compacted",
     "correction": "corrected",
+    "sent back": "sent back for answering in the phase {detail}",
+    "move": "moved {detail}",
     "end": "stopped as {detail}",
 }
 
@@ -37,6 +53,17 @@ class Decision:
     detail: str = ""
     count: int = field(default=0, eq=False)  # of a repeated call
     waits: bool = field(default=False, eq=False)  # that call lets time pass
+    call: str = ""  # tells apart the calls of one turn that a rule refused
+    refusal: Violation | None = field(default=None, eq=False)
+
+    @classmethod
+    def move(cls, turn: int, source: str, target: str) -> Self:
+        return cls(turn, "move", detail=f"from the phase {source} to {target}")
+
+    @classmethod
+    def refusing(cls, refusal: Violation, call: str = "") -> Self:
+        detail = refusal.policy if refusal.by_policy else f"rule: {refusal.rule}"
+        return cls(refusal.turn, "refusal", refusal.tool, detail, call=call, refusal=refusal)
 
     @property
     def completes(self) -> bool:
@@ -45,7 +72,8 @@ class Decision:
     def __str__(self) -> str:
         if self.completes:
             return "completed"
-        phrase = _PHRASES[self.kind].format(tool=self.tool, detail=self.detail)
+        phrase = _PHRASES[self.kind].format(tool=self.tool or ANSWERING, detail=self.detail)
+        phrase += self.refusal.fault if self.refusal else ""
         return f"{phrase} ({self.count:,} times)" if self.count else phrase
 
 
@@ -79,11 +107,17 @@ class Timeline:
         self, kind: Kind, tool: str = "", detail: str = "", count: int = 0, waits: bool = False
     ) -> None:
         """Add a decision to the latest step."""
-        self.decisions.append(Decision(self.frames[-1].turn, kind, tool, detail, count, waits))
-        self.show(self.decisions[-1])
+        self.add(Decision(self.frames[-1].turn, kind, tool, detail, count, waits))
 
-    def mark(self, violations: list[Violation]) -> None:
-        """Show each violation beside the reply that made the call."""
+    def add(self, decision: Decision) -> None:
+        self.decisions.append(decision)
+        self.show(decision)
+
+    def mark(self, violations: Sequence[Violation], moves: Sequence[Decision] = ()) -> None:
+        """Show each violation beside the reply that made the call, and each move after its turn."""
+        ends = {frame.turn: frame for frame in (self.frames if moves else ())}
+        for move in moves:
+            ends[move.turn].items.append(move)
         replies = {
             frame.turn: frame
             for frame in (self.frames if violations else ())
@@ -100,8 +134,7 @@ class Timeline:
             for each in self.decisions
             if each.kind in ("nudge", "reprompt", "stop")
         )
-        refused = (each for each in self.decisions if each.kind == "refusal")
-        refusals = tuple(Violation(each.turn, each.tool, each.detail) for each in refused)
+        refusals = tuple(each.refusal for each in self.decisions if each.refusal)
         ends = (each for each in self.decisions if each.kind in ("stop", "end"))
         stop = next((each.turn for each in ends if not each.completes), None)
         replay = evolve(replay, interventions=rungs, refusals=refusals, stopped_at=stop)

@@ -1,8 +1,11 @@
 """Replays another agent's transcript, and audits its calls."""
 
+import contextlib
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from functools import partial
 
 from attrs import evolve
 
@@ -12,16 +15,17 @@ from fsm_agent.core import effects, events
 from fsm_agent.core.budgets import BUDGETS, Limits
 from fsm_agent.core.control import Call, StopReason
 from fsm_agent.core.machine import Machine, Step, load_machine
-from fsm_agent.core.policies import OtherCalls
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import SpecError
+from fsm_agent.rules.engine import has_failed
+from fsm_agent.rules.facts import Facts
 from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.handlers import scored
 from fsm_agent.runtime.handlers.reply import MAX_CALLS
-from fsm_agent.transcripts.replay.audit import Batch, audit
+from fsm_agent.transcripts.replay.audit import Audit, Batch
 from fsm_agent.transcripts.replay.host import ReplayHost
 from fsm_agent.transcripts.replay.overrides import Overrides
-from fsm_agent.transcripts.replay.report import Replay, Violation
+from fsm_agent.transcripts.replay.report import Replay
 from fsm_agent.transcripts.replay.timeline import DetailedReplay, Frame, Timeline
 from fsm_agent.transcripts.replay.turns import Turn, runs_of
 from fsm_agent.transcripts.transcript import Transcript, is_unrecorded
@@ -29,26 +33,25 @@ from fsm_agent.transcripts.transcript import Transcript, is_unrecorded
 UNLIMITED = Settings(limits=Limits(**{budget.field: 0 for budget in BUDGETS}))
 MAX_EFFECTS_IN_A_TURN = 20 * MAX_CALLS
 
-_ALONE = OtherCalls((), ())
 _COUNTED_FAILURES = re.compile(r"\b[1-9]\d{0,8} (?:tests? )?(?:failed|failing|failures?)\b", re.I)
 
 
 def play_transcript(transcript: Transcript, overrides: Overrides) -> DetailedReplay:
     machine, settings = overrides.machine or load_machine(), overrides.applied_to(UNLIMITED)
     timeline, notes = Timeline(machine.spec, settings), Counter[str]()
-    violations: list[Violation] = []
+    audit = Audit(settings, partial(_succeeded, notes))
     stop, usage, saved = None, Usage(), 0
     runs, unanswered = runs_of(transcript)
     for turns in runs:
         reason, spent = _play_run(deque(turns), machine, timeline)
         recorded = sum((turn.usage for turn in turns), Usage())
         stop, usage, saved = stop or reason, usage + recorded, saved + recorded.total_tokens - spent
-        if settings.policies:
-            violations += audit(_batches(turns, settings, notes), settings)
+        if settings.policies or settings.rulebooks:
+            audit.add_run(_batches(turns))
         _note_gaps(turns, settings, notes)
     if unanswered:
         timeline.frames.append(Frame(len(transcript.usage) + 1, list(unanswered)))
-    timeline.mark(violations)
+    timeline.mark(audit.violations, audit.moves)
     notes["pauses, taken as approved"] = sum(each.kind == "pause" for each in timeline.decisions)
     replay = Replay(
         file=transcript.file,
@@ -59,7 +62,7 @@ def play_transcript(transcript: Transcript, overrides: Overrides) -> DetailedRep
         stop_reason=stop or StopReason.COMPLETED,
         usage=usage,
         tokens_saved=saved,
-        violations=tuple(violations),
+        violations=tuple(audit.violations),
         success=transcript.success,
         notes=(*transcript.notes, *(f"{what}: {n:,}" for what, n in notes.items() if n)),
     )
@@ -71,7 +74,7 @@ def _play_run(
 ) -> tuple[StopReason | None, int]:
     """Play one run. Return what stopped it, if anything did, and the tokens spent until then."""
     # A refusal would replace the recorded result, and mislead the detector. The audit has them.
-    settings, spent, reason = evolve(timeline.settings, policies=()), 0, None
+    settings, spent, reason = evolve(timeline.settings, policies=(), rulebooks=()), 0, None
     while turns and reason is None:
         left, opening = len(turns), Opening(machine=machine, settings=settings, messages=())
         host = _TranscriptHost(opening, timeline, turns)
@@ -159,24 +162,26 @@ class _TranscriptHost(ReplayHost):
         yield Entry(received, reply, turn.usage)
 
 
-def _batches(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -> Iterator[Batch]:
-    """The turns' calls, for an audit. A result's text is read only if a policy depends on it."""
-    required = {
-        tool
-        for policy in settings.policies
-        for tool in policy.tools
-        if policy.after(0, tool, True, _ALONE) != policy.after(0, tool, False, _ALONE)
-    }
-    for turn in turns:
-        for start in range(0, len(turn.results), MAX_CALLS):
-            calls = turn.reply.tool_calls[start : start + MAX_CALLS]
-            ok = {}
-            for slot, result in enumerate(turn.results[start : start + MAX_CALLS]):
-                ok[slot] = not (result.is_error or is_unrecorded(result))
-                if ok[slot] and result.name in required and _reads_as_failure(result):
-                    ok[slot] = False
-                    notes[f"results of {result.name} taken for failures by their text"] += 1
-            yield Batch(turn.number, calls, ok)
+def _batches(turns: Sequence[Turn]) -> Iterator[Batch]:
+    """The calls of one run, for an audit."""
+    said = next((each.content for each in reversed(turns[0].said) if each.from_person), "")
+    tokens, elapsed = 0, 0.0
+    for iterations, turn in enumerate(turns, 1):
+        tokens, elapsed, now = tokens + turn.usage.total_tokens, max(elapsed, *turn.elapsed), None
+        used = {"iterations": iterations, "tokens": tokens, "elapsed": elapsed}
+        with contextlib.suppress(OverflowError, OSError, ValueError):
+            now = None if turn.time is None else datetime.fromtimestamp(turn.time, UTC)
+        for start in range(0, len(turn.results) or 1, MAX_CALLS):
+            part = slice(start, start + MAX_CALLS)
+            results = dict(enumerate(None if is_unrecorded(x) else x for x in turn.results[part]))
+            yield Batch(turn.number, turn.reply.tool_calls[part], results, (), said, now, used)
+
+
+def _succeeded(notes: Counter[str], facts: Facts, result: Message) -> bool:
+    failed = result.is_error or has_failed(facts)
+    if failed is None and (failed := _reads_as_failure(result)):
+        notes[f"results of {result.name} taken for failures by their text"] += 1
+    return not failed
 
 
 def _reads_as_failure(result: Message) -> bool:

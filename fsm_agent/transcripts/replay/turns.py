@@ -18,6 +18,7 @@ class Turn:
     usage: Usage
     elapsed: tuple[float, ...]  # since the run began, at the reply and at each result; 0 if unknown
     compacted: bool  # right before it
+    time: float | None  # of the reply, in seconds since 1970
 
 
 def runs_of(transcript: Transcript) -> tuple[list[list[Turn]], list[Message]]:
@@ -41,7 +42,8 @@ def runs_of(transcript: Transcript) -> tuple[list[list[Turn]], list[Message]]:
             results = messages[at + 1 : end]
             if not runs or any(each.from_person for each in said):
                 runs.append([])
-            runs[-1].append(Turn(number, tuple(said), message, results, usage, elapsed, compacted))
+            turn = Turn(number, tuple(said), message, results, usage, elapsed, compacted, times[at])
+            runs[-1].append(turn)
             said = []
         elif message.role != "tool":
             said.append(message)
