@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from fsm_agent.cli.main import main
+from fsm_agent.testing import call
 from tests import needs
 from tests.transcripts.recordings import (
     ANSWER,
@@ -202,3 +203,34 @@ def test_html_makes_no_file_named_by_a_dash(tmp_path, monkeypatch):
     result = replay(log(tmp_path, chat("go", ANSWER)), "--html", "-")
     assert (result.exit_code, (tmp_path / "-").exists()) == (2, False)
     assert "--html needs the name of a file" in result.stderr
+
+
+def test_the_summary_has_every_rule_by_label(tmp_path):
+    deploy = turn(("deploy", "live"))
+    path = log(
+        tmp_path,
+        chat("go", deploy, SAME, success=True),
+        *[chat("go", deploy, deploy, success=False)] * 2,
+    )
+    unbroken = [{"name": f"rule {at}", "tool": "read", "at_most": 1} for at in range(12)]
+    rules = [*unbroken, {"name": "[b]\\x", "tool": "deploy", "otherwise": "ask"}]
+    result = replay(path, "--config", configuration(tmp_path, rules=rules))
+    rows = [re.split(" {2,}", line.strip()) for line in result.stdout.splitlines()]
+    assert ["Rule", "Action", "Succeeded", "Failed"] in rows
+    assert ["[b]\\x", "ask", "1 in 1", "4 in 2"] in rows
+    assert ["rule 11", "refuse", "0", "0"] in rows
+    assert "Turn 2: deploy broke the rule: [b]\\x (ask)." in result.stdout
+
+
+def test_a_timeline_shows_refusals_warnings_and_moves(tmp_path):
+    phases = {"look": {"tools": ["read"], "next": [{"after": "read", "to": "[b]"}]}, "[b]": {}}
+    rules = [{"name": "noted", "tool": "read", "otherwise": "warn"}]
+    script = [call("deploy"), call("read"), "done"]
+    lines = replay(
+        journal(tmp_path, script, rules=rules, phases=phases).journal
+    ).stdout.splitlines()
+    assert [line.strip() for line in lines if line.strip().startswith(("!", "»"))] == [
+        "! refused a call to deploy (rule: phase)",
+        "! read broke the rule: noted (warn)",
+        "» moved from the phase look to [b]",
+    ]

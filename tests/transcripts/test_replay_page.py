@@ -8,7 +8,16 @@ from fsm_agent.cli.main import main
 from fsm_agent.providers.scripted import call
 from fsm_agent.transcripts.replay.page import MAX_RECORDINGS
 from tests.diagrams.conftest import browser, tab  # noqa: F401
-from tests.transcripts.recordings import ANSWER, SAME, agent, chat, journal, log, turn
+from tests.transcripts.recordings import (
+    ANSWER,
+    SAME,
+    agent,
+    chat,
+    configuration,
+    journal,
+    log,
+    turn,
+)
 
 MARKUP = "</script><script>document.title='x'</script><img src=x onerror=alert(1)><!--<b>&amp;"
 
@@ -20,9 +29,10 @@ def opened(tab, tmp_path):  # noqa: F811
     tab.on("console", lambda message: troubles.append(message.text))
     tab.on("request", lambda sent: sent.url.endswith("page.html") or troubles.append(sent.url))
 
-    def opened(path):
+    def opened(path, *options):
         target = tmp_path / "page.html"
-        assert CliRunner().invoke(main, ["replay", str(path), "--html", str(target)]).exit_code == 0
+        arguments = map(str, ("replay", path, "--html", target, *options))
+        assert CliRunner().invoke(main, [*arguments]).exit_code == 0
         tab.goto(target.as_uri())
         return tab
 
@@ -101,3 +111,16 @@ def test_of_many_recordings_the_worst_can_be_chosen(opened, tmp_path):
     page.select_option("#recordings", index=1)
     page.keyboard.press("End")
     assert (page.text_content("h1"), state(page)) == ("fine 0", "Terminated")
+
+
+@pytest.mark.parametrize("kind", ["journal", "transcript"])
+def test_breaches_and_moves_are_shown_as_text(opened, tmp_path, kind):
+    phases = {"first": {"next": [{"after": "read", "to": MARKUP}]}, MARKUP: {}}
+    book = {"rules": [{"name": MARKUP, "tool": "deploy"}], "phases": phases}
+    if kind == "journal":
+        page = opened(journal(tmp_path, [call("read"), call("deploy"), "done"], **book).journal)
+    else:
+        path = log(tmp_path, chat("go", SAME, turn(("deploy", "live"))))
+        page = opened(path, "--config", configuration(tmp_path, **book))
+    assert page.text_content(".card.move") == f"moved from the phase first to {MARKUP}"
+    assert f"rule: {MARKUP}" in page.text_content(".card.violation")

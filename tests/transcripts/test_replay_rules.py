@@ -196,8 +196,9 @@ def test_a_released_journal_can_be_tried_under_rules(tmp_path):
     assert paths
     for path in paths:
         (plain,), (found,) = replay(path), replay(path, config=config)
-        assert (found.what_if.turn, found.stop_reason) == (None, plain.stop_reason), path
-        assert any("the bundled spec takes its place" in note for note in found.notes)
+        assert found.stop_reason == plain.stop_reason, path
+        assert found.what_if.turn == (1 if path.stem == "custom_spec" else None), path
+        assert found.what_if.message.endswith("this is under the bundled spec.")
 
 
 CALLS = st.sampled_from([READ, TEST, call("run_tests", passing=False), DEPLOY, PROD, call("wipe")])

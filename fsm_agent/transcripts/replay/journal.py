@@ -26,6 +26,7 @@ from fsm_agent.transcripts.transcript import JournalFile
 _OPENING = f'{{"{MARK}"'.encode()
 _TORN = "the last line is torn, and was left out: line {}"
 _UNFINISHED = "the run crashed or is still going, so it is replayed to where it stands: {}"
+_OTHER_SPEC = "The journal's spec cannot enforce these rules, so this is under the bundled spec."
 _STALE = "past the first change, the rules are taken to judge as recorded"
 _UNSEEN = "the journal lacks the calls of sub-agents, so new rules neither judge nor count them"
 
@@ -87,7 +88,7 @@ def _what_if(replay: Replay, recorded: ComparingHost, overrides: Overrides) -> D
         raise
     except ConfigError as error:
         raise JournalError(f"{replay.file}: laid over this journal's settings, {error}") from None
-    run, timeline, notes = host.run, host.timeline, (*replay.notes, *host.notes)
+    run, timeline, notes = host.run, host.timeline, replay.notes
     what_if = first_change(recorded.timeline.decisions, timeline.decisions)
     result = run.result() if run.ended or run.asking or what_if.turn is None else None
     old = recorded.run.opening.settings.policies
@@ -99,9 +100,11 @@ def _what_if(replay: Replay, recorded: ComparingHost, overrides: Overrides) -> D
         notes += (_UNSEEN,)
         if what_if.turn is None:
             what_if = WhatIf(None, "Nothing would have changed, unless in a sub-agent.")
+    if host.replaces_spec:
+        what_if = evolve(what_if, message=f"{what_if.message} {_OTHER_SPEC}")
     replay = evolve(
         replay,
-        stop_reason=result.stop_reason if result else None,
+        stop_reason=result.stop_reason if result and (run.ended or run.asking) else None,
         tokens_saved=max(recorded.run.control.tokens - run.control.tokens, 0) if run.ended else 0,
         violations=_violations(recorded, evolve(timeline.settings, policies=added), host.rules),
         what_if=what_if,

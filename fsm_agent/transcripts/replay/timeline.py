@@ -25,7 +25,7 @@ Kind = Literal[
     "end",
 ]
 
-ANSWERING = "answering too soon"  # in place of a tool, on the ladder for answers that are sent back
+ANSWERING = "rejected answers"  # in place of a tool, on the ladder for answers that are sent back
 
 _PHRASES: dict[Kind, str] = {
     "nudge": "nudged{detail} about {tool}",

@@ -22,8 +22,6 @@ from fsm_agent.transcripts.replay.timeline import Decision, Timeline
 
 UNKNOWN = "What the model would have done next is unknown."
 
-_OTHER_SPEC = "the journal's spec cannot enforce these rules, so the bundled spec takes its place"
-
 
 class WhatIfHost(ReplayHost):
     """Takes what the model, tools and people did from a journal, and computes the rest again.
@@ -36,7 +34,7 @@ class WhatIfHost(ReplayHost):
         opening = recorded.run.opening
         machine, settings = overrides.machine or opening.machine, opening.settings
         new, at_end = (overrides.applied_to(each) for each in (settings, recorded.run.settings))
-        self.notes: list[str] = []
+        self.replaces_spec = False  # by the bundled one, because it cannot enforce the new rules
         self.rules: NewRules | None = None
         if (new.rulebooks, at_end.rulebooks) != (
             settings.rulebooks,
@@ -48,8 +46,7 @@ class WhatIfHost(ReplayHost):
                 machine.check(evolve(settings, rulebooks=new.rulebooks))
             except ConfigError:
                 if overrides.machine is None:
-                    machine = load_machine()
-                    self.notes.append(_OTHER_SPEC)
+                    machine, self.replaces_spec = load_machine(), True
         opening = evolve(opening, machine=machine, settings=new)
         super().__init__(opening, Timeline(machine.spec, opening.settings))
         self._recorded, self._overrides = recorded, overrides
@@ -108,6 +105,8 @@ class WhatIfHost(ReplayHost):
         """The entries whose time has come. Rules may put a batch in another order."""
         while True:
             if (slot := self._judged_slot(all_judged)) is not None and self.rules:
+                if (held := self._held[slot]) and isinstance(held[0].entry.event, events.Ruled):
+                    held.popleft()
                 recorded = self._verdicts.get(self.run.control.iterations, {}).get(slot)
                 yield self._adapted(self.rules.ruled(self.run, slot, recorded))
             elif (slot := self._running_slot()) is not None:
