@@ -6,14 +6,16 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import msgspec
+from attrs import evolve
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
 from fsm_agent.core import effects
+from fsm_agent.core.declarations import plain
 from fsm_agent.errors import FsmAgentError, InputError
-from fsm_agent.integrations.temporal import guards, wire
+from fsm_agent.integrations.temporal import guards, rules, wire
 from fsm_agent.integrations.temporal.payloads import Converter
 from fsm_agent.integrations.temporal.reporter import ActivityReporter
 from fsm_agent.integrations.temporal.run_cache import CachedRun, RunCache
@@ -21,7 +23,8 @@ from fsm_agent.runtime import handlers
 from fsm_agent.runtime.builder import RunBuilder
 from fsm_agent.runtime.host import GRACE_SECONDS
 from fsm_agent.runtime.journal.format import Encoder
-from fsm_agent.runtime.resources import Work
+from fsm_agent.runtime.journal.resume import take_code
+from fsm_agent.runtime.resources import Resources, Work
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.text import clip, describe, redact
 
@@ -44,23 +47,27 @@ class Activities:
         self._client, self._agent, self._heartbeat_timeout = client, agent, heartbeat_timeout
         # Resolved here, so that a missing key keeps the worker from starting.
         self._secrets = agent.resources({}, None).secrets
-        self.cache = RunCache(client, lambda: agent.resources({"state": state}, agent.approve))
+        rules.check_storable(agent.settings, tuple(self._secrets))
+        self._state, self.cache = state, RunCache(client, self._resources)
 
     @activity.defn(name=wire.OPEN)
     async def open(self, given: Any) -> Any:
         async with self._current_run() as cached:
-            request, resources = _request(given), cached.resources
+            request = _request(given)
             opening = self._agent.opening(
                 request.prompt, {"history": request.history, "limits": request.limits}
             )
-            await cached.connect(RunState(opening))
+            await cached.connect(run := RunState(opening))
+            resources, book = cached.resources, opening.settings.phased
             plan = wire.Plan(
                 opening.machine.spec.text,
-                opening.settings.to_dict(),
+                evolve(opening.settings, rulebooks=()).to_dict(),
                 self._heartbeat_timeout,
                 reviews=not _REVIEW_HOOKS.isdisjoint(resources.hooks),
                 closes=not _CLOSING_HOOKS.isdisjoint(resources.hooks),
                 consults=resources.approve is not None,
+                phases=[(str(k), plain(each)) for k, each in book.outline()] if book else [],
+                phase=run.control.phase,
             )
             line = Encoder(opening, resources.secrets).opening().decode()
             opened = wire.plain(wire.Opened(line, plan))
@@ -70,8 +77,7 @@ class Activities:
     @activity.defn(name=wire.PERFORM)
     async def perform(self, given: Any) -> Any:
         job = msgspec.convert(given, wire.Job)
-        assert job.order is not None
-        effect = wire.effect_of(job.order)
+        effect = None if job.order is None else wire.effect_of(job.order)
         async with self._current_run() as cached:
             run = await cached.catch_up(job.number)
             await cached.connect(run)
@@ -89,17 +95,36 @@ class Activities:
             await hooks.close(cached.reader.result(resources.answer), resources.hook_timeout)
 
     async def _work(
-        self, reporter: ActivityReporter, cached: CachedRun, effect: effects.Operation
+        self, reporter: ActivityReporter, cached: CachedRun, effect: effects.Operation | None
     ) -> None:
         # Another activity may have brought the shared record past a job that was given up.
         run = cached.reader.run
         current = run.control.operation
         if run.ended or getattr(effect, "operation", current) != current:
             return
-        if refusal := guards.refusal(effect, run, self._agent, cached.resources):
+        work, settings = Work(reporter.run, cached.resources, reporter), self._agent.settings
+        take_code(settings, run)
+        if isinstance(effect, effects.StartTool) and run.control.slots[effect.slot].call.spends:
+            reporter.count_at_once()
+        if effect is None:
+            reporter.post(rules.recovery(work, settings))
+        elif rules.must_add(effect, run, settings):
+            rules.note_not_started(effect, work)
+            reporter.put_off = True
+        elif refusal := (
+            guards.refusal(effect, run, self._agent, cached.resources)
+            or await rules.refusal(effect, work)
+        ):
             reporter.post(refusal)
-        elif job := handlers.start(effect, Work(reporter.run, cached.resources, reporter)):
+        elif job := handlers.start(effect, work):
             await job
+
+    def _resources(self, run: RunState | None) -> Resources:
+        """A run's phases name its models and choices, whatever this worker's agent has."""
+        if run is not None:
+            take_code(self._agent.settings, run)
+        settings = None if run is None else run.settings
+        return self._agent.resources({"state": self._state}, self._agent.approve, settings=settings)
 
     def _converter(self) -> Converter:
         info = activity.info()

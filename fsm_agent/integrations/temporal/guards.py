@@ -10,17 +10,19 @@ import logging
 from attrs import evolve
 
 from fsm_agent.conversation import wording
-from fsm_agent.conversation.messages import Message
+from fsm_agent.conversation.messages import Message, ToolCall
 from fsm_agent.core import batch, effects, events
 from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.runtime.builder import RunBuilder
-from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.entries import Entry, Ruling
 from fsm_agent.runtime.handlers.reply import judge
 from fsm_agent.runtime.journal.resume import guards_of, recovered
 from fsm_agent.runtime.resources import Resources, check_tools
 from fsm_agent.runtime.state import RunState
+
+NEEDS_APPROVAL = "it needs approval. Call it again, and a person will be asked."
 
 _log = logging.getLogger(__name__)
 
@@ -44,9 +46,16 @@ def refusal(
     _log.warning("A call of %s is refused by a guard that its run lacks. %s", call.name, text)
     if run.control.slots[effect.slot].crashed:
         text = wording.CRASHED
+    return denial(effect, call, text)
+
+
+def denial(
+    effect: effects.StartTool, call: ToolCall, text: str, ruling: Ruling | None = None
+) -> Entry:
     return Entry(
         events.ToolDone(operation=effect.operation, slot=effect.slot, outcome="denied"),
         Message("tool", text, tool_call_id=call.id, name=call.name, is_error=True),
+        ruling=ruling,
     )
 
 
@@ -72,7 +81,7 @@ def _objection(at: int, run: RunState, guards: Settings, resources: Resources) -
         if policy.tool == call.name and policy.forbids(state, others):
             return wording.refused(policy)
     if at in found.held:
-        return wording.denied("it needs approval. Call it again, and a person will be asked.")
+        return wording.denied(NEEDS_APPROVAL)
     if others.beside and (at in found.alone or not settings.parallel_tool_calls):
         return wording.denied("it may not run beside other calls. Call it on its own.")
     tool = resources.toolbox.tools.get(call.name)

@@ -41,6 +41,7 @@ class TemporalHost:
         self._approvals = Approvals(run, saved.question)
         self._jobs = Jobs(saved, self._inbox.append, self._approvals.note_consulted)
         self._key = ""  # of the entry that the loop is taking
+        self._recovering: object = None  # the progress for which a worker was asked to recover
         self._countdown: asyncio.TimerHandle | None = None
         limit, zero = run.settings.limits.seconds, saved.clock_zero
         self._stopwatch = Stopwatch(
@@ -66,6 +67,9 @@ class TemporalHost:
         while (taken := self._take()) is None:
             if not self._is_full():
                 self._jobs.launch()
+                if self._must_recover():
+                    self._recovering = self._progress()
+                    self._jobs.recover()
             elif not self._jobs.busy and self._countdown is None:
                 return None
             await self._wait()
@@ -151,11 +155,25 @@ class TemporalHost:
                 return incoming
         if answer := self._approvals.answer():
             return Keyed(answer)
-        # `recovered` treats every running call as lost, so it waits for the others to finish.
-        if self._saved.lost and not self._jobs.busy and not self._saved.orders:
-            self._saved.lost = False
-            return Keyed(Entry(events.Recovered()))
-        return None
+        return self._recovery() if self._must_recover() else None
+
+    def _must_recover(self) -> bool:
+        """`recovered` treats every running call as lost, so it waits for the others to finish."""
+        return self._saved.lost and not self._jobs.busy and not self._saved.orders
+
+    def _recovery(self) -> Keyed | None:
+        """The `recovered` entry. Only a worker knows the rules to add, or a lost call's move."""
+        saved = self._saved
+        found, self._jobs.recovery = self._jobs.recovery, None
+        if not (saved.put_off or saved.plan.phases):
+            found = Keyed(Entry(events.Recovered()))
+        elif found is None or self._recovering != self._progress():
+            return None
+        saved.lost = saved.put_off = False
+        return found
+
+    def _progress(self) -> object:
+        return self.run.control.operation, self.run.control.slots
 
     def _has_room(self, incoming: Keyed) -> bool:
         queue = _QUEUES.get(incoming.entry.event.name)

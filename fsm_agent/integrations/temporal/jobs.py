@@ -24,7 +24,7 @@ NO_LIMIT = timedelta(days=3650)  # the run's own timeouts are enforced inside th
 
 @define
 class _Running:
-    effect: effects.Operation
+    effect: effects.Operation | None  # None for a recovery
     handle: workflow.ActivityHandle[Any]
     received: int = 0  # how many of its entries have arrived
 
@@ -41,6 +41,7 @@ class Jobs:
         self._saved, self._post, self._consulted = saved, post, consulted
         self._running: dict[int, _Running] = {}
         self._owed: Usage | None = None
+        self.recovery: Keyed | None = None  # what the last `recover` has given
         self.changed = False  # a job has ended since this was last reset
 
     @property
@@ -54,9 +55,11 @@ class Jobs:
         orders = self._saved.orders
         while orders and len(self._running) < MAX_AT_ONCE:
             order = orders.pop(0)
-            handle = self.send(wire.PERFORM, order.name, order=order)
-            self._running[self._saved.jobs] = _Running(wire.effect_of(order), handle)
-            handle.add_done_callback(partial(self._on_done, self._saved.jobs))
+            self._watch(wire.effect_of(order), self.send(wire.PERFORM, order.name, order=order))
+
+    def recover(self) -> None:
+        """Have a worker work out the `recovered` entry."""
+        self._watch(None, self.send(wire.PERFORM, "Recover"))
 
     def send(self, activity: str, summary: str, **fields: Any) -> workflow.ActivityHandle[Any]:
         """Schedule an activity. Its input carries the steps since the last one into the history."""
@@ -79,8 +82,14 @@ class Jobs:
             return
         self._owed = report.owed
         for index in range(job.received - report.first, len(report.entries)):
-            self._post(Keyed(read_entry(report.entries[index]), report.key(index)))
+            keyed = Keyed(read_entry(report.entries[index]), report.key(index))
+            if job.effect is None:
+                self.recovery = keyed
+            else:
+                self._post(keyed)
             job.received += 1
+        if report.put_off:
+            self._saved.lost = self._saved.put_off = True
 
     def charge(self) -> Usage | None:
         """The estimated usage of a stream that was cut short. A second call gives None."""
@@ -96,6 +105,12 @@ class Jobs:
                 del self._running[number]
                 job.handle.cancel()
 
+    def _watch(
+        self, effect: effects.Operation | None, handle: workflow.ActivityHandle[Any]
+    ) -> None:
+        self._running[self._saved.jobs] = _Running(effect, handle)
+        handle.add_done_callback(partial(self._on_done, self._saved.jobs))
+
     def _on_done(self, number: int, handle: workflow.ActivityHandle[Any]) -> None:
         error = None if handle.cancelled() else handle.exception()
         if (job := self._running.get(number)) is None:
@@ -109,12 +124,14 @@ class Jobs:
         del self._running[number]
         self.changed = True
 
-    def _fail(self, effect: effects.Operation, cause: BaseException) -> None:
+    def _fail(self, effect: effects.Operation | None, cause: BaseException) -> None:
         usage = self.charge()
         tokens = usage.total_tokens if usage else 0
         event: events.Event
         if isinstance(cause, exceptions.FailureError) and not _is_loss(cause):
             event, text = events.HookFailed(tokens=tokens), cause.message[:4_000]
+        elif effect is None:
+            return
         elif effect.lost is not None:
             event = effect.answer(effect.lost, tokens=tokens)
             text = "The worker that was calling the model was lost."

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
+from fsm_agent.errors import ConfigError
 from fsm_agent.integrations.temporal.history import Reader, run_ids
 from fsm_agent.runtime.resources import Resources, connect
 from fsm_agent.runtime.session import DISCONNECT_SECONDS
@@ -22,14 +23,18 @@ _ENDED = set(WorkflowExecutionStatus) - {
     WorkflowExecutionStatus.CONTINUED_AS_NEW,
 }
 
+MakeResources = Callable[[RunState | None], Resources]  # for that run, or else for the agent
+
 _log = logging.getLogger(__name__)
 
 
 class CachedRun:
     """One run's conversation and its connections to tool sources, shared by its activities."""
 
-    def __init__(self, client: Client, workflow_id: str, resources: Resources) -> None:
-        self.workflow_id, self.resources = workflow_id, resources
+    def __init__(self, client: Client, workflow_id: str, make_resources: MakeResources) -> None:
+        self.workflow_id, self.resources = workflow_id, make_resources(None)
+        self._make_resources = make_resources
+        self._phases: list[tuple[str, str | None]] = []  # those of `resources`, with their models
         self.reader = Reader(client, workflow_id)
         self.users = 0
         self.last_used = 0.0
@@ -52,7 +57,10 @@ class CachedRun:
 
     async def connect(self, run: RunState) -> None:
         """Load the model and connect the tool sources, once for all activities."""
+        book = run.settings.phased
+        phases = [(name, each.model) for name, each in book.phases.items()] if book else []
         if self._connection is None:
+            self.resources, self._phases = self._make_resources(run), phases
             job = connect(
                 run,
                 self.resources,
@@ -62,6 +70,8 @@ class CachedRun:
             )
             self._connection = asyncio.create_task(job, context=contextvars.Context())
             self._connection.add_done_callback(lambda _: self._ready.set())
+        elif phases != self._phases:  # this worker was lost while it opened the run
+            raise ConfigError("Another worker has opened this run, with other phases.")
         await self._ready.wait()
         if self._connection.done():
             self._connection.result()
@@ -78,7 +88,7 @@ class CachedRun:
 
 
 class RunCache:
-    def __init__(self, client: Client, make_resources: Callable[[], Resources]) -> None:
+    def __init__(self, client: Client, make_resources: MakeResources) -> None:
         self._client, self._make_resources = client, make_resources
         self._current: dict[str, CachedRun] = {}  # by the newest of Temporal's runs that each knows
         self._all: set[CachedRun] = set()
@@ -110,7 +120,7 @@ class RunCache:
         chain = await run_ids(self._client, workflow_id, run_id)
         known = max((at for at, each in enumerate(chain) if each in self._current), default=-1)
         if known < 0:
-            cached = CachedRun(self._client, workflow_id, self._make_resources())
+            cached = CachedRun(self._client, workflow_id, self._make_resources)
             self._all.add(cached)
         else:
             cached = self._current.pop(chain[known])

@@ -55,11 +55,13 @@ class Plan(msgspec.Struct):
     """What the workflow needs to know of the agent."""
 
     spec: str
-    settings: Data
+    settings: Data  # without the rulebooks
     heartbeat_timeout: float
     reviews: bool  # a hook awaits the start of the run, or each reply
     closes: bool  # a hook awaits the ending
     consults: bool  # there is an approve callback
+    phases: list[tuple[str, Data]] = []  # a list, because Temporal sorts the keys of a mapping
+    phase: int = 0  # where the run starts
 
 
 class Opened(msgspec.Struct):
@@ -79,7 +81,7 @@ class Job(msgspec.Struct):
 
     number: int
     steps: list[Data]
-    order: Order | None = None
+    order: Order | None = None  # `PERFORM` without one works out the `recovered` entry
     undelivered: list[str] = []  # at the ending: the keys of input that came too late
 
 
@@ -90,6 +92,7 @@ class Report(msgspec.Struct):
     first: int
     entries: list[Data]
     owed: Usage | None = None  # the estimated usage of a stream, charged if it never finishes
+    put_off: bool = False  # the job was not done, because the run must first get further rules
 
     def key(self, index: int) -> str:
         return f"{self.job}.{self.first + index}"
@@ -125,6 +128,7 @@ class Checkpoint(msgspec.Struct):
     orders: list[Order] = []
     jobs: int = 0
     lost: bool = False
+    put_off: bool = False  # a job was, and so `lost` is set too
     clock_zero: float | None = None  # the time at which `elapsed` was 0, unless the run is paused
     elapsed: float = 0
 

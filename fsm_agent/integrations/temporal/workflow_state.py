@@ -1,10 +1,13 @@
-"""A run as the workflow holds it: all that the machine needs, and no conversation."""
+"""A run as the workflow holds it: all that the machine needs, and no conversation or rules."""
 
 import json
+
+from attrs import evolve
 
 from fsm_agent.conversation.messages import ToolCall
 from fsm_agent.core import effects
 from fsm_agent.core.machine import Machine, Step, parse_machine
+from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.settings import Settings
 from fsm_agent.integrations.temporal.wire import Checkpoint
 from fsm_agent.runtime.entries import Entry, Opening
@@ -20,9 +23,12 @@ class WorkflowState(RunState):
     """Its record has only the usage and the open calls, so it fits a checkpoint at any length."""
 
     def __init__(self, saved: Checkpoint) -> None:
-        machine, settings = machine_of(saved.plan.spec), Settings.from_dict(saved.plan.settings)
+        plan = saved.plan
+        phases = Rulebook.read({"phases": dict(plan.phases)})
+        machine = machine_of(plan.spec)
+        settings = evolve(Settings.from_dict(plan.settings), rulebooks=phases)
         super().__init__(Opening(machine=machine, settings=settings, messages=()))
-        self.control = saved.control or self.control
+        self.control = saved.control or machine.start(settings, plan.phase)
         self.queued = dict.fromkeys(CAPACITY, 0) | saved.queued
         self.record.usage = saved.usage
         self.record.calls = [
