@@ -31,6 +31,23 @@ _NOTHING = re.compile(
     r"|\Ano (?:matching )?(?:items|records|entries|rows|data|files)\b"
     r"|\bno (?!errors?|issues?|problems?|warnings?)\w{1,20} (?:was |were )?found"
 )
+_COUNTED_FAILURES = re.compile(
+    r"\b[1-9]\d{0,8} (?:tests? )?(?:failed|failing|failures?|errors?)\b"
+    r"|(?-i:\bFAIL(?:ED)?\b(?!:? 0))",
+    re.IGNORECASE,
+)
+_PASSED = re.compile(r"\b(?:[1-9]\d{0,8}|all) (?:tests? |checks? )?pass(?:ed|ing)\b", re.IGNORECASE)
+_UNFINISHED = re.compile(
+    r"\b(?:again|retry|later|still|yet|running|pending|queued|waiting|starting|processing|progress"
+    r"|busy|locked|unavailable|not ready)\b|\b[0-9]{1,2} ?%",
+    re.IGNORECASE,
+)
+# Nearly every text that `is_fruitless` accepts has one of these, and most others have none.
+_HINTS = (
+    *("no ", "not ", "nothing", "error", "exception", "fail", "fatal", "invalid", "unable"),
+    *("unknown", "unauth", "denied", "refused", "forbidden", "timed out", "exit", "returncode"),
+    *("[]", "0 result", "0 match"),
+)
 
 
 def is_wait(name: str, arguments: Mapping[str, Any]) -> bool:
@@ -40,11 +57,12 @@ def is_wait(name: str, arguments: Mapping[str, Any]) -> bool:
         return True
     if arguments.get("block") is True or arguments.get("wait") is True:
         return True
-    commands = list(_commands(arguments))
+    if not (commands := list(_commands(arguments))):
+        return False
     if any(_SLEEP.search(command) for command in commands):
         return True
     is_terminal = bool(words & _TERMINAL_WORDS)
-    return is_terminal and bool(commands) and not any(map(str.strip, commands))
+    return is_terminal and not any(map(str.strip, commands))
 
 
 def keeps_description(name: str, arguments: Mapping[str, Any]) -> bool:
@@ -66,6 +84,24 @@ def is_failure(text: str) -> bool:
 def is_fruitless(text: str) -> bool:
     """Whether a result reads as an error, or as "nothing found", which only a short one says."""
     return is_failure(text) or (len(text) <= 2 * EDGE and bool(_NOTHING.search(text.lower())))
+
+
+def is_plainly_fruitless(text: str) -> bool:
+    """Like `is_fruitless`, but quick enough for every result: a long one must be a traceback."""
+    if len(text) > EDGE:
+        return text.find("Traceback (most recent call last)", 0, EDGE) >= 0
+    return any(map(text.lower().__contains__, _HINTS)) and is_fruitless(text)
+
+
+def is_failed_check(text: str) -> bool:
+    """Like `is_failure`, but a count of tests decides, whatever else their output mentions."""
+    ends = edges(text)
+    return bool(_COUNTED_FAILURES.search(ends)) or (is_failure(text) and not _PASSED.search(ends))
+
+
+def is_unfinished(text: str) -> bool:
+    """Whether a result says that something is under way, or should be tried again."""
+    return bool(_UNFINISHED.search(edges(text)))
 
 
 @functools.lru_cache(maxsize=256)

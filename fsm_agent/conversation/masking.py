@@ -6,8 +6,12 @@ either starts with a literal or a digit, or runs only on text that shows a hint 
 """
 
 import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 _MASK = "\0"
+MAX_VALUES = 32  # of a call's arguments, which are looked for in its result
+MAX_VALUE_LENGTH = 2_000
 
 # What may follow the first digit of a number.
 _DATE = r"[0-9]{3}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2})?"
@@ -43,6 +47,9 @@ _LABELLED = re.compile(
     r"|(chunk id: )[0-9a-f]{6})"
 )
 
+_WORD = re.compile(r"([^\W_]+)")
+_MASKS = re.compile(r"[./\\~-]{0,4}\0[\W_]*+")  # with the punctuation around them
+
 
 def masked(text: str) -> str:
     """The text without timestamps, durations, UUIDs, addresses, pids and temporary names."""
@@ -52,6 +59,30 @@ def masked(text: str) -> str:
         text = _RANDOM_NAME.sub(rf"\1{_MASK}", _TEMPORARY.sub(_MASK, text))
     text = _NUMERIC.sub(_MASK, text)
     lowered = text.lower()
-    if any(hint in lowered for hint in _LABEL_HINTS):
+    if any(map(lowered.__contains__, _LABEL_HINTS)):
         text = _LABELLED.sub(rf"\1\2{_MASK}", text)
     return text
+
+
+def unquoted(text: str, arguments: Iterable[object]) -> str:
+    """The text without what it quotes of these arguments, whole or word by word, in lower case.
+
+    A lone digit stays: it is as likely to be a count or an error's code.
+    """
+    text, words = text.lower(), set[str]()
+    for value in islice(_values(arguments), MAX_VALUES):
+        parts = _WORD.findall(value := value[:MAX_VALUE_LENGTH].lower())
+        if len(parts) > 1 and value in text:
+            text = text.replace(value, _MASK)
+        elif len(value) > 1 or not value.isdigit():
+            words.update(parts)
+    text = "".join([_MASK if part in words else part for part in _WORD.split(text)])
+    return _MASKS.sub(_MASK, text)
+
+
+def _values(data: Iterable[object]) -> Iterator[str]:
+    for value in data:
+        if isinstance(value, dict | list):
+            yield from _values(value.values() if isinstance(value, dict) else value)
+        elif value is not None and not isinstance(value, bool):
+            yield str(value)

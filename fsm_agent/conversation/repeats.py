@@ -10,14 +10,19 @@ from typing import Literal
 from attrs import define, frozen
 
 from fsm_agent.conversation import arguments, heuristics
-from fsm_agent.conversation.masking import masked
+from fsm_agent.conversation.masking import masked, unquoted
 from fsm_agent.conversation.messages import Message, ToolCall
 
+# A run is scored to its end, and replayed, by the version that it began with. Version 1 counts a
+# success between new work, compares errors with what they quote, and never says that work is done.
+VERSION = 2
 SCATTERED_DISCOUNT = 2  # repeats with new work between them count half
 WAIT_DISCOUNT = 4
 FRUITLESS_ALLOWANCE = 2  # turns that may try other arguments against the same error
 # Refusals by rules begin so. They count as one answer, whichever rule gave them.
 BROKE_RULE = "Error: this call was refused, and was not run. Rule "
+# The answer to a repeat of a `once` call. What the first one returned follows.
+DONE_BEFORE = "This was already done, so it was not run again. Do not repeat it. It returned: "
 
 
 @frozen
@@ -43,13 +48,15 @@ class Finding:
     fruitless: bool = False
 
 
-@frozen
+@define
 class _Outcome:
     """A call and its result. `key` is equal for those that repeat each other."""
 
     slot: int
     key: bytes
-    answer: bytes  # a digest of the masked result alone
+    call: bytes  # a digest of the tool and its arguments
+    answer: bytes  # of the masked result alone
+    dead_end: bytes | None  # of a fruitless result, without what it quotes of the call
     waits: bool
     result: Message
 
@@ -68,24 +75,41 @@ class Detector:
     """Scores the batches of one run. It keeps digests and counts, never a text."""
 
     def __init__(
-        self, match: Literal["outcome", "arguments"], traits: Mapping[str, Traits]
+        self,
+        match: Literal["outcome", "arguments"],
+        traits: Mapping[str, Traits],
+        version: int = VERSION,
     ) -> None:
-        self._match, self._traits = match, traits
+        self._match, self._traits, self._is_first_version = match, traits, version == 1
         self.clear()
 
     def clear(self) -> None:
         """Forget every call."""
-        self._turn = self._last_wait = 0
+        self._turn = self._last_wait = self._last_progress = 0
         self._tallies: dict[Hashable, _Tally] = {}
         self._recent: dict[bytes, int] = {}
         self._streaks: dict[bytes, int] = {}
         self._fruitless: dict[bytes, bool] = {}
+        self._failures: dict[bytes, dict[bytes, _Tally]] = {}  # that recur, by call and key
 
     def key(self, call: ToolCall, result: Message) -> Hashable:
         """A value that is equal for calls that repeat each other."""
         if self._match == "arguments":
             return _digest(call.name, arguments.canonical(call.arguments))
         return self._outcome_of(0, call, result).key
+
+    def is_done(self, call: ToolCall, result: Message) -> bool:
+        """Whether a call has plainly done its work: it neither failed nor waits for something."""
+        if self._is_first_version or result.is_error:
+            return False
+        text = result.content
+        return text.startswith(DONE_BEFORE) or not (
+            self._outcome_of(0, call, result).waits
+            or _is_empty(result)
+            or heuristics.is_failed_check(text)
+            or heuristics.is_unfinished(text)
+            or (heuristics.is_fruitless(text) and not heuristics.is_failure(text))
+        )
 
     def observe(self, batch: Sequence[tuple[ToolCall, Message]]) -> Finding:
         """Count one turn's calls, each with its result, and score them."""
@@ -99,8 +123,11 @@ class Detector:
             findings = [self._by_arguments(*each) for each in counted]
         else:
             findings = self._by_outcome([self._outcome_of(*each) for each in counted])
-        best = max(findings, key=lambda finding: finding.score, default=_NO_REPEAT)
-        return best if best.score else _NO_REPEAT
+        best = _NO_REPEAT
+        for finding in findings:
+            if finding.score > best.score:
+                best = finding
+        return best
 
     def _by_arguments(self, slot: int, call: ToolCall, result: Message) -> Finding:
         if not result.content:
@@ -114,20 +141,24 @@ class Detector:
         if not outcomes:
             return []
         distinct: dict[bytes, _Outcome] = {}
-        for outcome in outcomes:
-            distinct.setdefault(outcome.key, outcome)
         # The calls of a batch have no order in time, so a new one or a wait affects them all.
-        new = [each for each in distinct.values() if each.key not in self._tallies]
-        if new:
-            self._recent = {}
-        if any(each.waits for each in outcomes):
-            self._last_wait = self._turn
+        new = []
+        for each in outcomes:
+            if each.waits:
+                self._last_wait = self._turn
+            if distinct.setdefault(each.key, each) is each and each.key not in self._tallies:
+                new.append(each)
+                self._recent = {}
+                if not (each.dead_end or each.result.is_error or self._is_first_version):
+                    self._last_progress = self._turn
         repeats = [self._count(each) for each in distinct.values()]
         return repeats + self._extend_streaks(outcomes, new)
 
     def _count(self, outcome: _Outcome) -> Finding:
         tally = self._tallies.setdefault(outcome.key, _Tally())
         waited = outcome.waits or 0 < tally.last_turn <= self._last_wait
+        if outcome.call in self._failures or 0 < tally.last_turn < self._last_progress:
+            self._forgive(outcome, tally)
         tally.last_turn = self._turn
         tally.total += not waited
         recent = self._recent[outcome.key] = self._recent.get(outcome.key, 0) + 1
@@ -136,24 +167,39 @@ class Detector:
         score = max(recent, tally.total // SCATTERED_DISCOUNT)
         return Finding(score, outcome.slot, max(recent, tally.total))
 
+    def _forgive(self, outcome: _Outcome, tally: _Tally) -> None:
+        """A success after new work checks that work. It clears its total, and its failures'."""
+        if _has_failed(outcome.result):
+            self._failures.setdefault(outcome.call, {})[outcome.key] = tally
+        elif tally.last_turn < self._last_progress:
+            for each in (tally, *self._failures.pop(outcome.call, {}).values()):
+                each.total = 0
+
     def _extend_streaks(self, outcomes: list[_Outcome], new: list[_Outcome]) -> list[Finding]:
         """Count the turns in a row that got the same error or the same empty search result."""
         before, self._streaks = self._streaks, {}
         if self._last_wait == self._turn:
             return []
-        self._streaks = {each.answer: 1 for each in outcomes}
-        # Searching a result for errors is costly, so only an answer that recurs is searched.
-        again = [each for each in outcomes if each.answer in before and self._is_fruitless(each)]
+        again = []
+        for each in outcomes:
+            self._streaks[each.answer] = self._streaks[each.dead_end or each.answer] = 1
+            # A full search for errors is costly, so only an answer that recurs gets one.
+            if each.dead_end in before or (each.answer in before and self._is_fruitless(each)):
+                again.append(each)
         if not again or not all(map(self._is_fruitless, new)):
             return []
         findings = []
         for each in again:
-            turns = self._streaks[each.answer] = before[each.answer] + 1
+            same = (each.answer, each.dead_end or each.answer)
+            turns = max(before.get(x, 0) for x in same) + 1
+            self._streaks |= dict.fromkeys(same, turns)
             findings.append(Finding(turns - FRUITLESS_ALLOWANCE, each.slot, turns, fruitless=True))
         return findings
 
     def _is_fruitless(self, outcome: _Outcome) -> bool:
         result = outcome.result
+        if outcome.dead_end:
+            return True
         if result.is_error:
             return not _is_empty(result)
         if outcome.answer not in self._fruitless:
@@ -171,10 +217,31 @@ class Detector:
             cosmetic.add("description")
         spelling = arguments.canonical(call.arguments, omit=cosmetic)
         refused = result.is_error and result.content.startswith(BROKE_RULE)
-        text = BROKE_RULE if refused else masked(result.content)
-        answer = _digest(text, *(image.url for image in result.images))
-        waits = not refused and (traits.waits or heuristics.is_wait(call.name, fields))
-        return _Outcome(slot, _digest(call.name, spelling) + answer, answer, waits, result)
+        done = not self._is_first_version and result.content.startswith(DONE_BEFORE)
+        content = result.content.removeprefix(DONE_BEFORE) if done else result.content
+        text = BROKE_RULE if refused else masked(content)
+        images = [image.url for image in result.images] if result.images else ()
+        asked, answer, dead_end = _digest(call.name, spelling), _digest(text, *images), None
+        if done:
+            dead_end = _digest(DONE_BEFORE)
+        elif not (refused or self._is_first_version) and _is_dead_end(result):
+            rest = unquoted(text, (call.name, fields))
+            # A tool may echo an error that it was given, as one that keeps notes does.
+            if result.is_error or heuristics.is_fruitless(rest):
+                dead_end = _digest("", rest, *images)
+        waits = not (refused or done) and (traits.waits or heuristics.is_wait(call.name, fields))
+        return _Outcome(slot, asked + answer, asked, answer, dead_end, waits, result)
+
+
+def _is_dead_end(result: Message) -> bool:
+    if result.is_error:
+        return not _is_empty(result)
+    return heuristics.is_plainly_fruitless(result.content)
+
+
+def _has_failed(result: Message) -> bool:
+    text = result.content
+    return result.is_error or text.startswith(DONE_BEFORE) or heuristics.is_failed_check(text)
 
 
 def _is_empty(result: Message) -> bool:

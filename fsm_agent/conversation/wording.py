@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fsm_agent.conversation.messages import Message, ToolCall
-from fsm_agent.conversation.repeats import BROKE_RULE, Finding
+from fsm_agent.conversation.repeats import BROKE_RULE, DONE_BEFORE, Finding
 from fsm_agent.core.policies import Policy
 from fsm_agent.support.text import clip, preview
 
@@ -29,7 +29,7 @@ CALL_AS_TEXT = (
     "Your reply was a tool call written as text, so nothing ran. "
     "Make a real tool call, or answer in plain text."
 )
-ALREADY_DONE = "This was already done, so it was not run again. Do not repeat it."
+ALREADY_DONE = DONE_BEFORE.removesuffix(" It returned: ")
 NOT_ACCEPTED = "Your answer was not accepted: "
 REPEATING = (
     "Your reply kept repeating the same words, and was cut off. "
@@ -42,6 +42,8 @@ NOT_RUN = (
     *("Error: unknown tool", "Error: invalid arguments for", "Error: the arguments of"),
 )
 OUTCOME_UNKNOWN = (NO_RESULT, INTERRUPTED, CRASHED)
+_WORK_DONE = "It succeeded, so that work is done."
+_GO_ON = "Go on to the next step, or give your answer if none is left."
 
 
 def too_many_calls(limit: int) -> str:
@@ -77,7 +79,7 @@ def answered_again(count: int, *, last: bool) -> str:
 
 
 def already_done(result: Message) -> str:
-    return f"{ALREADY_DONE} It returned: {clip(result.content, 4_000) or '(nothing)'}"
+    return DONE_BEFORE + (clip(result.content, 4_000) or "(nothing)")
 
 
 def not_accepted(reason: str) -> str:
@@ -92,7 +94,17 @@ def rejected_answer(reason: str) -> str:
     )
 
 
-def nudge(call: ToolCall, result: Message, finding: Finding, *, strong: bool) -> str:
+def nudge(call: ToolCall, result: Message, finding: Finding, *, strong: bool, done: bool) -> str:
+    if done and strong:
+        return (
+            f"[Loop warning] {_repeats(call, finding)} {_WORK_DONE} Stop repeating it. "
+            f"{_GO_ON} If you go on repeating it, the run will be ended."
+        )
+    if done:
+        return (
+            f"[Loop notice] {_repeats(call, finding)} {_WORK_DONE} "
+            f"The result was: {preview(result.content, 200)}\n{_GO_ON}"
+        )
     if strong:
         return (
             f"[Loop warning] {_repeats(call, finding)} Stop repeating it. Do something different, "
@@ -104,11 +116,16 @@ def nudge(call: ToolCall, result: Message, finding: Finding, *, strong: bool) ->
     )
 
 
-def reprompt(call: ToolCall, result: Message, finding: Finding) -> str:
+def reprompt(call: ToolCall, result: Message, finding: Finding, *, done: bool) -> str:
+    advice = (
+        f"{_WORK_DONE} What happened? Say what the result means for the task. {_GO_ON}"
+        if done
+        else "What happened? Say what the result means for the task, "
+        "and either answer or take a different approach."
+    )
     return (
         f"{_repeats(call, finding)} The last result was:\n\n{clip(result.content, 1_000)}\n\n"
-        "Do not repeat that call. What happened? Say what the result means for the task, "
-        "and either answer or take a different approach."
+        f"Do not repeat that call. {advice}"
     )
 
 

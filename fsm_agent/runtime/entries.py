@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from attrs import field, frozen
 
+from fsm_agent.conversation import repeats
 from fsm_agent.conversation.messages import Message, Usage
 from fsm_agent.conversation.repeats import Finding, Traits
 from fsm_agent.core.events import Event
@@ -31,6 +32,7 @@ class Opening:
     model: str = ""
     launch: Launch = field(factory=Launch)
     ledger: Saved | None = None  # what the rules have seen in earlier runs, and the phase
+    detector: int = repeats.VERSION
 
 
 class Ruling(msgspec.Struct, frozen=True, omit_defaults=True):

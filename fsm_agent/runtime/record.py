@@ -297,8 +297,10 @@ class Record:
         if finding is None or self._results_at is None:  # a custom spec may climb with no batch
             return
         call, result = self.reply.tool_calls[finding.slot], self._results[finding.slot]
+        done = not finding.fruitless and self._detector.is_done(call, result)
         if rung == "nudge":
-            nudged = evolve(result, nudge=wording.nudge(call, result, finding, strong=strong))
+            text = wording.nudge(call, result, finding, strong=strong, done=done)
+            nudged = evolve(result, nudge=text)
             self._messages[self._results_at + finding.slot] = nudged
             self.view.replace(result, nudged)
         elif rung == "reprompt":
@@ -308,7 +310,8 @@ class Record:
                     other.name == call.name and self._detector.key(other, outcome) == key
                 )
             )
-            self._add(Message("user", wording.reprompt(call, result, finding), name=HARNESS))
+            text = wording.reprompt(call, result, finding, done=done)
+            self._add(Message("user", text, name=HARNESS))
         self.publish(news.LoopDetected(rung, call.name, finding.count, strong))
 
     def _urge(self, rung: Literal["nudge", "reprompt", "stop"], strong: bool) -> None:
@@ -323,7 +326,7 @@ class Record:
 def _detector(opening: Opening) -> Detector:
     detection = opening.settings.loop_detection
     exempt = {name: Traits(exempt=True) for name in detection.exempt_tools}
-    return Detector(detection.match, {**opening.traits, **exempt})
+    return Detector(detection.match, {**opening.traits, **exempt}, opening.detector)
 
 
 def _has_run(effect: effects.KeepResult | effects.Decline, entry: Entry) -> bool:

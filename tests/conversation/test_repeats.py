@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fsm_agent.conversation.messages import Image, Message, ToolCall
-from fsm_agent.conversation.repeats import Detector, Finding, Traits
+from fsm_agent.conversation.repeats import DONE_BEFORE, Detector, Finding, Traits
 from tests.conversation.ladder import STOP, Ladder, pair
 
 READ = pair("read", "x", path="a")
+PAGED_BEFORE = pair("page", DONE_BEFORE + "paged", who="Ada")
 CLIMB = [0, 0, 3, 4, 5, 6]
 
 
@@ -27,7 +28,27 @@ def rounds(count, steps):
     return [step for i in range(count) for step in steps(i)]
 
 
+def edit(number):
+    return pair("edit", f"Edited step_{number}.py.", path=f"step_{number}.py")
+
+
+def check(answer):
+    return pair("run_tests", answer)
+
+
 SILENT = {
+    "red, then green": rounds(
+        30, lambda i: [edit(2 * i), check("1 failed"), edit(2 * i + 1), check("all passed")]
+    ),
+    "a check beside each edit": [[edit(i), check("12 passed")] for i in range(40)],
+    "two checks after each edit": rounds(40, lambda i: [edit(i), check("ok"), check("ok")]),
+    "an answer that quotes its call": [edit(i) for i in range(40)],
+    "errors that are only noted": [
+        pair("note", f"Noted: disk {i} not found", text=f"disk {i} not found") for i in range(40)
+    ],
+    "different errors that quote": [
+        pair("read", f"{name}.txt: {name * 3}", True, path=f"{name}.txt") for name in "abcdefghij"
+    ],
     "paging": [pair("read_output", f"page {i}", id=1) for i in range(50)],
     "fewer failures": rounds(
         8, lambda i: [pair("edit", "ok", n=i), pair("bash", f"{8 - i} failed", command="pytest")]
@@ -66,7 +87,10 @@ STOPPED = {
     "nothing found": [pair("list", "[]", nonce=i) for i in range(30)],
     "captions": [pair("bash", "x", command="ls", description=f"{i}", timeout=i) for i in range(9)],
     "timings": [pair("bash", f"1 failed in 0.{i}1s", command="pytest") for i in range(9)],
-    "between new work": rounds(20, lambda i: [READ, pair("note", "ok", n=i)]),
+    "between failures": rounds(20, lambda i: [READ, pair("get", f"code {i}", True, n=-1 - i)]),
+    "edits that change nothing": rounds(20, lambda i: [edit(i), check("1 failed, 11 passed")]),
+    "a once call between new work": rounds(20, lambda i: [edit(i), PAGED_BEFORE]),
+    "a once call that waits": [pair("wait", DONE_BEFORE + "over")] * 6,
 }
 
 
@@ -78,6 +102,95 @@ def test_progress_meets_silence(case):
 @pytest.mark.parametrize("case", STOPPED)
 def test_a_loop_climbs_every_rung_to_the_stop(case):
     assert sorted(set(levels(STOPPED[case]))) == [0, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "12 passed",
+        "12 passed, 0 failed in 0.31s",
+        "test_user: not found is a 404 ... ok\n12 passed",
+        "Success: no issues found",
+        "No matches",
+        "exit code 0",
+    ],
+)
+def test_different_edits_may_each_be_checked_with_the_same_good_result(answer):
+    assert not any(levels(rounds(40, lambda i: [edit(i), check(answer)])))
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda name: pair("read", f"No such file: {name}", True, path=name),
+        lambda name: pair("read", f"Error: '/srv/{name}' does not exist", path=f"./{name}"),
+        lambda name: pair("read", f"Keine Datei {name.upper()}", True, files=[{"path": name}]),
+        lambda name: pair("read", f"{name!r} is missing", True, path=name),
+        lambda name: pair("bash", f"cat: {name}: No such file", command=f"cat {name}"),
+        lambda name: pair("search", f'No results for "{name}"', query=name),
+        lambda name: pair("order", f"No order {len(name) + 100}", True, id=len(name) + 100),
+        lambda name: pair(name, f"Error: unknown tool {name}", True),
+        lambda name: pair(
+            "python",
+            f"Traceback (most recent call last):\n{'  File main' * 200}\nOSError: {name}",
+            code=f"open('{name}')",
+        ),
+    ],
+)
+def test_an_error_is_the_same_whatever_it_quotes_of_its_call(attempt):
+    names = [
+        "b",
+        "b.txt",
+        "try1.txt",
+        "docs/try2.md",
+        "my own log.txt",
+        "x\\y.c",
+        "läs.md_",
+        "q" * 30,
+    ]
+    assert levels(map(attempt, names)) == [0, 0, *CLIMB]
+
+
+def test_an_error_stays_the_same_when_an_argument_shares_a_word_with_it():
+    queries = ["table", "a", "such", "b", "no", "c", "d", "e"]
+    assert levels(pair("sql", "no such table", True, q=q) for q in queries) == [0, 0, *CLIMB]
+
+
+def test_the_repeats_of_a_once_call_count_with_the_call_that_ran():
+    assert levels([pair("page", "paged", who="Ada")] + [PAGED_BEFORE] * 9) == CLIMB
+
+
+@pytest.mark.parametrize(
+    ("repeated", "done"),
+    [
+        (pair("page", "Paged Ada."), True),
+        (check("12 passed"), True),
+        (PAGED_BEFORE, True),
+        (check("1 failed, 11 passed"), False),
+        (pair("page", "boom", True), False),
+        (pair("read", "Error: no such file"), False),
+        (pair("read", "File is locked. Try again."), False),
+        (pair("job", "Still running."), False),
+        (pair("search", "No results"), False),
+        (pair("wait", "ok"), False),
+        (pair("read", ""), False),
+    ],
+)
+def test_only_a_plain_success_is_done(repeated, done):
+    assert Detector("outcome", {}).is_done(*repeated) == done
+    assert not Detector("outcome", {}, version=1).is_done(*repeated)
+
+
+@pytest.mark.parametrize(
+    ("turns", "last"),
+    [
+        (rounds(12, lambda i: [edit(i), check("12 passed")]), 6),
+        ([pair("read", f"No file a{i}", True, path=f"a{i}") for i in range(9)], 1),
+    ],
+)
+def test_the_first_version_keeps_its_scores(turns, last):
+    detector = Detector("outcome", {}, version=1)
+    assert [detector.observe([each]).score for each in turns][-1] == last
 
 
 @pytest.mark.parametrize("match", ["outcome", "arguments"])

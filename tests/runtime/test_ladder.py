@@ -1,9 +1,11 @@
+import functools
 import itertools
 
 import pytest
 
-from fsm_agent import Agent, LoopDetection, events, tool
-from fsm_agent.errors import ConfigError
+from fsm_agent import Agent, LoopDetection, events, replay, tool
+from fsm_agent.errors import ConfigError, JournalError
+from fsm_agent.runtime import builder
 from fsm_agent.testing import ScriptedModel, call
 from tests.runtime.props import of_kind, results, said
 
@@ -37,6 +39,35 @@ async def test_two_nudges_a_reprompt_and_a_stop_at_the_sixth(bench, match):
     assert fifth[: len(fourth)] == fourth
     assert [each.role for each in sixth] == ["user", "assistant", "tool", "user"]
     assert all(part in sixth[-1].content for part in ("noted a", "What happened?"))
+
+
+@pytest.mark.parametrize("once", [False, True])
+@pytest.mark.parametrize("answer", ["Paged.", "The pager is busy."])
+async def test_every_rung_says_whether_the_work_is_done(answer, once):
+    def page() -> str:
+        return answer
+
+    model = ScriptedModel([call("page")], repeat=True)
+    result, rungs = await climb(Agent(model, tools=[tool(page, once=once)]))
+    assert ([count for _, count, _ in rungs], result.iterations) == ([3, 4, 5, 6], 6)
+    told = ["work is done" in request.messages[-1].content for request in model.requests[3:]]
+    assert told == [once or answer == "Paged."] * 3
+
+
+async def test_a_run_keeps_the_detector_that_it_began_with(bench, tmp_path, monkeypatch):
+    script = [x for n in range(20) for x in (call("note", text=f"{n}"), call("note", text="ok"))]
+    ran = {}
+    for version in (1, 2, 3):
+        with monkeypatch.context() as patch:
+            patch.setattr(builder, "Opening", functools.partial(builder.Opening, detector=version))
+            ran[version] = await bench.agent(*script, "Done").run(
+                "Go", journal=tmp_path / f"{version}.jsonl"
+            )
+    assert (ran[1].iterations, ran[2].iterations) == (24, 41)
+    for version in (1, 2):
+        assert replay(tmp_path / f"{version}.jsonl").result.messages == ran[version].messages
+    with pytest.raises(JournalError, match="version 3 of the loop detector"):
+        await bench.agent().resume(tmp_path / "3.jsonl")
 
 
 async def test_a_threshold_of_one_nudges_on_the_second_call(bench):

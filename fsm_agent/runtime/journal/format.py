@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from attrs import asdict, frozen
 
+from fsm_agent.conversation import repeats
 from fsm_agent.conversation.chat_format import from_chat, to_chat
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.conversation.repeats import Finding, Traits
@@ -65,6 +66,7 @@ class Encoder:
                 "launch": self._blanked(asdict(opening.launch)),
                 "settings": self._settings(opening.settings),
                 "traits": dict(opening.traits),
+                "detector": opening.detector,
                 "instruction": opening.instruction,
                 "task": opening.task,
                 "messages": self._blanked([to_chat(each) for each in opening.messages]),
@@ -143,6 +145,7 @@ class _Head(msgspec.Struct):
     messages: list[dict[str, Any]]
     spec: str
     ledger: Saved | None = None
+    detector: int = 1
 
 
 class _Place(msgspec.Struct):
@@ -213,6 +216,11 @@ class Decoder:
 
 
 def _opening(head: _Head, place: str) -> Opening:
+    if not 1 <= head.detector <= repeats.VERSION:
+        raise JournalError(
+            f"{place}: the run was scored by version {head.detector} of the loop detector, and "
+            f"this release has versions 1 to {repeats.VERSION}. Upgrade fsm_agent to open it."
+        )
     settings = Settings.from_dict(head.settings)
     for book in settings.rulebooks:
         Ledger(book).restore(head.ledger or Saved())  # raises if it does not fit
@@ -224,6 +232,7 @@ def _opening(head: _Head, place: str) -> Opening:
         task=head.task,
         instruction=head.instruction,
         traits=head.traits,
+        detector=head.detector,
         id=head.id,
         model=head.model,
         launch=head.launch,
