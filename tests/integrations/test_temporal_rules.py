@@ -93,7 +93,7 @@ async def test_a_conversation_goes_as_in_one_process(client, tmp_path, monkeypat
     async with serving(client, agent(there)) as start:
         first = await (await start()).result()
         run = await start("On", history=first.to_dict()["messages"])
-        second = await finished(client, run, tmp_path)
+        second = await run.result()
     assert (seen(first), seen(second)) == (seen(one), seen(two))
     assert (first.phase, broken(first)) == ("check", [("phase", "refuse")])
     assert (second.text, broken(second)) == ("deploy staging: done", [("paid", "refuse")])
@@ -107,7 +107,8 @@ async def test_a_conversation_goes_as_in_one_process(client, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("delegated", [False, True])
-async def test_a_lost_call_counts_as_run_and_failed(client, tmp_path, delegated):
+async def test_a_lost_call_counts_as_run_and_failed(client, tmp_path, monkeypatch, delegated):
+    monkeypatch.setattr("fsm_agent.integrations.temporal.reporter.PROGRESS_SECONDS", 600)
     shop, queue, hang = Shop(), new_queue(), call("deploy", how="hang")
     arguments = {
         "tools": [tool(shop.deploy, idempotent=True), helper(shop, hang)],
