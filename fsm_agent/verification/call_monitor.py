@@ -1,6 +1,7 @@
 """The part of the monitor that follows the calls of the current reply."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, Literal, NamedTuple
 
 from attrs import define, evolve
@@ -22,25 +23,35 @@ class Entry(NamedTuple):
     held_back: bool = False  # it is running, but its tool has not started
     crashed: bool = False  # it was running at a crash, so it may have run
     beside: frozenset[str] = frozenset()  # the policies' tools that ended while it was running
+    shares: bool = False  # an identical call runs for it
+    verdict: Literal["", "awaited", "stale", "allow", "ask", "refuse"] = ""
 
 
 @define
 class CallMonitor:
     settings: Settings
     marks: tuple[int, ...]  # one for each policy
+    wary_marks: tuple[int, ...]  # as if calls that might have overlapped had done so
     entries: tuple[Entry, ...] = ()
 
     def open_batch(self, calls: tuple[Call, ...]) -> None:
         self.entries = tuple(
-            Entry(call, "waiting", "needed" if call.approval else "", call.rejected_by is not None)
-            for call in calls
+            Entry(
+                call,
+                approval="needed" if call.approval else "",
+                rejected=call.rejected_by is not None,
+                shares=self._shares(calls, slot),
+            )
+            for slot, call in enumerate(calls)
         )
 
     def close_batch(self) -> None:
         self.entries = ()
         self.marks = tuple(policy.carried_over(mark) for policy, mark in self._policies())
+        self.wary_marks = tuple(x.carried_over(mark) for x, mark in self._policies(wary=True))
 
     def asked(self, effect: effects.Ask) -> None:
+        self.expire_verdicts()
         for slot in effect.slots:
             if self._entry(slot).stage != "waiting":
                 raise Broken("host_protocol", f"a person is asked about {self._name(slot)} late.")
@@ -52,8 +63,27 @@ class CallMonitor:
             if entry.approval == "needed" and slot in (*event.approved, *event.denied):
                 self._update(slot, approval="denied" if slot in event.denied else "given")
 
+    def is_running(self, slot: int) -> bool:
+        return slot in range(len(self.entries)) and self.entries[slot].stage == "running"
+
+    def ruled(self, event: events.Ruled) -> None:
+        entry = self.entries[event.slot] if event.slot in range(len(self.entries)) else None
+        if entry and entry.verdict == "stale":
+            self._update(event.slot, verdict="")
+        elif entry and entry.verdict == "awaited":
+            approval = entry.approval or ("needed" if event.verdict == "ask" else "")
+            self._update(event.slot, verdict=event.verdict, approval=approval)
+
+    def expire_verdicts(self, *, awaited_too: bool = False) -> None:
+        """A verdict is good only in the step that brings it, and until a pause or a move."""
+        for slot, entry in enumerate(self.entries):
+            if entry.verdict == "awaited" and awaited_too:
+                self._update(slot, verdict="stale")
+            elif entry.verdict in ("allow", "ask", "refuse"):
+                self._update(slot, verdict="")
+
     def reported(self, event: events.Event, slot: int) -> None:
-        if slot not in range(len(self.entries)) or self.entries[slot].stage != "running":
+        if not self.is_running(slot):
             return
         if isinstance(event, events.CallWaits):
             self._update(slot, held_back=event.waiting)
@@ -68,22 +98,40 @@ class CallMonitor:
             if event.outcome != "denied" or self.entries[slot].crashed:
                 self._count_run(slot, ok=event.outcome == "ok")
 
-    def recovered(self, event: events.Recovered) -> None:
+    def recovered(self, event: events.Recovered, *, in_review: bool) -> None:
+        """`in_review`: the reply has not been acted on, so no call shares a result yet."""
         for slot, entry in enumerate(self.entries):
             interrupted = entry.stage == "running" and (entry.crashed or not entry.held_back)
             if entry.stage == "running":
                 self._update(slot, stage="waiting", crashed=interrupted, held_back=False)
+            elif entry.verdict:
+                self._update(slot, verdict="")
             if slot in event.rejudged and interrupted:
                 self._update(slot, call=evolve(entry.call, idempotent=False))
-            elif slot in event.rejudged and entry.stage != "answered" and not self._shares(slot):
+            elif (
+                slot in event.rejudged
+                and entry.stage != "answered"
+                and (in_review or not entry.shares)
+            ):
+                call = evolve(entry.call, sequential=entry.call.sequential or slot in event.alone)
                 self._update(
                     slot,
-                    call=evolve(
-                        entry.call, sequential=entry.call.sequential or slot in event.alone
-                    ),
-                    approval=entry.approval or ("needed" if slot in event.held else ""),
+                    call=evolve(call, ruled=True, after=(*range(slot),)) if event.ruled else call,
+                    approval="needed" if slot in event.held else entry.approval,
                     rejected=entry.rejected or slot in dict(event.rejected),
                 )
+        calls = tuple(entry.call for entry in self.entries) if in_review else ()
+        for slot in range(len(calls)):
+            self._update(slot, shares=self._shares(calls, slot))
+
+    def judge(self, slot: int) -> None:
+        entry, name = self._entry(slot), self._name(slot)
+        if entry.stage != "waiting" or entry.verdict in ("awaited", "stale"):
+            raise Broken("host_protocol", f"{name} is judged twice at once, or after its start.")
+        if not entry.call.ruled:
+            raise Broken("host_protocol", f"{name} is judged, although it is under no rules.")
+        self._check_order(slot, "is judged")
+        self._update(slot, verdict="awaited")
 
     def start(self, slot: int) -> None:
         entry, name = self._entry(slot), self._name(slot)
@@ -91,15 +139,19 @@ class CallMonitor:
             raise Broken("tool_results", f"{name} starts again, or after it has its result.")
         if not entry.call.valid:
             raise Broken("forbidden_calls", f"{name} starts although it is invalid.")
+        if entry.call.repeats_success:
+            raise Broken("forbidden_calls", f"{name} starts although it has succeeded once.")
+        if entry.call.ruled and entry.verdict not in ("allow", "ask"):
+            raise Broken("forbidden_calls", f"{name} starts without a fresh verdict that lets it.")
         if entry.approval in ("needed", "denied"):
             raise Broken("forbidden_calls", f"{name} starts without approval.")
         if entry.rejected:
             raise Broken("policy", f"{name} starts with arguments that a policy rejects.")
-        if self._shares(slot):
+        if entry.shares:
             raise Broken("tool_results", f"{name} starts although an identical call runs for it.")
-        self._check_order(slot)
+        self._check_order(slot, "starts")
         self._check_policies(slot)
-        self._update(slot, stage="running", beside=frozenset())
+        self._update(slot, stage="running", beside=frozenset(), verdict="")
 
     def keep(self, slot: int) -> None:
         if self._entry(slot).stage != "finished":
@@ -108,7 +160,7 @@ class CallMonitor:
 
     def share(self, slot: int, source: int) -> None:
         entry, origin = self._entry(slot), self._entry(source)
-        alike = entry.call.same_as in (source, origin.call.same_as) and self._shares(slot)
+        alike = entry.call.same_as in (source, origin.call.same_as) and entry.shares
         if entry.stage != "waiting" or origin.stage != "answered" or not alike:
             raise Broken("tool_results", f"{self._name(slot)} gets a result that is not its own.")
         self._answer(slot)
@@ -118,16 +170,19 @@ class CallMonitor:
         entry, name = self._entry(slot), self._name(slot)
         if entry.stage in ("finished", "answered"):
             raise Broken("tool_results", f"{name} is declined although it has a result.")
-        ruled = any(policy.tool == entry.call.tool for policy in self.settings.policies)
         begun = entry.crashed or (entry.stage == "running" and not entry.held_back)
         true = {
             "invalid": not entry.call.valid,
-            "policy": entry.rejected or ruled,
+            "policy": entry.rejected or self._might_break(slot, effect.policy),
+            "rule": entry.verdict == "refuse",
+            "repeated": entry.call.repeats_success,
             "denied": entry.approval == "denied",
             "not_started": ending and not begun,
             "interrupted": ending and begun,
-            "crashed": entry.crashed,
+            "crashed": entry.crashed and not entry.call.idempotent,
         }
+        if effect.cause == "policy" and not true["policy"]:
+            raise Broken("policy", f"{name} is refused under a policy that allows it.")
         if not true[effect.cause] or (entry.stage == "running" and effect.cause not in _AT_THE_END):
             raise Broken("tool_results", f"{name} is declined as {effect.cause}, which is untrue.")
         if entry.crashed:
@@ -145,24 +200,55 @@ class CallMonitor:
                 what = effect.name
                 raise Broken("tool_results", f"{self._name(slot)} has no result at {what}.")
 
-    def _shares(self, slot: int) -> bool:
-        call, detection = self.entries[slot].call, self.settings.loop_detection
-        if call.same_as is None:
+    def _shares(self, calls: tuple[Call, ...], slot: int) -> bool:
+        call, detection = calls[slot], self.settings.loop_detection
+        if call.same_as is None or call.same_as not in range(slot):
+            return False
+        if call.once:
+            return True
+        if call.after not in ((), calls[call.same_as].after):  # its verdict may differ
             return False
         if detection.enabled and detection.match == "arguments":
             return True
-        neighbours = (slot - 1, self.entries[slot - 1].call.same_as)
+        neighbours = (slot - 1, calls[slot - 1].same_as)
         return call.idempotent and call.same_as in neighbours
 
-    def _check_order(self, slot: int) -> None:
+    def _check_order(self, slot: int, what: str) -> None:
         alone = not self.settings.parallel_tool_calls or self.entries[slot].call.sequential
         for other, entry in enumerate(self.entries):
             in_the_way = entry.stage == "running" or (other < slot and entry.stage == "waiting")
-            if in_the_way and (alone or entry.call.sequential):
+            related = other in self.entries[slot].call.after and entry.stage != "answered"
+            if related or (in_the_way and (alone or entry.call.sequential)):
                 raise Broken(
                     "tool_results",
-                    f"{self._name(slot)} starts out of turn: {self._name(other)} has no result.",
+                    f"{self._name(slot)} {what} out of turn: {self._name(other)} has no result.",
                 )
+
+    def _might_break(self, slot: int, place: int | None) -> bool:
+        """Whether the call could break this policy, given the calls before it and beside it."""
+        if place is None or place not in range(len(self.marks)):
+            return False
+        policy, marks = self.settings.policies[place], [self.marks[place], self.wary_marks[place]]
+        tool, earlier, beside = self.entries[slot].call.tool, [], []
+        for other, entry in enumerate(self.entries):
+            call = entry.call
+            barred = entry.rejected or entry.shares or call.repeats_success or not call.valid
+            if barred or entry.stage == "answered":
+                continue
+            if other < slot:
+                earlier.append(call.tool)
+            elif call.tool != tool and self._may_overlap(slot, other):
+                beside.append(call.tool)
+        later = [policy.marked(*each, ()) for each in product(marks, earlier, (True, False))]
+        return policy.tool == tool and (
+            any(policy.is_broken(each, tool, earlier + beside) for each in marks)
+            or any(policy.is_broken(each, tool, ()) for each in later)
+        )
+
+    def _may_overlap(self, slot: int, other: int) -> bool:
+        span = self.entries[min(slot, other) : max(slot, other) + 1]
+        apart = slot == other or any(each.call.sequential for each in span)
+        return self.settings.parallel_tool_calls and not apart
 
     def _check_policies(self, slot: int) -> None:
         running = [
@@ -178,15 +264,20 @@ class CallMonitor:
                 raise Broken("policy", f"{name} starts, which breaks the rule: {policy}.")
 
     def _count_run(self, slot: int, *, ok: bool) -> None:
+        if not self.marks:
+            return
         tool, beside = self.entries[slot].call.tool, self.entries[slot].beside
+        near = [x.call.tool for at, x in enumerate(self.entries) if self._may_overlap(slot, at)]
+        wary = self._policies(wary=True)
+        self.wary_marks = tuple(each.marked(mark, tool, ok, near) for each, mark in wary)
         self.marks = tuple(each.marked(mark, tool, ok, beside) for each, mark in self._policies())
         if any(tool in policy.tools for policy in self.settings.policies):
             for other, each in enumerate(self.entries):
                 if each.stage == "running":
                     self._update(other, beside=each.beside | {tool})
 
-    def _policies(self) -> Iterator[tuple[Policy, int]]:
-        return zip(self.settings.policies, self.marks, strict=True)
+    def _policies(self, *, wary: bool = False) -> Iterator[tuple[Policy, int]]:
+        return zip(self.settings.policies, self.wary_marks if wary else self.marks, strict=True)
 
     def _answer(self, slot: int) -> None:
         """Nothing more can follow from an answered call, so its history is dropped."""

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 from attrs import evolve, frozen
 
 from fsm_agent.core import events
-from fsm_agent.core.budgets import BUDGETS
+from fsm_agent.core.budgets import BUDGETS, Budget, Limits
 from fsm_agent.core.control import Control
 from fsm_agent.core.events import EVENTS, Event
 from fsm_agent.core.machine import Machine
+from fsm_agent.core.phases import NO_LIMITS
 from fsm_agent.core.settings import Settings
+from fsm_agent.errors import ConfigError
 from fsm_agent.spec.table import TERMINATED, Row
 from fsm_agent.verification.graphs import before_cycles, shortest_cycle
 from fsm_agent.verification.host_model import Choices, Host, budgets_left_out, counters, is_raised
@@ -35,6 +37,25 @@ class Search:
     settings: Settings
     choices: Choices
     disturbances: int = 0  # how many may be in force at once
+    free: frozenset[str] = frozenset()  # the counters of `Control` that are no disturbance here
+
+    def fitted(self, machine: Machine) -> "Search | None":
+        """The search without the limits that a spec has no row for. None if it lacks others."""
+        settings, spec = self.settings, machine.spec
+        settings = evolve(settings, limits=_without(settings.limits, budgets_left_out(spec)))
+        if book := settings.phased:
+            off = [budget.field for budget in BUDGETS if not spec.asks(budget.stay_guard)]
+            phases = {}
+            for name, phase in book.phases.items():
+                limits = _without(phase.limits, off)
+                target = None if limits == NO_LIMITS else phase.when_spent
+                phases[name] = evolve(phase, limits=limits, when_spent=target)
+            settings = evolve(settings, rulebooks=(evolve(book, phases=phases),))
+        try:
+            machine.check(settings)
+        except ConfigError:  # as it would be for a run
+            return None
+        return evolve(self, settings=settings)
 
 
 @frozen
@@ -59,10 +80,8 @@ class Exploration:
     """The graph of one search. It is complete once `findings` has been run to its end."""
 
     def __init__(self, machine: Machine, search: Search) -> None:
-        off: dict[str, Any] = dict.fromkeys(budgets_left_out(machine.spec), 0)
-        settings = evolve(search.settings, limits=evolve(search.settings.limits, **off))
-        self.machine, self.search = machine, evolve(search, settings=settings)
-        self.systems = [new_system(machine, settings)]
+        self.machine, self.search = machine, search.fitted(machine) or search
+        self.systems = [new_system(machine, self.search.settings)]
         self.edges: list[list[Edge]] = []
         self._parents: list[tuple[int, Event] | None] = [None]
         self._numbers: dict[object, int] = {self.systems[0]: 0}
@@ -126,7 +145,7 @@ class Exploration:
     def _number(self, system: System, parent: int, event: Event) -> int | None:
         """The state's number, given now if it is new. None if it lies outside the bounds."""
         reason = system.control.stop_reason
-        if not reason and _disturbances(system.control) > self.search.disturbances:
+        if not reason and self._disturbances(system.control) > self.search.disturbances:
             return None
         key = reason if reason and self._merge_ends else system
         number = self._numbers.setdefault(key, len(self.systems))
@@ -139,8 +158,15 @@ class Exploration:
         """Set back to 0 what only counts up: the operation, and replies that nothing limits."""
         control, settings = system.control, self.search.settings
         if control.iterations and not settings.limits.iterations:
-            control, monitor = evolve(control, iterations=0), Monitor(settings, *system.monitor)
+            monitor, phase = Monitor(settings, *system.monitor), settings.phase(control.phase)
+            shift = int(monitor.entered[0]) if phase and phase.limits.iterations else None
+            control = evolve(
+                control,
+                iterations=0 if shift is None else control.iterations - shift,
+                entered=_shifted(control.entered, shift),
+            )
             monitor.used = counters(control)  # the step has shown the other counts to be equal
+            monitor.entered = _shifted(monitor.entered, shift)
             system = System(control, system.host, monitor.state)
         if control.operation:
             return system._replace(control=evolve(control, operation=0))
@@ -151,8 +177,9 @@ class Exploration:
         control = system.control
         if system.host.stage == "ended":
             return [(e, False) for e in _AFTER_THE_END if is_raised(e, self.machine.spec)]
-        room = _disturbances(control) < self.search.disturbances
-        key = (system.host, room, *(getattr(control, budget.counter) for budget in _REPORTED))
+        room = self._disturbances(control) < self.search.disturbances
+        used = (getattr(control, budget.counter) for budget in _REPORTED)
+        key = (system.host, room, control.phase, control.entered, *used)
         if key not in self._moves:
             self._moves[key] = list(self._list_moves(system.host, control, room))
         return self._moves[key]
@@ -170,14 +197,41 @@ class Exploration:
                 yield event, awaited
             for budget in exhausted or _REPORTED:
                 limit, used = budget.limit(limits), getattr(control, budget.counter)
-                rest = limit if budget.is_duration else max(limit - used, 0) + bool(exhausted)
-                facts: dict[str, Any] = {budget.fact: rest}
-                stands_still = budget.is_duration and host.paused
+                may_spend = budget.counter in self.search.free or (choices.usage and (room or used))
                 if limit and exhausted:
-                    yield evolve(event, **facts), awaited
-                elif choices.usage and used < limit and (room or used) and not stands_still:
-                    spending.append((evolve(event, **facts), awaited))
+                    total = limit if budget.is_duration else max(limit, used) + 1
+                    yield _using(event, budget, used, total), awaited
+                elif may_spend and not (budget.is_duration and host.paused):
+                    totals = [x for x in self._marks(budget, control) if used < x <= limit]
+                    spending += [(_using(event, budget, used, x), awaited) for x in totals]
         yield from spending
+
+    def _marks(self, budget: Budget, control: Control) -> list[float]:
+        """The totals at which the run's budget is spent, and that of this stay."""
+        settings = self.search.settings
+        phase, marks = settings.phase(control.phase), {budget.limit(settings.limits)}
+        if phase and budget.limit(phase.limits):
+            before = control.entered[BUDGETS.index(budget)] if control.entered else 0
+            marks.add(before + budget.limit(phase.limits))
+        return sorted(marks)
+
+    def _disturbances(self, control: Control) -> int:
+        """How many disturbances are in force: see `Bounds`. This only limits the search."""
+        found = {
+            "steering": control.steering,
+            "follow_ups": control.follow_ups,
+            "retry_on": not control.retry_on,
+            "last_turn": control.last_turn,
+            **{budget.counter: getattr(control, budget.counter) > 0 for budget in _REPORTED},
+            "retries": control.retries > 0,
+            "compacted": control.compacted,
+            "corrected": control.corrected,
+            "rung": control.rung > 0,
+            "sent_back": control.sent_back,
+        }
+        for name in self.search.free:  # only one follow-up, because nothing else bounds them
+            found[name] = max(found[name] - 1, 0) if name == "follow_ups" else 0
+        return sum(found.values())
 
     def _cycles(self) -> Iterator[Finding]:
         """The shortest cycle of awaited events. With unlimited iterations, replies are left out."""
@@ -206,16 +260,17 @@ class Exploration:
             yield Finding("termination", message, self.search.settings, best)
 
 
-def _disturbances(control: Control) -> int:
-    """How many disturbances are in force: see `Bounds`. This only limits the search."""
-    return (
-        control.steering
-        + control.follow_ups
-        + (not control.retry_on)
-        + control.last_turn
-        + sum([getattr(control, budget.counter) > 0 for budget in _REPORTED])
-        + (control.retries > 0)
-        + control.compacted
-        + control.corrected
-        + (control.rung > 0)
-    )
+def _using(event: Event, budget: Budget, used: float, total: float) -> Event:
+    """The event, with the usage that brings a budget to this total."""
+    facts: dict[str, Any] = {budget.fact: total if budget.is_duration else total - used}
+    return evolve(event, **facts)
+
+
+def _without(limits: Limits, fields: list[str]) -> Limits:
+    off: dict[str, Any] = dict.fromkeys(fields, 0)
+    return evolve(limits, **off)
+
+
+def _shifted(entered: tuple[float, ...], shift: int | None) -> tuple[float, ...]:
+    """The start of a stay, once `shift` replies are forgotten, or all of them."""
+    return (0 if shift is None else entered[0] - shift, *entered[1:]) if entered else ()

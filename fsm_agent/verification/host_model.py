@@ -12,7 +12,9 @@ from attrs import frozen
 
 from fsm_agent.core import effects, events
 from fsm_agent.core.budgets import BUDGETS
+from fsm_agent.core.control import Call
 from fsm_agent.core.events import Event
+from fsm_agent.core.phases import FINISHED
 from fsm_agent.spec.table import Spec
 from fsm_agent.verification.properties import Broken
 
@@ -49,6 +51,7 @@ FAILURES = (
     events.Failed(kind="context_overflow", compactable=True),
     events.Failed(kind="context_overflow"),
     events.Failed(kind="retry", retry_after=1e9),
+    events.Failed(kind="repetition"),
 )
 
 
@@ -61,6 +64,8 @@ class Choices:
     scores: Sequence[int] = (0,)
     outcomes: Sequence[Literal["ok", "error", "denied"]] = ("ok",)
     amendments: Sequence[int | None] = ()  # the policy that rejects the new arguments, if any
+    verdicts: Sequence[Literal["allow", "ask", "refuse"]] = ("allow", "ask", "refuse")
+    moves: Sequence[int] = ()  # the phases that a call may lead to
     inputs: Sequence[Event] = ()
     rare_events: bool = False  # duplicate results, checks that fail, and pauses with nobody there
     waits: bool = False  # calls that wait before their tools start
@@ -74,7 +79,9 @@ class Host(NamedTuple):
     asked: tuple[int, ...] | None = None
     running: tuple[tuple[int, bool], ...] = ()  # each slot, and whether a hook may still amend it
     spenders: tuple[bool, ...] = ()  # for each call of the reply, whether it is a sub-agent
-    started: bool = False  # a tool of this operation has been started
+    started: bool = False  # a call of this operation has been judged or started
+    judging: tuple[int, ...] = ()
+    movers: tuple[int, ...] = ()  # the calls of the reply that may lead to a phase
 
     @property
     def paused(self) -> bool:
@@ -82,7 +89,7 @@ class Host(NamedTuple):
 
     @property
     def has_batch_work(self) -> bool:
-        return self.paused or bool(self.running)
+        return self.paused or bool(self.running or self.judging)
 
     @property
     def is_mid_turn(self) -> bool:
@@ -125,8 +132,12 @@ class Host(NamedTuple):
                 yield from cast(effects.Operation, effects.EFFECTS[name]).answers
         if self.asked is not None:
             yield from _decisions(self.asked)
+        for slot, verdict in product(self.judging, choices.verdicts):
+            yield events.Ruled(slot=slot, verdict=verdict)
         for slot, amendable in self.running:
             yield from (events.ToolDone(slot=slot, outcome=each) for each in choices.outcomes)
+            for move in choices.moves if slot in self.movers else ():
+                yield events.ToolDone(slot=slot, move=move)
             if amendable and choices.rare_events:
                 yield events.CheckFailed(slot=slot)
             if amendable:
@@ -146,19 +157,28 @@ class Host(NamedTuple):
             yield events.CallWaits(slot=slot, waiting=waiting)
         if any(self.spenders[slot] for slot in running):
             yield events.Spent()
+        for slot in running.intersection(self.movers) if choices.moves else ():
+            yield from (events.Recovered(move=each) for each in choices.moves if each != FINISHED)
+            if self.spenders[slot]:
+                yield from (events.Counted(move=each) for each in (None, *choices.moves))
         if choices.rare_events and self.started:
             for slot in sorted(set(range(len(self.spenders))) - running):
                 yield events.ToolDone(slot=slot)
                 yield events.Amended(slot=slot)
+            for slot in sorted(set(range(len(self.spenders))).difference(self.judging)):
+                yield from (events.Ruled(slot=slot, verdict=each) for each in choices.verdicts)
 
     def _raised(self, event: Event) -> "Host":
+        if isinstance(event, events.Ruled):
+            return self._replace(judging=tuple(at for at in self.judging if at != event.slot))
         if isinstance(event, events.CallReport) and not isinstance(event, events.CallWaits):
             running = tuple(each for each in self.running if each[0] != event.slot)
             return self._replace(running=running)
         if isinstance(event, events.Received):
-            return Host("", spenders=tuple(call.spends for call in event.calls))
+            spenders = tuple(call.spends for call in event.calls)
+            return Host("", spenders=spenders, movers=_movers(event.calls))
         if isinstance(event, _CLOSES):
-            return Host("", spenders=self.spenders)
+            return Host("", spenders=self.spenders, movers=self.movers)
         if isinstance(event, events.FirstChunk):
             return Host("stream")
         if isinstance(event, events.Decided | events.Unattended):
@@ -170,13 +190,17 @@ class Host(NamedTuple):
             self._expect_idle(effect, busy=self.paused)
             running = tuple(sorted((*self.running, (effect.slot, not effect.amended))))
             return self._replace(running=running, started=True)
+        if isinstance(effect, effects.Judge):
+            self._expect_idle(effect, busy=self.paused)
+            return self._replace(judging=tuple(sorted((*self.judging, effect.slot))), started=True)
         if isinstance(effect, effects.Ask):
             self._expect_idle(effect, busy=self.has_batch_work)
             return self._replace(asked=effect.slots)
         if isinstance(effect, effects.Operation):
             self._expect_idle(effect, busy=self.has_batch_work)
-            reviews = isinstance(effect, effects.ReviewReply)
-            return Host(effect.name, spenders=self.spenders if reviews else ())
+            if isinstance(effect, effects.ReviewReply):
+                return Host(effect.name, spenders=self.spenders, movers=self.movers)
+            return Host(effect.name)
         return Host("ended") if isinstance(effect, effects.Finish) else self
 
     def _expect_idle(self, effect: effects.Effect, *, busy: bool) -> None:
@@ -195,6 +219,16 @@ def budgets_left_out(spec: Spec) -> list[str]:
 def is_raised(event: Event, spec: Spec) -> bool:
     """Whether a host sends this to a spec, which may be older than the event or its facts."""
     return event.for_spec(spec) is event
+
+
+def _movers(calls: Sequence[Call]) -> tuple[int, ...]:
+    """A host relates a call that may lead to a phase to every other call under rules."""
+    ruled = [at for at, call in enumerate(calls) if call.ruled]
+    return tuple(
+        at
+        for at in ruled
+        if all(min(at, other) in calls[max(at, other)].after for other in ruled if other != at)
+    )
 
 
 def _decisions(asked: tuple[int, ...]) -> Iterator[events.Decided]:

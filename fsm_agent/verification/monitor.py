@@ -9,11 +9,12 @@ from typing import Any, Literal
 from attrs import define, fields
 
 from fsm_agent.core import effects, events
-from fsm_agent.core.budgets import BUDGETS
+from fsm_agent.core.budgets import BUDGETS, Limits
 from fsm_agent.core.control import Control, StopReason
 from fsm_agent.core.machine import Step
+from fsm_agent.core.phases import FINISHED, NO_LIMITS
 from fsm_agent.core.settings import Settings
-from fsm_agent.spec.table import TERMINATED
+from fsm_agent.spec.table import TERMINATED, Spec
 from fsm_agent.verification.call_monitor import CallMonitor
 from fsm_agent.verification.host_model import DEADLINES, Host, counters
 from fsm_agent.verification.properties import Broken
@@ -22,6 +23,7 @@ MonitorState = tuple[Any, ...]  # a monitor's fields, less its settings, as a ha
 Rung = Literal["nudge", "strong nudge", "re-prompt", "stop"]
 
 _TOKENS = [budget.field for budget in BUDGETS].index("tokens")
+_NOTHING = (0,) * len(BUDGETS)
 _MUST_END_AS: dict[type, StopReason] = {
     events.Cancel: StopReason.CANCELLED,
     events.Stop: StopReason.STOPPED,
@@ -31,13 +33,13 @@ _MUST_END_AS: dict[type, StopReason] = {
 _MAY_END_AS = {events.CheckFailed: [StopReason.ERROR], events.Unattended: [StopReason.CANCELLED]}
 _NEED_ALL_RESULTS = (
     *(effects.CallModel, effects.ScoreBatch, effects.Finish, effects.Deliver, effects.Compact),
-    *(effects.Correct, effects.RejectAnswer, effects.Nudge, effects.Reprompt),
+    *(effects.Correct, effects.RejectAnswer, effects.SendBack, effects.Nudge, effects.Reprompt),
 )
 
 
 @define
 class Monitor(CallMonitor):
-    used: tuple[float, ...] = (0,) * len(BUDGETS)
+    used: tuple[float, ...] = _NOTHING
     failure: str = ""  # the kind of the last model call's failure
     retries: int = 0
     retry_on: bool = True
@@ -49,6 +51,11 @@ class Monitor(CallMonitor):
     follow_ups: int = 0
     winding_down: bool = False
     ended: StopReason | None = None
+    scores_answers: bool = True  # an older spec rejects an answer without counting it
+    sent_back: int = 0  # answers in a row
+    phase: int = 0  # FINISHED once a call has led there
+    move: int | None = None  # the phase that a call has led to
+    entered: tuple[float, ...] = _NOTHING  # what was used when this stay began, if it has limits
 
     @property
     def state(self) -> MonitorState:
@@ -65,13 +72,15 @@ class Monitor(CallMonitor):
         if step.rows or isinstance(event, events.Spent):
             self._count(event)
         if step.rows or not isinstance(event, events.CallWaits):
-            self._record(event)
+            self._record(event, host)
         if isinstance(event, events.Unattended):  # the spec may deny in the absent person's place
             declined = [each for each in step.effects if isinstance(each, effects.Decline)]
             self.decided(events.Decided(denied=tuple(each.slot for each in declined)))
         for effect in step.effects:
             self._judge(effect, event, step)
         self.expect_kept()
+        self.expire_verdicts()
+        self._expect_moved("the step ends")
         self._check_obeyed(event, step, host)
         self._audit(before, event, step)
 
@@ -82,24 +91,31 @@ class Monitor(CallMonitor):
             totals.append(max(used, amount) if budget.is_duration else used + amount)
         self.used = tuple(totals)
 
-    def _record(self, event: events.Event) -> None:
+    def _record(self, event: events.Event, host: Host) -> None:
         match event:
+            case events.Ruled():
+                self.ruled(event)
             case events.CallReport():
+                if isinstance(event, events.ToolDone) and self.is_running(event.slot):
+                    self.move = event.move
                 self.reported(event.substitute() or event, event.slot)
             case events.Received():
                 self.retries, self.reply = 0, _reply_kind(event)
                 self.unscored = bool(event.calls) and self.settings.loop_detection.enabled
+                self.sent_back = 0 if event.calls else self.sent_back
                 self.open_batch(event.calls)
             case events.Failed():
                 self.failure = event.kind
             case events.Decided():
                 self.decided(event)
             case events.Recovered():
-                self.recovered(event)
+                self.move = event.move
+                self.recovered(event, in_review=host.stage == effects.ReviewReply.name)
+            case events.Counted():
+                self.move = event.move
             case events.Scored() if self.unscored:
-                floor = self.settings.loop_detection.max_repeats_before_nudge
-                next_rung = min(event.score, max(self.climbed, floor) + 1)
-                self.unscored, self.due = False, next_rung if next_rung > floor else 0
+                self.unscored = False
+                self._score(event.score)
             case events.SwitchRetry():
                 self.retry_on = event.enabled
             case events.WindDown():
@@ -119,6 +135,11 @@ class Monitor(CallMonitor):
                 self._call_model(effect)
             case effects.StartTool():
                 self._start_tool(effect)
+            case effects.Judge():
+                self._expect_moved("a call is judged")
+                self.judge(effect.slot)
+            case effects.ChangePhase():
+                self._change_phase(effect.phase)
             case effects.KeepResult():
                 self.keep(effect.slot)
             case effects.Decline():
@@ -139,22 +160,69 @@ class Monitor(CallMonitor):
                 raise Broken("host_protocol", "the hooks are shown a reply that has not come.")
             case effects.ScoreBatch() if not self.entries:
                 raise Broken("host_protocol", "a batch is scored that has no calls.")
-            case effects.Correct() if self.reply != "unusable":
+            case effects.Correct() if self.reply != "unusable" and self.failure != "repetition":
                 raise Broken("host_protocol", "a reply is corrected that was not unusable.")
             case effects.RejectAnswer() if self.reply != "invalid answer":
                 raise Broken("host_protocol", "an answer is rejected that was not invalid.")
+            case effects.SendBack() if not self.reply.endswith("answer") or self._may_finish():
+                raise Broken("phase", "a reply is sent back that the phase accepts.")
+            case effects.SendBack():
+                self._count_answer()
+            case effects.RejectAnswer() if self.scores_answers:
+                self._count_answer()
 
-    def _spent(self) -> list[StopReason]:
-        limits = self.settings.limits
+    def _spent(self, limits: Limits, since: tuple[float, ...] = _NOTHING) -> list[StopReason]:
         return [
             budget.reason
-            for budget, used in zip(BUDGETS, self.used, strict=True)
-            if 0 < budget.limit(limits) <= used
+            for budget, used, before in zip(BUDGETS, self.used, since, strict=True)
+            if 0 < budget.limit(limits) <= (used if since is _NOTHING else used - before)
         ]
 
+    def _spent_in_stay(self) -> list[StopReason]:
+        phase = self.settings.phase(self.phase)
+        return self._spent(phase.limits, self.entered) if phase else []
+
+    def _when_spent(self) -> int | None:
+        book = self.settings.phased
+        target = book.phase(self.phase).when_spent if book else None
+        return book.place_of(target) if book and target else None
+
+    def _may_finish(self) -> bool:
+        phase = self.settings.phase(self.phase)
+        return phase is None or phase.may_finish
+
+    def _change_phase(self, place: int) -> None:
+        due = self._when_spent() if self.move is None and self._spent_in_stay() else self.move
+        if place != due:
+            raise Broken("phase", f"the run goes to phase {place}, where nothing has led.")
+        phase = None if place == FINISHED else self.settings.phase(place)
+        self.phase, self.move, self.sent_back = place, None, 0
+        self.entered = self.used if phase and phase.limits != NO_LIMITS else _NOTHING
+        self.expire_verdicts(awaited_too=True)
+
+    def _expect_moved(self, what: str) -> None:
+        if self.move is not None:
+            raise Broken("phase", f"{what} before the move that a call has led to.")
+        if self.phase == FINISHED and self.ended != StopReason.COMPLETED:
+            raise Broken("phase", f"{what} after $finish, and the run has not completed.")
+
+    def _count_answer(self) -> None:
+        highest = self.settings.loop_detection.max_repeats_before_stop
+        self.sent_back = min(self.sent_back, highest) + 1
+        if self.settings.loop_detection.enabled:
+            self._score(self.sent_back)
+
+    def _score(self, score: int) -> None:
+        floor = self.settings.loop_detection.max_repeats_before_nudge
+        next_rung = min(score, max(self.climbed, floor) + 1)
+        self.due = next_rung if next_rung > floor else 0
+
     def _call_model(self, effect: effects.CallModel) -> None:
-        if spent := self._spent():
+        self._expect_moved("a model call starts")
+        if spent := self._spent(self.settings.limits):
             raise Broken("budgets", f"a model call starts although {spent[0]} is due.")
+        if self._spent_in_stay():
+            raise Broken("budgets", "a model call starts although the phase's budget is spent.")
         limit = self.settings.limits.tokens
         if effect.allowance != (limit - self.used[_TOKENS] if limit else None):
             raise Broken("budgets", "a model call's allowance is not what is left of the tokens.")
@@ -172,6 +240,7 @@ class Monitor(CallMonitor):
     def _start_tool(self, effect: effects.StartTool) -> None:
         if self.reply == "refused":
             raise Broken("forbidden_calls", "a call starts from a reply that was refused.")
+        self._expect_moved("a call starts")
         self.start(effect.slot)
         limit, share = self.settings.limits.tokens, effect.allowance
         within = share is not None and share <= max(limit - self.used[_TOKENS], 0)
@@ -206,7 +275,7 @@ class Monitor(CallMonitor):
         if isinstance(effect, effects.Deliver):
             if not (self.steering if steering else self.follow_ups):
                 raise Broken("queued_input", f"{effect.queue} is delivered from an empty queue.")
-            self.climbed, self.due, self.unscored = 0, 0, False
+            self.climbed, self.due, self.sent_back, self.unscored = 0, 0, 0, False
             self.reply = "answered" if self.reply == "answer" else self.reply
         if steering:
             self.steering = isinstance(effect, effects.Enqueue)
@@ -223,15 +292,17 @@ class Monitor(CallMonitor):
             self._climb("stop")
         elif not is_true:
             raise Broken("stop_reason", f"the run ends as {reason}, which is not what happened.")
-        queued = self.steering or self.follow_ups
-        if reason == StopReason.COMPLETED and queued and not self.winding_down:
-            raise Broken("queued_input", "the run completes although input is queued.")
+        if reason == StopReason.COMPLETED and self.phase != FINISHED:
+            if not self._may_finish():
+                raise Broken("phase", "an answer completes the run in a phase that accepts none.")
+            if (self.steering or self.follow_ups) and not self.winding_down:
+                raise Broken("queued_input", "the run completes although input is queued.")
         self.ended = reason
 
     def _has_grounds(self, reason: StopReason) -> bool:
         match reason:
             case StopReason.COMPLETED:
-                return self.reply == "answer"
+                return self.reply == "answer" or self.phase == FINISHED
             case StopReason.REFUSED:
                 return self.reply == "refused"
             case StopReason.OUTPUT_TRUNCATED:
@@ -240,7 +311,9 @@ class Monitor(CallMonitor):
                 return bool(self.failure) or self.reply in ("unusable", "invalid answer")
             case StopReason.CANCELLED:
                 return self.winding_down
-        return reason in self._spent()
+        if reason in self._spent(self.settings.limits):
+            return True
+        return reason in self._spent_in_stay() and self._when_spent() is None
 
     def _check_obeyed(self, event: events.Event, step: Step, host: Host) -> None:
         if self.ended and isinstance(event, events.WindDown) and host.is_mid_turn:
@@ -270,6 +343,8 @@ class Monitor(CallMonitor):
             raise Broken("budgets", f"the budgets are miscounted after {event.name}.")
         if (control.steering, control.follow_ups) != (self.steering, self.follow_ups):
             raise Broken("queued_input", f"the queues are miscounted after {event.name}.")
+        if self.phase not in (control.phase, FINISHED):
+            raise Broken("phase", f"the run is in the wrong phase after {event.name}.")
         if control.operation != before.operation + isinstance(event, events.LastReport):
             raise Broken("host_protocol", f"after {event.name}, late results cannot be told apart.")
 
@@ -277,8 +352,9 @@ class Monitor(CallMonitor):
 _state = attrgetter(*(each.name for each in fields(Monitor)[1:]))
 
 
-def new_monitor(settings: Settings) -> Monitor:
-    return Monitor(settings, (0,) * len(settings.policies))
+def new_monitor(settings: Settings, spec: Spec) -> Monitor:
+    marks = (0,) * len(settings.policies)
+    return Monitor(settings, marks, marks, scores_answers=spec.does("score_answer"))
 
 
 def _reply_kind(reply: events.Received) -> str:

@@ -11,11 +11,13 @@ from fsm_agent.core import checks
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import EVENTS, Event
+from fsm_agent.core.phases import Phase
+from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.support.text import suggestion
 
 _PARTS = {"limits": Limits, "loop_detection": LoopDetection, "retry": Retry}
-_SETTINGS = (*_PARTS, "parallel_tool_calls", "policy", "spec")
+_SETTINGS = (*_PARTS, "parallel_tool_calls", "policy", "phases", "spec")
 
 
 def write(name: str, record: Any) -> str:
@@ -35,6 +37,21 @@ def write_settings(settings: Settings) -> Iterator[str]:
     if not settings.parallel_tool_calls:
         yield "parallel_tool_calls(False)"
     yield from (write("policy", policy) for policy in settings.policies)
+    if book := settings.phased:
+        yield f"phases({', '.join(_write_phase(*each) for each in book.phases.items())})"
+
+
+def _write_phase(name: str, phase: Phase) -> str:
+    """Only what the core reads of a phase."""
+    facts = {key: limit for key, limit in attrs.asdict(phase.limits).items() if limit}
+    facts |= {} if phase.may_finish else {"may_finish": False}
+    facts |= {"when_spent": phase.when_spent} if phase.when_spent else {}
+    return f"phase({', '.join([repr(name), *(f'{k}={v!r}' for k, v in facts.items())])})"
+
+
+def _read_phase(name: str, **facts: Any) -> dict[str, Any]:
+    limits = {key: facts.pop(key) for key in attrs.fields_dict(Limits) if key in facts}
+    return {name: facts | ({"limits": limits} if limits else {})}
 
 
 def read_event(text: str) -> Event:
@@ -58,6 +75,11 @@ def read_setting(text: str, settings: Settings) -> Settings | str:
         return attrs.evolve(settings, **{name: _PARTS[name](*values, **named)})
     if name == "policy":
         return attrs.evolve(settings, policies=(*settings.policies, named))
+    if name == "phases":
+        if named or not all(isinstance(each, dict) for each in values):
+            raise ValueError("phases takes values such as phase('plan', may_finish=False)")
+        book = {"phases": {key: phase for each in values for key, phase in each.items()}}
+        return attrs.evolve(settings, rulebooks=Rulebook.read(book))
     if len(values) != 1 or named:
         raise ValueError(f"{name} takes one value")
     return str(values[0]) if name == "spec" else attrs.evolve(settings, **{name: values[0]})
@@ -88,8 +110,8 @@ def _literal(node: ast.expr) -> Any:
     if isinstance(node, ast.List | ast.Tuple):
         return tuple(_literal(each) for each in node.elts)
     if isinstance(node, ast.Call):
-        _, values, facts = _call(node, ("call",))
-        return Call(*values, **facts)
+        name, values, facts = _call(node, ("call", "phase"))
+        return Call(*values, **facts) if name == "call" else _read_phase(*values, **facts)
     if isinstance(node, ast.Constant | ast.UnaryOp):
         return ast.literal_eval(node)
     raise ValueError(f"{ast.unparse(node)} is not a plain value")

@@ -12,6 +12,7 @@ Property = Literal[
     "finality",
     "queued_input",
     "policy",
+    "phase",
     "impossible_tool",
     "deadlock",
     "unreachable",

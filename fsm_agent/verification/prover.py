@@ -6,7 +6,7 @@ flags. So whatever holds on those steps holds in every run, however long. They s
 
 1. The budgets count exactly what the events report.
 2. A model call starts only while every budget has room. So replies cannot outnumber their limit.
-3. Between two replies the rank (compaction left, retries left) never rises on an awaited event.
+3. Between two replies the rank (correction, compaction, retries left) never rises.
 4. The awaited steps on which it does not fall form no cycle, and some event is always awaited.
 """
 
@@ -40,7 +40,7 @@ MAX_SHAPES = 200_000
 _NEXT = events.Next()
 _RUNGS = ("nudge", "reprompt", "stop")
 _LIMITS = tuple(f"limits.{budget.field}" for budget in BUDGETS)
-_COUNTS = (*(budget.counter for budget in BUDGETS), "retries", "follow_ups", "rung")
+_COUNTS = (*(budget.counter for budget in BUDGETS), "retries", "follow_ups", "rung", "sent_back")
 _FLAGS = ("retry_on", "compacted", "corrected", "last_turn", "steering")
 _CLEARED: dict[str, Any] = dict.fromkeys((*_COUNTS, *_FLAGS, "operation"), 0)
 
@@ -218,7 +218,12 @@ def _is_real(counter: str) -> bool:
 
 
 def _falls(settings: Settings, before: Control, after: Control, place: str) -> bool:
-    """Whether a step uses up the compaction or a retry."""
+    """Whether a step uses up the correction, the compaction or a retry."""
+    if after.corrected is not before.corrected:
+        if before.corrected and not after.corrected:
+            raise Undecided(f"{place} may give back the correction")
+        if after.corrected and not before.corrected:
+            return True
     if after.compacted is before.compacted and after.retries is before.retries:
         return False
     if after.compacted and not before.compacted:

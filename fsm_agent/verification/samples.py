@@ -1,6 +1,6 @@
 """The replies, calls and other facts that the searches and the prover choose from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Final, get_args
 
@@ -10,6 +10,7 @@ from fsm_agent.core import events
 from fsm_agent.core.control import Call, Ending
 from fsm_agent.core.events import Received
 from fsm_agent.core.policies import Patterns
+from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.verification.host_model import FAILURES, INPUTS, Choices
 
 PLAIN = Call("tool")
@@ -45,18 +46,29 @@ KINDS = (
     Call("sequential", sequential=True),
     Call("agent", spends=True),
     Call("plain", rejected_by=0),
+    Call("once", once=True),
+    Call("once", once=True, repeats_success=True),
 )
+RULED = Call("ruled", ruled=True)
+RULED_KINDS = (
+    RULED,
+    Call("guarded", ruled=True, approval=True),
+    Call("idempotent", ruled=True, idempotent=True),
+)
+RULED_AGENT = Call("agent", ruled=True, spends=True)
+RULES = Rulebook.read({"rules": [{"name": "any"}]})  # the core sees only the verdicts
 PATTERNS = Patterns("plain", "text", deny=("no",))
 STRICTER_RESUMES = (
     events.Recovered(rejudged=(0, 1), held=(0,), alone=(0,)),
     events.Recovered(rejudged=(1,), held=(1,)),
     events.Recovered(rejudged=(0,), rejected=((0, 0),)),
 )
+RESUME_UNDER_RULES = events.Recovered(rejudged=(0, 1), ruled=True)
 
 
 def for_proof(calls: int) -> Choices:
     """The events that the prover tries. It replaces their numbers with symbols."""
-    short = [(), *((kind,) for kind in KINDS)]
+    short = [(), *((kind,) for kind in (*KINDS, RULED))]
     verdicts = product(get_args(Ending), (False, True), (False, True))
     return Choices(
         replies=[
@@ -69,7 +81,7 @@ def for_proof(calls: int) -> Choices:
         ],
         failures=[
             events.Failed(kind=kind, compactable=compactable)
-            for kind in ("retry", "context_overflow", "fatal")
+            for kind in ("retry", "context_overflow", "repetition", "fatal")
             for compactable in (False, True)
         ],
         outcomes=OUTCOMES,
@@ -92,6 +104,16 @@ def batches(kinds: Sequence[Call], most: int) -> Iterator[Received]:
     for _ in range(most):
         level = [(*calls, call) for calls in level for call in (*kinds, *_repeats(calls))]
         yield from (Received(calls=calls) for calls in level)
+
+
+def related(replies: Iterable[Received]) -> Iterator[Received]:
+    """Each reply with its calls unrelated, with each related to the last, and all to all."""
+    for reply in replies:
+        places = range(len(reply.calls))
+        orders = [()] * len(places), [(*places[:at][-1:],) for at in places]
+        for order in dict.fromkeys(map(tuple, (*orders, [(*places[:at],) for at in places]))):
+            calls = zip(reply.calls, order, strict=True)
+            yield evolve(reply, calls=tuple(evolve(x, after=after) for x, after in calls))
 
 
 def _repeats(calls: tuple[Call, ...]) -> Iterator[Call]:

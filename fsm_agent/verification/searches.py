@@ -12,7 +12,9 @@ from fsm_agent.core import checks, events
 from fsm_agent.core.budgets import BUDGETS, Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import Received
+from fsm_agent.core.phases import FINISHED
 from fsm_agent.core.policies import Policy
+from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.spec.table import Row
 from fsm_agent.support.text import counted
@@ -23,6 +25,10 @@ from fsm_agent.verification.host_model import FAILURES, Choices
 LONGEST_RUN = 50
 SMALL_COUNT = 3  # stands for any larger gap between thresholds, number in a policy, or of retries
 SOME_LIMIT = 100  # for a budget that is unlimited by default
+
+_LOWEST = LoopDetection(
+    max_repeats_before_nudge=1, max_repeats_before_reprompt=2, max_repeats_before_stop=3
+)
 
 
 def _between(least: int, most: int) -> Callable[[object, Any, Any], None]:
@@ -38,7 +44,8 @@ class Bounds:
     """How far the explorer goes.
 
     A disturbance is queued steering, each queued follow-up, retry switched off, a wind-down,
-    use of a budget other than the iterations, a retry, a compaction, a correction or a rung given.
+    use of a budget other than the iterations, a retry, a compaction, a correction, a rung given
+    or each answer sent back.
     A run may meet any number of them: `disturbances` bounds how many are in force at once.
     """
 
@@ -50,12 +57,17 @@ class Bounds:
 
 def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Search]:
     """The searches for one configuration, those that find most faults soonest first."""
+    settings = evolve(settings, rulebooks=())  # the core sees only verdicts, which are all tried
     return [
         last_turn(settings, bounds),
         replies(settings, bounds),
         ladder(settings, bounds),
         batches(settings, bounds),
         waiting_calls(settings),
+        rules(settings, bounds),
+        added_rules(settings),
+        phases(settings),
+        stays(),
         turns(settings, bounds),
         long_run(settings),
         *_policies(settings, tools, bounds),
@@ -107,11 +119,16 @@ def ladder(settings: Settings, bounds: Bounds) -> Search:
     return Search(
         "ladder",
         f"any number of turns at the thresholds {_thresholds(scaled)}{standing}: every score up "
-        f"to {stop + 2}, steering, follow-ups, a wind-down, crashes, and "
-        f"{counted(others, 'disturbance')} at a time",
+        f"to {stop + 2}, rejected answers, steering, follow-ups, a wind-down, crashes, and "
+        f"{counted(others - 1, 'disturbance')} at a time beside the ladder",
         Settings(limits=Limits(iterations=0), loop_detection=evolve(scaled, enabled=True)),
-        Choices(replies=(Received(), samples.TURN), scores=range(stop + 3), inputs=inputs),
-        others,
+        Choices(
+            replies=(Received(), samples.TURN, Received(invalid_answer=True)),
+            scores=range(stop + 3),
+            inputs=inputs,
+        ),
+        others - 1,
+        frozenset({"rung", "sent_back"}),
     )
 
 
@@ -148,6 +165,93 @@ def waiting_calls(settings: Settings) -> Search:
     )
 
 
+def rules(settings: Settings, bounds: Bounds) -> Search:
+    alone = evolve(samples.RULED, sequential=True)
+    replies = samples.related(samples.batches(samples.RULED_KINDS, bounds.calls))
+    return Search(
+        "rules",
+        f"every batch of up to {counted(bounds.calls, 'call')} of {len(samples.RULED_KINDS)} "
+        "kinds, related or not, with every verdict in every order, approvals, changed arguments, "
+        "duplicates, crashes and a cancel",
+        evolve(settings, limits=Limits(iterations=1), policies=(), rulebooks=samples.RULES),
+        Choices(
+            replies=[
+                *replies,
+                Received(calls=(samples.RULED, alone)),
+                Received(calls=(alone, alone)),
+            ],
+            amendments=(None,),
+            inputs=(events.Recovered(), events.Cancel()),
+            rare_events=True,
+        ),
+    )
+
+
+def added_rules(settings: Settings) -> Search:
+    plain, _, guarded, idempotent, *_ = samples.KINDS
+    batches = (plain, guarded), (idempotent, evolve(idempotent, same_as=0))
+    return Search(
+        "added rules",
+        "batches of two calls, and crashes after which rules apply to them",
+        evolve(settings, limits=Limits(iterations=1), policies=(), rulebooks=samples.RULES),
+        Choices(
+            replies=[Received(calls=each) for each in batches],
+            inputs=(samples.RESUME_UNDER_RULES,),
+        ),
+    )
+
+
+def phases(settings: Settings) -> Search:
+    ruled, _, idempotent = samples.RULED_KINDS
+    second = evolve(ruled, after=(0,))
+    return Search(
+        "phases",
+        "any number of turns in a phase that accepts an answer and one that does not: answers up "
+        "the ladder, and batches of two calls with moves and $finish by a result, a sub-agent or "
+        "a crash",
+        Settings(
+            limits=Limits(iterations=0),
+            loop_detection=_LOWEST,
+            parallel_tool_calls=settings.parallel_tool_calls,
+            rulebooks=Rulebook.read({"phases": {"work": {"may_finish": False}, "answer": {}}}),
+        ),
+        Choices(
+            replies=(
+                Received(),
+                Received(invalid_answer=True),
+                Received(calls=(idempotent, second)),
+                Received(calls=(samples.RULED_AGENT, second)),
+            ),
+            moves=(0, 1, FINISHED),
+            inputs=(events.Recovered(), events.Cancel()),
+        ),
+        free=frozenset({"rung", "sent_back"}),
+    )
+
+
+def stays() -> Search:
+    whole: dict[str, Any] = {each.field: 2 * SOME_LIMIT for each in BUDGETS if each.fact}
+    limits = {each.field: SOME_LIMIT if each.fact else 2 for each in BUDGETS}
+    first = {"limits": limits, "when_spent": "last", "may_finish": False}
+    return Search(
+        "stays",
+        "any number of turns in two phases with limits, of which one has a when_spent: answers, "
+        "single calls and moves, and 1 disturbance at a time",
+        Settings(
+            limits=Limits(iterations=0, **whole),
+            rulebooks=Rulebook.read({"phases": {"first": first, "last": {"limits": limits}}}),
+        ),
+        Choices(
+            replies=(Received(), Received(calls=(samples.RULED,))),
+            verdicts=("allow",),
+            moves=(0, 1, FINISHED),
+            inputs=(events.Steer(), events.FollowUp(), events.WindDown()),
+            usage=True,
+        ),
+        1,
+    )
+
+
 def long_run(settings: Settings) -> Search:
     limits, retry = settings.limits, settings.retry
     iterations, retries = min(limits.iterations, LONGEST_RUN), min(retry.retries, SMALL_COUNT)
@@ -179,10 +283,7 @@ def combinations(rows: Sequence[Row], taken: Collection[Row]) -> Search:
     climbs = any(guard.endswith("_due") for guard in missed)
     choices = evolve(samples.USUAL, scores=(0, 4) if climbs else (0,))
     search = _general("combinations", Settings(), 3 if climbs else 2, 1, choices, most)
-    lowest = LoopDetection(
-        max_repeats_before_nudge=1, max_repeats_before_reprompt=2, max_repeats_before_stop=3
-    )
-    return evolve(search, settings=evolve(search.settings, loop_detection=lowest))
+    return evolve(search, settings=evolve(search.settings, loop_detection=_LOWEST))
 
 
 def _policies(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> Iterator[Search]:

@@ -20,7 +20,7 @@ class System(NamedTuple):
 
 
 def new_system(machine: Machine, settings: Settings) -> System:
-    return System(machine.start(settings), Host(), new_monitor(settings).state)
+    return System(machine.start(settings), Host(), new_monitor(settings, machine.spec).state)
 
 
 def take(machine: Machine, settings: Settings, control: Control, event: Event) -> Step:

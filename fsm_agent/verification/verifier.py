@@ -72,7 +72,7 @@ class SearchRunner:
     """The searches of a plan, run one after another. Findings come as soon as they are known."""
 
     def __init__(self, machine: Machine, plan: list[Search], progress: Progress | None = None):
-        self.searches, self.states = list(plan), 0
+        self.searches, self.states = [each for each in plan if each.fitted(machine)], 0
         self._machine, self._progress = machine, progress
         self._taken: set[Row] = set()
         self._cut_short = False  # a search does not go on past a violation

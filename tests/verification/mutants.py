@@ -99,7 +99,7 @@ BUGS = [
     (actions, "recover_calls", 'run.scoring = "not yet"', "pass"),
     (actions, "recover_calls", "crashed=slot.may_have_run", "crashed=True"),
     (actions, "note_waiting", "event.waiting", "True"),
-    (actions, "note_score", "min(event.score, ceiling)", "event.score"),
+    (actions, "note_score", "_clamped(run, event.score)", "event.score"),
     (actions, "note_score", " if ladder.enabled else 0", ""),
     (actions, "nudge", "run.rung = max(run.rung, run.score)", "pass"),
     (actions, "nudge", "run.score > first", "run.score >= first"),

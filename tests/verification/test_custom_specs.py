@@ -39,7 +39,7 @@ BROKEN = {
     "compaction without end": ("termination", 3, [(", can_compact]", "]")]),
     "next goes round": (
         "termination",
-        4,
+        2,
         [("Reprompting], event: next, to: Ready", "Reprompting], event: next")],
     ),
     "a wrong reason": ("stop_reason", 4, [("[finish_refused]", "[finish_completed]")]),

@@ -38,7 +38,7 @@ def obstacle(machine):
 
 
 @pytest.mark.parametrize(
-    ("calls", "shapes"), [(1, 476), pytest.param(2, 2_050, marks=pytest.mark.slow)]
+    ("calls", "shapes"), [(1, 729), pytest.param(2, 2_303, marks=pytest.mark.slow)]
 )
 def test_the_bundled_spec_is_proved(calls, shapes):
     proof = prove_machine(load_machine(), Settings(), calls)

@@ -83,7 +83,7 @@ def test_large_numbers_are_scaled_down_and_the_bounds_say_so():
     )
     report = verify_machine(MACHINE, settings, bounds=SMALL)
     assert report.ok
-    assert report.states < 3_000
+    assert report.states < 5_000
     text = "\n".join(report.bounds)
     assert "(3, 4, 7) (standing for (100, 101, 1000000000))" in text
     assert "to 50 turns and 3 retries" in text
