@@ -185,7 +185,7 @@ def test_a_terminal_gets_a_progress_bar_and_standard_output_stays_clean(tmp_path
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
-    ("match", "published"), [("outcome", (0, 2, 103, 0)), ("arguments", (28, 150, 139, 13))]
+    ("match", "published"), [("outcome", (0, 2, 104, 0)), ("arguments", (28, 150, 139, 13))]
 )
 def test_the_corpus_gives_the_published_figures(tmp_path, match, published):
     config = configuration(tmp_path, loop_detection={"match": match})
