@@ -16,7 +16,8 @@ from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 from rich.text import Text
 
-from fsm_agent.config import Config, durations, find_config, read_config
+from fsm_agent.config import Config, find_config, read_config
+from fsm_agent.core import durations
 from fsm_agent.core.budgets import BUDGETS, Limits
 from fsm_agent.errors import ConfigError, InputError
 from fsm_agent.support.text import printable

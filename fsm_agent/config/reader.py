@@ -9,11 +9,10 @@ from typing import Any
 import msgspec
 from attrs import evolve, fields_dict
 
-from fsm_agent.config import durations
 from fsm_agent.config.record import Config, Named
 from fsm_agent.config.section import Section, errors_at
-from fsm_agent.config.unknown_keys import check_keys
-from fsm_agent.core import checks
+from fsm_agent.config.unknown_keys import check_keys, refuse_stray_rules
+from fsm_agent.core import checks, durations
 from fsm_agent.core.budgets import BUDGETS, Budget, Limits
 from fsm_agent.core.declarations import located
 from fsm_agent.core.policies import POLICY_KEYS, Policy, read_policies
@@ -66,6 +65,8 @@ def read_config(path: StrPath) -> Config:
     else:
         agent = top
         check_keys(top, (*_KEYS, "agent", "version"))
+    for section in {id(top): top, id(agent): agent}.values():
+        refuse_stray_rules(section, has_rules=not agent.values.keys().isdisjoint(KEYS))
     spec, variable = agent.text("spec"), agent.text("api_key_env")
     if spec and "\0" in spec:
         agent.fail("spec", "has a null character. Put a backslash in single quotes.")

@@ -7,9 +7,13 @@ policy or an approval would leave the agent less guarded than its file says, so 
 import difflib
 from collections.abc import Collection, Iterator
 
+from attrs import fields_dict
+
 from fsm_agent.config.section import Section
 from fsm_agent.core.budgets import BUDGETS
+from fsm_agent.core.phases import Phase
 from fsm_agent.core.rulebook import KEYS
+from fsm_agent.core.rules import Rule
 from fsm_agent.support import located_yaml
 from fsm_agent.support.text import snake_case, suggestion
 
@@ -20,6 +24,8 @@ _GUARD_KEYS = (
     *("agent", "policies", "loop_detection", "spec", "tools", "hooks", "parallel_tool_calls"),
     *("tool_timeout", "hook_timeout", "idle_timeout"),
 )
+# The keys of rules and phases, less those that the agent has too.
+_INNER_KEYS = {*fields_dict(Rule), *fields_dict(Phase)} - {"name", "tool", "tools", "model"}
 # Keys that people try for a guard.
 _GUESSED_KEYS = (
     *("timeout", "duration", "seconds", "iterations", "turns", "tokens", "cost"),
@@ -63,6 +69,30 @@ def check_keys(section: Section, known: Collection[str], foreign: Collection[str
                 f"correct or remove it.{advice}",
             )
         section.warn(key, f"unknown key.{hint}")
+
+
+def refuse_stray_rules(section: Section, *, has_rules: bool) -> None:
+    """Raise `ConfigError` for a rule, a phase or one of their keys that is indented wrongly."""
+    for key in section.values.keys() - {"agent", *KEYS, "policies", *section.anchored}:
+        if has_rules and key in _INNER_KEYS:
+            section.fail(key, "would have no effect. Indent it under its rule or phase.")
+        if found := next(_rules_in(section.values[key]), None):
+            section.fail(key, f"has {found}, which would have no effect here. Move it under agent.")
+
+
+def _rules_in(value: object) -> Iterator[str]:
+    if isinstance(value, located_yaml.Mapping):
+        keys = {*map(snake_case, value)}
+        if {"name", "tool"} <= keys and not keys.isdisjoint(_INNER_KEYS):
+            yield f"a rule on line {value.line}"
+        for key in value.keys() - value.anchored:
+            is_section = key in ("phases", "remember") and isinstance(value[key], dict)
+            if is_section or snake_case(key) == "failed_when":
+                yield f"{key} on line {value.lines[key]}"
+            yield from _rules_in(value[key])
+    elif isinstance(value, list):
+        for item in value:
+            yield from _rules_in(item)
 
 
 def _is_guard(key: str, value: object) -> bool:

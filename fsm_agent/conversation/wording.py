@@ -30,6 +30,7 @@ CALL_AS_TEXT = (
     "Make a real tool call, or answer in plain text."
 )
 ALREADY_DONE = DONE_BEFORE.removesuffix(" It returned: ")
+UNDER_WAY = "This was not run again: another call of this reply does the same. See its result."
 NOT_ACCEPTED = "Your answer was not accepted: "
 REPEATING = (
     "Your reply kept repeating the same words, and was cut off. "
@@ -38,7 +39,7 @@ REPEATING = (
 # How a result begins if its call did not run, and if nobody knows how it ended.
 NOT_RUN = (
     *(f"Error: this call was {how}" for how in ("not run", "refused", "denied", "cut off")),
-    ALREADY_DONE,
+    *(ALREADY_DONE, UNDER_WAY),
     *("Error: unknown tool", "Error: invalid arguments for", "Error: the arguments of"),
 )
 OUTCOME_UNKNOWN = (NO_RESULT, INTERRUPTED, CRASHED)

@@ -1,6 +1,7 @@
 """Reads the mappings that declare rules and phases. An error names the place that it is about."""
 
 import contextlib
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -34,7 +35,12 @@ class Code(Located):
 
     @classmethod
     def of(cls, value: object) -> Self:
-        code = cls(cls.PREFIX + getattr(value, "__name__", type(value).__name__))
+        """Its name, and a digest of a function's names and constants, which tells of most edits."""
+        text = cls.PREFIX + getattr(value, "__name__", type(value).__name__)
+        if body := getattr(value, "__code__", None):
+            constants = [each for each in body.co_consts if isinstance(each, str | int | float)]
+            text += f"#{zlib.crc32(ascii((body.co_names, constants)).encode()):08x}"
+        code = cls(text)
         code.value = value
         return code
 
@@ -145,6 +151,12 @@ def name(value: str) -> str:
 def names(value: Names) -> tuple[str, ...]:
     """Tools, each as a name or a glob."""
     return tuple(map(name, listed(value)))
+
+
+def some_names(value: Names) -> tuple[str, ...]:
+    if not (found := names(value)):
+        raise ConfigError("an empty list names no tool. Name one, or write '*' for all.")
+    return found
 
 
 def text(value: str) -> str:

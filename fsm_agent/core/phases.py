@@ -1,12 +1,13 @@
 """Phases and the moves between them, as a user declares them. See docs/phases.md."""
 
 import re
+import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from attrs import field, fields_dict, frozen
 
-from fsm_agent.core import checks
+from fsm_agent.core import checks, durations
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.declarations import (
     Code,
@@ -49,7 +50,10 @@ class Move:
     @property
     def tool(self) -> str:
         """The name of the tool that a choice offers."""
-        return "go_to_" + re.sub(r"[^A-Za-z0-9_-]", "_", self.to.removeprefix("$"))[:58]
+        legal = re.sub(r"[^A-Za-z0-9_-]", "_", self.to.removeprefix("$"))
+        if len(legal) > 58 or not self.to.isascii():  # which would make different names alike
+            legal = f"{legal[:49]}_{zlib.crc32(self.to.encode()):08x}"
+        return f"go_to_{legal}"
 
     def follows(self, tool: str, ok: bool) -> bool:
         if self.choice:
@@ -85,15 +89,17 @@ def _limits(value: Limits | Mapping[str, float]) -> Limits:
         return value
     if not isinstance(value, Mapping):
         raise checks.refuse("limits", "a mapping such as {iterations: 10}", value)
-    known = fields_dict(Limits)
+    known, found = fields_dict(Limits), dict(value)
     for key in value:
         with placed(key):
             if key not in known:
                 raise ConfigError(
                     f"unknown key {preview(str(key))!r}.{suggestion(str(key), known)}"
                 )
-            checks.arguments(known[key].validator, **{key: value[key]})  # type: ignore[arg-type]
-    return Limits(**{key: value.get(key, 0) for key in known})  # type: ignore[arg-type]
+            if key == "seconds" and isinstance(given := value[key], str) and given[-1:].isalpha():
+                found[key] = durations.seconds(given, key)
+            checks.arguments(known[key].validator, **{key: found[key]})  # type: ignore[arg-type]
+    return Limits(**{key: found.get(key, 0) for key in known})  # type: ignore[arg-type]
 
 
 def _phase(value: str | None) -> str | None:

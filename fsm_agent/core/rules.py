@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from attrs import field, frozen
 
 from fsm_agent.core import checks, declarations
-from fsm_agent.core.declarations import Code, build, condition, listed, names, text
+from fsm_agent.core.declarations import Code, build, condition, listed, some_names, text
 from fsm_agent.core.tallies import NEVER, SUCCEEDED, Fewer, Succeeded
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import preview, suggestion
@@ -27,7 +27,7 @@ def matches(patterns: Iterable[str], tool: str) -> bool:
 class Earlier:
     """The calls of `tool` for which `when` holds."""
 
-    tool: tuple[str, ...] = field(converter=names)
+    tool: tuple[str, ...] = field(converter=some_names)
     when: str | None = field(default=None, converter=condition)
 
     def __str__(self) -> str:
@@ -84,7 +84,7 @@ class Rule:
     """What must hold for a call of `tool`, and what happens `otherwise`."""
 
     name: str = field(converter=_name)
-    tool: tuple[str, ...] = field(default=("*",), converter=names)
+    tool: tuple[str, ...] = field(default=("*",), converter=some_names)
     when: str | None = field(default=None, converter=condition, kw_only=True)
     check: str | None = field(default=None, converter=condition, kw_only=True)
     requires: tuple[Earlier, ...] = field(default=(), converter=_earlier, kw_only=True)
@@ -125,7 +125,7 @@ class Rule:
 class Memory:
     """Keeps `value` of each successful call of `source`, whose key in a mapping is `from`."""
 
-    source: tuple[str, ...] = field(converter=names, metadata={"key": "from"})
+    source: tuple[str, ...] = field(converter=some_names, metadata={"key": "from"})
     key: str | None = field(default=None, converter=condition, kw_only=True)
     value: str | None = field(default=None, converter=condition, kw_only=True)  # else the result
 

@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from fsm_agent.core.declarations import Code, fail, placed
 from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.extras import require
-from fsm_agent.support.text import preview, suggestion
+from fsm_agent.support.text import clip, preview, suggestion
 
 BEFORE_CALL = ("tool", "args", "said", "state", "phase", "now")
 AFTER_CALL = ("text", "result")
@@ -28,6 +29,10 @@ _STRING += r"""|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _NOT_CODE = re.compile(rf"{_STRING}|//[^\n]*", re.DOTALL)
 _PATTERN = re.compile(rf"\.matches\(\s*({_STRING})\s*\)", re.DOTALL)
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+_PLAIN = r"""["']([^"'\\]+)["']"""
+_COMPARED = re.compile(
+    r"""(?<![\w.])(tool|phase)\s*(?:[=!]=\s*(["'][^"']*["'])(?!\s*[.+])|in\s*\[([^\]+]*)\])"""
+)
 _FUNCTIONS = (
     *("size", "has", "all", "exists", "exists_one", "map", "filter", "matches", "contains"),
     *("startsWith", "endsWith", "lowerAscii", "upperAscii", "split", "join", "trim", "replace"),
@@ -51,6 +56,7 @@ class Program(NamedTuple):
     # For each memory that it only looks into by the call's arguments, the names of those.
     lookups: Mapping[str, tuple[str, ...]] = {}
     arguments: frozenset[str] = frozenset()  # the x of each `args.x`
+    compared: tuple[tuple[str, str], ...] = ()  # each name that it compares `tool` or `phase` with
 
 
 def program(condition: str, memories: Collection[str]) -> Program:
@@ -78,6 +84,10 @@ def programs(book: Rulebook) -> dict[object, Program]:
                     raise ConfigError(
                         f"it reads {min(late)}, which a call has only once it has run."
                     )
+                for kind, name in compiled.compared:
+                    if kind == "phase" and name not in book.phases:
+                        hint = suggestion(name, book.phases)
+                        raise ConfigError(f"there is no phase {preview(name)!r}.{hint}")
             except ConfigError as error:
                 raise type(error)(f"{use.owner}: {error}") from None
     book.cache[programs] = found
@@ -90,12 +100,12 @@ def key_of(condition: str) -> object:
 
 
 def plain_data(value: Any, depth: int = 0) -> Any:
-    """JSON data as CEL's library can take it."""
+    """JSON data as CEL's library can take it. A huge integer stays exact, as text."""
     kind = type(value)
     if kind is str:
         return value.replace(_NULL, _STAND_IN)
     if kind is int:
-        return value if -(2**63) <= value < 2**63 else float(value)
+        return value if -(2**63) <= value < 2**63 else str(value)
     if depth > MAX_DEPTH:
         raise FaultError(f"the data is nested more than {MAX_DEPTH} levels deep")
     if kind is dict:
@@ -105,9 +115,13 @@ def plain_data(value: Any, depth: int = 0) -> Any:
 
 def as_data(value: Any) -> Any:
     """A Python value as plain data. A time becomes text."""
-    return plain_data(
-        msgspec.to_builtins(value, enc_hook=lambda each: each.model_dump(mode="json"))
-    )
+    return msgspec.to_builtins(value, enc_hook=_dumped)
+
+
+def _dumped(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    return os.fspath(value) if isinstance(value, os.PathLike) else f"<{type(value).__name__}>"
 
 
 def _python(function: Callable[..., Any] | None, known: tuple[str, ...]) -> Program:
@@ -183,7 +197,16 @@ def _cel(text: str, memories: tuple[str, ...]) -> Program:
     code = _NOT_CODE.sub('""', text)
     reads = frozenset(_NAME.findall(code)).intersection(known)
     arguments = frozenset(re.findall(r"(?<![\w.])args\.(\w+)\b(?!\s*\()", code))
-    return Program(reads, run, False, _lookups(code, reads.intersection(memories)), arguments)
+    lookups = _lookups(code, reads.intersection(memories))
+    return Program(reads, run, False, lookups, arguments, tuple(_compared(text, code)))
+
+
+def _compared(text: str, code: str) -> Iterator[tuple[str, str]]:
+    strings = [found.span() for found in _NOT_CODE.finditer(text)]
+    for found in _COMPARED.finditer(text):
+        is_bound = re.search(rf"\(\s*{found[1]}\s*,", code)
+        if not (is_bound or any(start < found.start() < end for start, end in strings)):
+            yield from ((found[1], name) for name in re.findall(_PLAIN, found[2] or found[3]))
 
 
 def _lookups(code: str, memories: Collection[str]) -> dict[str, tuple[str, ...]]:
@@ -200,7 +223,7 @@ def _lookups(code: str, memories: Collection[str]) -> dict[str, tuple[str, ...]]
 
 
 def _cause(message: str) -> str:
-    return preview(re.sub(r"^[A-Z_]+: ", "", message), 200)
+    return clip(re.sub(r"^[A-Z_]+: ", "", message), 300)
 
 
 def _complaint(message: str, known: Collection[str]) -> str:
@@ -208,7 +231,7 @@ def _complaint(message: str, known: Collection[str]) -> str:
     if first is None:
         return f"it is not valid CEL: {_cause(message)}."
     if name := re.match(r"undeclared reference to '([^'.]*)", first[3]):
-        hint = suggestion(name[1], (*known, *_FUNCTIONS))
+        hint = suggestion(name[1], (*known, *_FUNCTIONS, "true", "false", "null"))
         hint = suggestion(name[1], known) if hint.startswith(" Choose") else hint
         return f"it uses the unknown name {preview(name[1])!r}.{hint}"
     return f"it is not valid CEL, at its character {first[2]}: {preview(first[3], 200)}."

@@ -18,7 +18,7 @@ from fsm_agent.rules.conditions import (
     programs,
 )
 from fsm_agent.rules.ledger import FULL, Key
-from fsm_agent.support.text import describe, encodable, preview
+from fsm_agent.support.text import clip, describe, encodable
 
 UNKNOWN: Any = object()  # in place of a value that cannot be worked out
 
@@ -91,7 +91,8 @@ class Facts:
             return UNKNOWN if self._values[key] is UNKNOWN else convert(self._values[key])
         except (Exception, SystemExit) as error:
             cause = str(error) if isinstance(error, FaultError) else describe(error)
-            self.faults[key] = encodable(f"{preview(condition or 'result')}: {preview(cause, 200)}")
+            # `clip` cuts so that a key on either side of the cut can still be blanked.
+            self.faults[key] = encodable(f"{clip(condition or 'result', 200)}: {clip(cause, 400)}")
             return UNKNOWN
 
     def _run(self, compiled: Program) -> Any:
@@ -103,15 +104,16 @@ class Facts:
         if name in self._memories:
             if (memory := self._memories[name]) is FULL:
                 raise FaultError(f"the memory {name} has outgrown its limit")
-            if name not in compiled.lookups or self.book.remember[name].key is None:
-                return memory
-            args = self._input("args", compiled)
-            keys = [args.get(each) for each in compiled.lookups[name]]
-            return {_key(k): memory[k] for k in keys if isinstance(k, Key | float) and k in memory}
+            if name in compiled.lookups and self.book.remember[name].key is not None:
+                given = [self._name("args").get(each) for each in compiled.lookups[name]]
+                keys = [k for x in given if isinstance(x, Key | float) for k in (x, plain_data(x))]
+                memory = {_key(key): memory[key] for key in keys if key in memory}
+            return memory if compiled.is_python else plain_data(memory)
         if compiled.is_python or name == "now":
             return self._name(name)
         if name not in self._data:
-            self._data[name] = (as_data if name == "state" else plain_data)(self._name(name))
+            value = self._name(name)
+            self._data[name] = plain_data(as_data(value) if name == "state" else value)
         return self._data[name]
 
     def _name(self, name: str) -> Any:
@@ -141,7 +143,9 @@ def _key(value: Any) -> Key:
 
 def _storable(value: Any) -> Any:
     """The value as it will be after a journal has stored it."""
-    return msgspec.json.decode(msgspec.json.encode(as_data(value)))
+    stored = msgspec.json.decode(msgspec.json.encode(as_data(value)))
+    plain_data(stored)  # raises if it is nested too deeply
+    return stored
 
 
 def _digest(value: Any) -> str:

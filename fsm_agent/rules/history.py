@@ -28,8 +28,12 @@ def carried(book: Rulebook, messages: Sequence[Message], arguments: Arguments, t
     The current run begins at `task`.
     """
     ledger, phase, said, calls = Ledger(book), 0, "", {}
-    stored = {at: _read(at, each.ledger) for at, each in enumerate(messages) if each.ledger}
-    start = max((at for at in stored if _covers(stored[at], ledger)), default=0)
+    stored, start = {}, 0
+    for at in (at for at in reversed(range(len(messages))) if messages[at].ledger):
+        stored[at] = _read(at, messages[at].ledger)
+        if _covers(stored[at], ledger):
+            start = at
+            break
     for at, message in enumerate(messages):
         if at == task:
             ledger.begin_run()
@@ -47,7 +51,7 @@ def carried(book: Rulebook, messages: Sequence[Message], arguments: Arguments, t
             if not message.content.startswith(wording.OUTCOME_UNKNOWN):
                 facts.finished(message.content)
             phase = follow(ledger, facts, phase, ok and not engine.has_failed(facts))
-        if at in stored and at >= start:
+        if at in stored:
             phase = _restore(at, stored[at], ledger, phase)
             calls = {} if _covers(stored[at], ledger) else calls
     if task >= len(messages):
@@ -62,22 +66,36 @@ def follow(ledger: Ledger, facts: Facts, phase: int, ok: bool) -> int:
     return phase if outcome.move is None else 0 if outcome.move == FINISHED else outcome.move
 
 
-def saved(ledgers: Sequence[Ledger], phase: int) -> Saved:
+def saved(ledgers: Sequence[Ledger], phase: int, unseen: bool = False) -> Saved:
     names = ledgers[0].book.phase_names
-    found = Saved(names[phase] if names else None, {}, {})
+    found = Saved(names[phase] if names else None, {}, {}, unseen)
     for ledger in ledgers:
         ledger.save_to(found)
     return found
 
 
-def without_ledgers(messages: Sequence[Message]) -> list[Message]:
-    return [evolve(each, ledger=None) if each.ledger else each for each in messages]
+def thinned(book: Rulebook, messages: Sequence[Message]) -> list[Message]:
+    """The messages without the ledgers that no later run will need, even from a shorter history.
+
+    The latest stays, and each that has another agent's rules, or calls that no message shows.
+    """
+    found, known, is_latest = list(messages), Ledger(book).labels(), True
+    for at in (at for at in reversed(range(len(found))) if found[at].ledger):
+        data = found[at].ledger or {}
+        labels = {key for part in data.values() if isinstance(part, dict) for key in part}
+        if (phase := str(data.get("phase") or "")) and phase not in book.phases:
+            labels.add(phase)
+        is_copy = not is_latest and at + 1 < len(found) and found[at + 1].role == "assistant"
+        if not (is_latest or labels - known or (data.get("unseen") and not is_copy)):
+            found[at] = evolve(found[at], ledger=None)
+        known, is_latest = known | labels, False
+    return found
 
 
-def with_ledger(messages: Sequence[Message], state: Saved) -> list[Message]:
-    """The last message and the last result carry it, in case a caller keeps only one of them."""
+def with_ledger(messages: Sequence[Message], state: Saved, start: int) -> list[Message]:
+    """The last message carries it, and the last result from `start` on, in case that is kept."""
     found, data = list(messages), msgspec.to_builtins(state)
-    results = [at for at, each in enumerate(found) if each.role == "tool"]
+    results = [at for at, each in enumerate(found) if each.role == "tool" and at >= start]
     for at in {len(found) - 1, *results[-1:]} if data else ():
         found[at] = evolve(found[at], ledger=data)
     return found

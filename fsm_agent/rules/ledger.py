@@ -50,6 +50,7 @@ class Saved(msgspec.Struct, omit_defaults=True):
     phase: str | None = None
     counts: dict[str, dict[str, list[int]]] = {}
     memories: dict[str, list[tuple[Key | None, Any]] | None] = {}  # None if it is full
+    unseen: bool = False  # its run's messages do not tell all that it counts
 
 
 class Ledger:
@@ -97,27 +98,36 @@ class Ledger:
 
     def save_to(self, saved: Saved) -> None:
         for name, counts in self.counts.items():
-            saved.counts[label(name, self.rules[name])] = {k: [*each] for k, each in counts.items()}
+            saved.counts[self.label(name, self.rules[name])] = {
+                k: [*each] for k, each in counts.items()
+            }
         for name, memory in self.book.remember.items():
             value, kept = self.memories[name], None
             if value is not FULL:
                 kept = [*value.items()] if memory.key else [(None, value)]
-            saved.memories[label(name, memory)] = kept
+            saved.memories[self.label(name, memory)] = kept
 
     def is_covered_by(self, saved: Saved) -> bool:
-        counted = all(label(name, rule) in saved.counts for name, rule in self.rules.items())
-        memories = self.book.remember.items()
-        return counted and all(label(*each) in saved.memories for each in memories)
+        return self.labels() <= {*saved.counts, *saved.memories}
+
+    def labels(self) -> set[str]:
+        named: list[tuple[str, Rule | Memory]] = [*self.rules.items(), *self.book.remember.items()]
+        return {self.label(*each) for each in named}
+
+    def label(self, name: str, declared: Rule | Memory) -> str:
+        if (key := (_label, name, type(declared))) not in self.book.cache:
+            self.book.cache[key] = _label(name, declared, self.book.failed_when)
+        return str(self.book.cache[key])
 
     def restore(self, saved: Saved) -> Self:
         """Take over what `saved` has of these rules and memories."""
         for name, rule in self.rules.items():
-            if counts := saved.counts.get(label(name, rule)):
+            if counts := saved.counts.get(self.label(name, rule)):
                 if OTHERS not in counts or {*map(len, counts.values())} != {len(rule.tests)}:
                     raise ValueError(f"the counts of the rule {name!r} do not fit it")
                 self.counts[name] = {per: list(each) for per, each in counts.items()}
         for name, memory in self.book.remember.items():
-            if (kept := saved.memories.get(label(name, memory), ())) is None:
+            if (kept := saved.memories.get(self.label(name, memory), ())) is None:
                 self.memories[name] = FULL
             elif kept != ():
                 self._empty(name)
@@ -162,12 +172,14 @@ def size_of(value: Any) -> int:
     return len(msgspec.json.encode(value))
 
 
-def label(name: str, declared: Rule | Memory) -> str:
+def _label(name: str, declared: Rule | Memory, failed_when: Mapping[str, str]) -> str:
     """The name, with a digest of what is counted or kept. What an edit outdates is not restored."""
     shape: Any = declared
     if isinstance(declared, Rule):
         shape = (*((test.key, test.calls) for test in declared.tests), declared.reset_by)
         shape = (shape, declared.per)
+    if isinstance(declared, Memory) or any(test.is_requirement for test in declared.tests):
+        shape = (shape, dict(failed_when))
     return f"{name} {hashlib.sha256(msgspec.json.encode(plain(shape))).hexdigest()[:12]}"
 
 

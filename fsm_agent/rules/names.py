@@ -30,6 +30,10 @@ def check_names(book: Rulebook, tools: Mapping[str, Collection[str] | None]) -> 
             fail(pattern, complaint)
         _log.warning("Unless a sub-agent's tool source has it, %s", complaint)
     for use in book.conditions():
+        for kind, name in programs(book)[key_of(use.condition)].compared:
+            if kind == "tool" and name not in tools and ANY_TOOL not in tools:
+                cause = f"{use.owner} names {preview(name)!r}, which is no tool."
+                fail(use.condition, cause + suggestion(name, tools))
         taken = [names for tool, names in tools.items() if matches(use.tools, tool)]
         if None in taken:
             continue

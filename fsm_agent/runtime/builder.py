@@ -12,11 +12,12 @@ from fsm_agent.conversation import history as histories
 from fsm_agent.conversation.history import Prompt
 from fsm_agent.conversation.repeats import Traits
 from fsm_agent.core import checks
+from fsm_agent.core.declarations import placed
 from fsm_agent.core.machine import RULE_GUARDS, Machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import FsmAgentError
 from fsm_agent.result import Result
-from fsm_agent.rules.history import carried, without_ledgers
+from fsm_agent.rules.history import carried, thinned
 from fsm_agent.runtime import models
 from fsm_agent.runtime.entries import Opening
 from fsm_agent.runtime.hooks import Methods
@@ -125,7 +126,7 @@ class RunBuilder:
             ledger = carried(
                 book, messages, partial(resume.arguments_of, self.toolbox), len(messages)
             )
-            messages = without_ledgers(messages)
+            messages = thinned(book, messages)
         limits, approver = options.get("limits"), options.get("approve")
         checks.arguments(checks.function, approve=approver)
         launch = evolve(
@@ -172,13 +173,13 @@ class RunBuilder:
         fixed = models.secrets_of(model, (*self.toolbox.secrets, *of_sources))
         secrets = Secrets(model, fixed, PARENT_RUN.get().secrets)
         phases = settings.phased.phases.values() if settings.phased and needs_model else ()
-        phase_models = {
-            place: self.models.get(models.chosen_by(phase), options.get("resolver"))
-            for place, phase in enumerate(phases)
-            if phase.model
-        }
-        for each in phase_models.values():
-            secrets.add(each)
+        phase_models = {}
+        for place, phase in enumerate(phases):
+            if phase.model:
+                with placed(phase.model):
+                    found = self.models.get(models.chosen_by(phase), options.get("resolver"))
+                phase_models[place] = found
+                secrets.add(found)
         return Resources(
             model=model,
             phase_models=phase_models,

@@ -28,16 +28,16 @@ class Ledgers:
         self.if_lost: dict[str, Outcome] = {}  # of the calls under way
         self._names = book.phase_names if book else ()
         self._next_phase: int | None = None  # where the next run starts, if not in `phase`
-        self._reported: set[tuple[str, str, str]] = set()  # an approved call is judged twice
+        self._unseen = False  # a sub-agent's call or a spent limit has changed something
+        self._reported: set[tuple[str, ...]] = set()  # an approved call is judged twice
 
     @property
     def phase_name(self) -> str | None:
         return self._names[self.phase] if self._names else None
 
     def saved(self) -> Saved:
-        return history.saved(
-            self.each, self.phase if self._next_phase is None else self._next_phase
-        )
+        phase = self.phase if self._next_phase is None else self._next_phase
+        return history.saved(self.each, phase, self._unseen)
 
     def lost(self, slots: Iterable[Slot]) -> list[Outcome]:
         """The outcomes of the calls that may have run, if their results never come."""
@@ -60,8 +60,12 @@ class Ledgers:
         ruling, event = entry.ruling or _NO_RULING, entry.event
         if isinstance(event, events.Received):
             self._reported.clear()
+        is_spent = any("leave_spent_phase" in row.actions for row in step.rows)
+        self._unseen = self._unseen or is_spent or isinstance(event, events.Counted)
         for breach in ruling.breaches:
-            if (key := (ruling.call, breach.call_id, breach.rule)) not in self._reported:
+            if (
+                key := (ruling.call, breach.call_id, breach.rule, breach.action)
+            ) not in self._reported:
                 self._reported.add(key)
                 self.breaches.append(breach)
                 publish(news.RuleBroken(breach))

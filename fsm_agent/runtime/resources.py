@@ -102,6 +102,7 @@ class Resources:
     prepared: dict[ToolCall, Prepared] = field(factory=dict)  # the open calls of the last reply
     phase_models: dict[int, Model] = field(factory=dict)  # by the phase's place
     parent: ParentRun = NO_PARENT
+    once_started: dict[str, tuple[int, int]] = field(factory=dict)  # their operations and slots
     facts: dict[str, list[Facts]] = field(factory=dict)  # of the calls between verdict and result
 
 

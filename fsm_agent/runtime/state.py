@@ -90,7 +90,7 @@ class RunState:
             raise SpecError(f"{place}: a row went to {TERMINATED} without a finish action.")
         messages = record.messages if self.ended else self.open_messages()
         if record.ledgers.each:
-            messages = with_ledger(messages, record.ledgers.saved())
+            messages = with_ledger(messages, record.ledgers.saved(), len(self.opening.messages))
         return Result(
             stop_reason=reason or StopReason.PAUSED,
             text=record.answer,

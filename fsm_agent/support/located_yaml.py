@@ -23,6 +23,9 @@ _BLANKS = "\xa0\u2000-\u200b\u202f\u205f\u2060\u3000"
 # One of them, or a tab, where an indent or the space after a dash or a key was meant.
 _LEADING_BLANK = re.compile(rf"(?:-|[\w-]+:)?([\t{_BLANKS}])")
 _TRAILING_BLANK = re.compile(rf"\S+([{_BLANKS}])\Z")
+# What globs and expressions have, and YAML reads otherwise.
+_SIGNS = re.compile(r"""[:,\[] *[*!]|: .*(?:\? .*: |&&|\|\||[=<>]=)""")
+_QUOTE = " Put a glob or an expression in single quotes."
 
 
 class Mapping(dict[str, Any]):
@@ -58,7 +61,11 @@ def parse(text: str, place: str, error: type[InputError]) -> Any:
         lines = [mark.line + 1 for mark in marks] or [1]
         start, line = lines[0], lines[-1]
         within = f" ({cause.context} from line {start})" if cause.context and start != line else ""
-        reader.fail(line, f"this is not valid YAML: {cause.problem}{within}.")
+        has_signs = any(
+            _SIGNS.search(text.split("\n")[at - 1]) for at in lines if at <= text.count("\n") + 1
+        )
+        hint = _QUOTE if has_signs else ""
+        reader.fail(line, f"this is not valid YAML: {cause.problem}{within}.{hint}")
     except yaml.reader.ReaderError as cause:
         # Its position counts bytes or characters, depending on the loader.
         at = text.find(chr(cause.character))
@@ -100,6 +107,8 @@ class _Reader:
             depth -= isinstance(event, yaml.CollectionEndEvent)
             line = event.start_mark.line + 1 if event.start_mark else 1
             self._count(line, depth)
+            if isinstance(event, yaml.ScalarEvent) and event.tag == "!":
+                self.fail(line, f"YAML would drop the ! at the start of this value.{_QUOTE}")
             if isinstance(event, yaml.ScalarEvent) and not event.style:  # unquoted
                 stray = _LEADING_BLANK.match(event.value) or _TRAILING_BLANK.match(event.value)
                 self.refuse_blank(line, stray)
@@ -125,7 +134,8 @@ class _Reader:
                 return self._constructor.construct_object(node)
             except (ValueError, LookupError):
                 self.fail(line, f"this is not a valid {node.tag.removeprefix(_PREFIX)}.")
-        self.fail(line, f"the tag {node.tag!r} is not allowed here: write plain values.")
+        hint = _QUOTE if node.tag.startswith("!") else ""
+        self.fail(line, f"the tag {node.tag!r} is not allowed here: write plain values.{hint}")
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> Mapping:
         mapping, merged = Mapping(node.start_mark.line + 1), list[Any]()

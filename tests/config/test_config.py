@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from fsm_agent import Agent, AtMost, Limits, LoopDetection, NeverAfter, Patterns, Requires
-from fsm_agent.config import durations, find_config, read_config
+from fsm_agent.config import find_config, read_config
+from fsm_agent.core import durations
 from fsm_agent.errors import ConfigError
 from fsm_agent.testing import ScriptedModel, call
 from tests.providers.server import Server, answer

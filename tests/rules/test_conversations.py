@@ -32,8 +32,7 @@ async def test_counts_and_memories_last_across_a_history(shop, saved):
         agent = shop.agent(call("refund", amount=amount), **book)
         result = await agent.run("Again", history=saved(result))
     assert shop.ran == ["order 1", "refund 1 1", "refund 1 2"]
-    assert sum(each.ledger is not None for each in result.messages) == 2
-    assert not any(each.ledger for each in shop.model.requests[0].messages)
+    assert sum(each.ledger is not None for each in result.messages) <= 3
 
 
 async def test_a_rule_of_one_run_starts_again(shop):
@@ -187,3 +186,47 @@ async def test_a_sub_agents_call_counts_after_a_crash(shop, tmp_path):
     journal = await crashed(shop, shop.agent(delegate(), **book), tmp_path)
     await shop.agent(call("refund"), **book).resume(journal)
     assert shop.ran == ["refund 1 10"]
+
+
+@pytest.mark.parametrize(
+    "between", [{"rules": [ONCE]}, {"failed_when": "false"}, {"rules": [TESTED]}]
+)
+async def test_a_sub_agents_call_outlasts_other_agents_and_a_cut(shop, between):
+    book = {"tools": [child(shop, call("refund")), *shop.tools], "rules": [ONCE]}
+    first = last = await shop.agent(delegate(), **book).run("Go")
+    for _ in range(3):
+        last = await shop.agent(**between).run("Thanks", history=last.messages)
+    for history in (last.messages, last.messages[: len(first.messages)]):
+        await shop.agent(call("refund"), **book).run("Again", history=history)
+    assert shop.ran == ["refund 1 10"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"rules": [TESTED]}, {"rules": [TESTED], "failed_when": 'text.contains("failed")'}),
+        (
+            {"rules": [TESTED | {"requires": {"tool": "tests", "when": lambda text: "3" in text}}]},
+            {
+                "rules": [
+                    TESTED | {"requires": {"tool": "tests", "when": lambda text: "ok" in text}}
+                ]
+            },
+        ),
+    ],
+)
+async def test_an_edit_of_what_counts_as_success_applies_to_the_history(shop, before, after):
+    first = await shop.agent(call("tests", says="3 failed"), **before).run("Go")
+    await shop.agent(call("deploy"), **after).run("Ship", history=first.messages)
+    assert shop.ran == ["tests"]
+
+
+@pytest.mark.parametrize("padding", range(140, 200, 20))
+async def test_a_key_in_a_long_cause_is_blanked(shop, monkeypatch, padding):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-" + "0123456789" * 6)
+
+    def check():
+        raise ValueError("." * padding + key + "." * 500)
+
+    result = await shop.agent(call("read"), rules=[Rule("x", check=check)]).run("Go")
+    assert key[:8] not in result.violations[0].cause

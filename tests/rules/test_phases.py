@@ -170,6 +170,23 @@ async def test_a_choice_hands_over_to_another_model(shop):
     )
 
 
+async def test_a_sub_agent_cannot_use_the_parents_tools_or_choices_early(shop):
+    own = {"a": {"next": [{"choice": "Go.", "to": "build"}]}, "build": {}}
+    below = child(shop, call("go_to_build"), call("edit"), call("read"), phases=own)
+    phases = own | {"a": own["a"] | {"tools": ["delegate"]}}
+    result = await shop.agent(delegate(), tools=[below, shop.edit], phases=phases).run("Go")
+    assert (shop.ran, result.phase) == (["read a"], "a")
+
+
+async def test_choices_may_lead_to_phases_in_any_script(shop):
+    phases = {
+        "计划": {"next": [{"choice": "Go.", "to": to} for to in ("计划", "执行")]},
+        "执行": {},
+    }
+    agent = shop.agent(lambda request: call(request.tools[-1].name), phases=phases)
+    assert (await agent.run("Go")).phase == "执行"
+
+
 async def test_a_sub_agent_is_bound_to_the_phases_that_list_its_tools(shop):
     below = child(shop, [call("deploy"), call("read"), call("tests"), call("deploy", target="eu")])
     phases = PHASES | {"build": PHASES["build"] | {"tools": ["tests", "delegate"]}}

@@ -274,3 +274,30 @@ async def test_refusals_climb_the_ladder_whatever_is_tried(shop):
     result = await shop.agent(*turns, rules=[Rule("a", "read"), Rule("b", "edit")]).run("Go")
     assert (result.stop_reason, result.iterations) == ("tool_loop_terminated", 8)
     assert {"Nudged", "Reprompting"} <= set(result.path)
+
+
+@pytest.mark.parametrize("key", ["args.id", lambda args: args["id"]])
+async def test_huge_integers_stay_apart(shop, key):
+    one, other = 12345678901234567890, 12345678901234567891
+    check = "args.id in seen" if isinstance(key, str) else lambda args, seen: args["id"] in seen
+    rules = [Rule("per", "refund", requires="order", per=key), Rule("key", "refund", check=check)]
+    turns = call("order", id=one), call("refund", id=other), call("refund", id=one)
+    result = await shop.agent(*turns, rules=rules, remember={"seen": Memory("order", key=key)}).run(
+        "Go"
+    )
+    assert shop.ran == [f"order {one}", f"refund {one} 10"]
+    assert broken(result) == [("per", "refuse"), ("key", "refuse")]
+
+
+async def test_other_objects_in_the_state_do_not_hide_its_data(shop, tmp_path):
+    rules = [Rule("x", check=f'state.role == "admin" && state.home == "{tmp_path}"')]
+    state = {"role": "admin", "home": tmp_path, "connection": object()}
+    await shop.agent(call("read"), rules=rules).run("Go", state=state)
+    assert shop.ran == ["read a"]
+
+
+async def test_a_once_call_that_was_refused_is_judged_anew_in_its_batch(shop):
+    tools = [tool(shop.deploy, once=True), shop.tests, shop.edit]
+    batch = [call(name) for name in ("deploy", "tests", "deploy", "deploy")]
+    await shop.agent(batch, tools=tools, rules=[TESTED]).run("Go")
+    assert shop.ran == ["tests", "deploy staging"]

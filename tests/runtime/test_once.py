@@ -25,7 +25,7 @@ async def test_a_success_is_not_repeated(again, rules):
     model = ScriptedModel([[first, second], [second, call("page", who="Bo")], "Done"])
     result = await Agent(model, tools=[page], rules=rules).run("Go")
     assert ran == ["Ada", "Bo"]
-    assert results(result)[:2] == ["paged Ada"] * 2
+    assert [each.endswith("paged Ada") for each in results(result)] == [True, True, True, False]
     assert "already done" in results(result)[2]
     assert results(result)[2].endswith("It returned: paged Ada")
     assert not any(message.is_error for message in result.messages)
@@ -47,3 +47,14 @@ async def test_it_holds_after_a_resume_and_asks_nobody(tmp_path):
     paused = await agent.run("Go", journal=tmp_path / "run.jsonl")
     result = await agent.resume(tmp_path / "run.jsonl", approve=[paused.pending[0].id])
     assert (result.text, ran) == ("Done", ["Ada"])
+
+
+async def test_calls_that_a_hook_makes_alike_run_once():
+    class Lower:
+        def before_tool_execution(self, context):
+            context.arguments["who"] = context.arguments["who"].lower()
+
+    page, ran = pager()
+    turns = [[call("page", who="Bo"), call("page", who="BO")], call("page", who="bO"), "Done"]
+    await Agent(ScriptedModel(turns), tools=[page], hooks=[Lower()]).run("Go")
+    assert ran == ["bo"]

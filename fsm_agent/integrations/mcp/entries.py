@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from fsm_agent.config import durations
 from fsm_agent.config.unknown_keys import looks_like_guard
+from fsm_agent.core import durations
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import snake_case, suggestion
 

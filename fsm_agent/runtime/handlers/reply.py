@@ -195,8 +195,13 @@ def _in_order(
 ) -> list[Call]:
     tools = resources.toolbox.tools
     reached = [(x.tool, *tools[x.tool].reaches) if x.valid else () for x in calls]
-    waits = zip(calls, earlier_related(books, reached), strict=True)
-    return [evolve(call, ruled=True, after=after) if call.valid else call for call, after in waits]
+    found = list(calls)
+    for at, after in enumerate(earlier_related(books, reached)):
+        call, first = calls[at], calls[at].same_as
+        if call.once and first is not None and after != found[first].after:
+            call, after = evolve(call, same_as=None), tuple(sorted({*after, first}))  # judged anew
+        found[at] = evolve(call, ruled=True, after=after) if call.valid else call
+    return found
 
 
 def _is_cut(call: ToolCall) -> bool:

@@ -72,12 +72,14 @@ class RuledCall:
         return Ruling(self._key, tuple(found), if_lost, faults=self._faults(facts))
 
     def _binding_phase(self) -> int | None:
-        """A sub-agent's tool is bound to the phases only if one of them lists it."""
+        """A sub-agent's tool is bound to the phases if the owner has it, or a phase lists it."""
         book, tool = self.owner.run.settings.phased, self._call.name
         if book is None or self.owner is self._work:
             return self._ledgers.phase
         is_listed = any(matches(each.tools or (), tool) for each in book.phases.values())
-        return self._ledgers.phase if is_listed else None
+        return (
+            self._ledgers.phase if is_listed or tool in self.owner.resources.toolbox.tools else None
+        )
 
     def _if_lost(self, facts: list[Facts]) -> engine.Outcome:
         lost = engine.count(self._ledgers.each, facts, self._ledgers.phase, ok=False)
@@ -127,7 +129,9 @@ def said(work: Work) -> str:
 
 
 def above(work: Work, slot: int) -> list[RuledCall]:
-    """The call under the rules of each run above this one."""
+    """The call under the rules of each run above this one. Its own choices are its own."""
+    if (book := work.run.settings.phased) and work.run.record.calls[slot].name in book.choices:
+        return []
     return [RuledCall(work, slot, *each) for each in work.resources.parent.ruled_by]
 
 

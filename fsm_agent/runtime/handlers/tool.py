@@ -52,6 +52,8 @@ class ToolCallRun:
             if entry := self._hook_verdict(context, stop, error):
                 return self._post(entry, stop)
             result = context._response
+        if result is None and prepared.tool.once and (twin := self._twin()):
+            return self._post(self._done(ToolResult(twin), "denied"))
         with self._resources.tracer.tool_call(self._call) as trace:
             result = self._without_keys(result or await self._execute(prepared))
             result, halt = await self._after_hooks(result)
@@ -81,6 +83,18 @@ class ToolCallRun:
         if differing and self._differing(prepared, judged):
             return wording.denied(f"{min(differing)} no longer has the value that was judged.")
         return prepared
+
+    def _twin(self) -> str | None:
+        """What to answer, if a hook or the rules' order has let a `once` call repeat another."""
+        record, slot = self._run.record, self._effect.slot
+        same = record.identities(self._call, record.changes.get(slot, {}))
+        for each in (each for each in same if each in record.done_once):
+            return wording.already_done(record.done_once[each])
+        operation, other = self._resources.once_started.get(same[0], (None, slot))
+        if operation == self._effect.operation and not self._run.control.slots[other].answered:
+            return wording.UNDER_WAY
+        self._resources.once_started[same[0]] = self._effect.operation, slot
+        return None
 
     def _was_inspected(self) -> bool:
         """Whether a person, a rule, a pattern or a hook looks at this call's arguments."""
@@ -168,8 +182,6 @@ class ToolCallRun:
             call = self._with_defaults(call, prepared, given)[0]
         if isinstance(found := judge(call, self._run, self._resources), str):
             return self._denied(wording.denied(f"a hook changed its arguments. {found}"))
-        if found.earlier is not None:
-            return self._denied(wording.already_done(found.earlier))
         self._resources.prepared[call] = found.prepared
         event = events.Amended(
             operation=self._effect.operation, slot=slot, rejected_by=found.rejected_by

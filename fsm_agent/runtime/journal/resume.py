@@ -166,7 +166,7 @@ def take_code(settings: Settings, run: RunState) -> None:
     given = {place: code for book in settings.rulebooks for place, code in book.code.items()}
     for book in run.settings.rulebooks:
         for place, code in book.code.items():
-            if code.value is None and given.get(place) != code:
+            if code.value is None and place not in given:
                 raise ConfigError(
                     f"In this run, {place} is Python code, which this agent does not have. "
                     "Resume it with the agent as it was."
