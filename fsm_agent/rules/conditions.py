@@ -22,6 +22,7 @@ MAX_DEPTH = 64  # of the data that a condition reads or a memory keeps
 
 # CEL's library ends a string at a null character, so this other control character stands in.
 _NULL, _STAND_IN = "\x00", "\x01"
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _NAMES_NULL = re.compile(r"\\(?:000|[xX]\{?0+\}?(?![0-9a-fA-F])|[xX]00|u0000|U0{8}|0(?!\d))|\x00")
 _STRING = r"""[rR](?:\"\"\".*?\"\"\"|\'\'\'.*?\'\'\'|"[^"]*"|'[^']*')"""
 _STRING += r"""|\"\"\"(?:\\.|[^\\])*?\"\"\"|\'\'\'(?:\\.|[^\\])*?\'\'\'"""
@@ -111,6 +112,13 @@ def plain_data(value: Any, depth: int = 0) -> Any:
     if kind is dict:
         return {plain_data(key): plain_data(each, depth + 1) for key, each in value.items()}
     return [plain_data(each, depth + 1) for each in value] if kind in (list, tuple) else value
+
+
+def plain_memory(value: Any) -> Any:
+    """`plain_data` for what a ledger holds, which seldom needs a change and is quick to search."""
+    stored = msgspec.json.encode(value)
+    is_plain = b"\\u0000" not in stored and b"0" * 19 not in stored.translate(_DIGITS_AS_ZEROS)
+    return value if is_plain else plain_data(value, -1)
 
 
 def as_data(value: Any) -> Any:

@@ -15,6 +15,7 @@ from fsm_agent.rules.conditions import (
     as_data,
     key_of,
     plain_data,
+    plain_memory,
     programs,
 )
 from fsm_agent.rules.ledger import FULL, Key
@@ -108,7 +109,7 @@ class Facts:
                 given = [self._name("args").get(each) for each in compiled.lookups[name]]
                 keys = [k for x in given if isinstance(x, Key | float) for k in (x, plain_data(x))]
                 memory = {_key(key): memory[key] for key in keys if key in memory}
-            return memory if compiled.is_python else plain_data(memory)
+            return memory if compiled.is_python else plain_memory(memory)
         if compiled.is_python or name == "now":
             return self._name(name)
         if name not in self._data:
