@@ -11,6 +11,7 @@ from fsm_agent.result import ParsedCall, Result
 
 __all__ = [
     "ApprovalRequested",
+    "CallRepaired",
     "Compacted",
     "Corrected",
     "Event",
@@ -51,7 +52,23 @@ class ReplyReceived:
 
 @frozen
 class ReplyDropped:
-    """The deltas since the last reply belong to an attempt that failed or was cut. Discard them."""
+    """Discard the deltas since the last reply.
+
+    Their attempt failed or was cut. Or their text turned out to begin with reasoning, and they
+    follow again, as what they are.
+    """
+
+
+@frozen
+class CallRepaired:
+    """A call of the last reply is judged and run as `call`, though the model sent `written`.
+
+    `markup` is the text that it was read from, if it was written as text.
+    """
+
+    call: ToolCall
+    written: ToolCall
+    markup: str = ""
 
 
 @frozen
@@ -152,6 +169,7 @@ Event = (
     | ReasoningDelta
     | ReplyReceived
     | ReplyDropped
+    | CallRepaired
     | TokensSpent
     | RetryScheduled
     | Compacted

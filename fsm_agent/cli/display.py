@@ -13,6 +13,7 @@ from fsm_agent.cli.calls import describe_call
 from fsm_agent.cli.common import Status, err, plain, print_json, say
 from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.control import StopReason
+from fsm_agent.core.rules import Breach
 from fsm_agent.result import Result
 from fsm_agent.spec.table import TERMINATED
 from fsm_agent.support.text import counted, preview, printable
@@ -43,6 +44,7 @@ class Display:
         self._open_line = False  # text was streamed, and its line has not ended
         self._reasoning = False
         self._streamed: list[str] = []
+        self._asking: list[str] = []  # the rules that want a person's approval
 
     def show(self, event: events.Event) -> None:
         # A run that ends before it began may still be drawing the bar of a download.
@@ -59,12 +61,18 @@ class Display:
                 self._line("(reasoning)", "dim")
             case events.StateChanged(target="AwaitingModel"):
                 self._end_line()
-                self._reasoning = False
+                self._reasoning, self._asking = False, []
             case events.StateChanged(target="Streaming"):
                 self._streamed = []
             case events.ReplyDropped() if self._streamed:
                 self._streamed = []
                 self._line("(that reply is incomplete, and was dropped)", "yellow")
+            case events.RuleBroken(breach) if breach.action == "ask":
+                self._asking.append(f"{breach.rule!r} ({breach.tool})")
+                self._line(_broken(breach), "yellow")
+            case events.ApprovalRequested() if self._asking:
+                rules, self._asking = ", ".join(dict.fromkeys(self._asking)), []
+                self._line(f"Approval is asked for by the rule {preview(rules, 400)}.", "bold")
             case _:
                 if status := status_line(event):
                     self._line(*status)
@@ -131,6 +139,13 @@ def status_line(event: events.Event) -> tuple[str, str] | None:
         case events.LoopDetected(rung, tool, times, strong):
             name = "stronger nudge" if strong else _RUNGS[rung]
             return f"! loop, {name}: {preview(tool)} repeated {times} times", "yellow"
+        case events.CallRepaired(call, written, markup):
+            was = preview(markup or f"{written.name} {written.arguments}", 120)
+            return f"! repaired the call of {call.name}, written as: {was}", "yellow"
+        case events.RuleBroken(breach):
+            return _broken(breach), "yellow"
+        case events.PhaseChanged(source, target):
+            return f"» phase: {preview(source)} → {preview(target)}", "cyan"
         case events.RetryScheduled(attempt, seconds, error):
             return f"! retry {attempt} in {seconds:.1f} s: {preview(error, 200)}", "yellow"
         case events.Compacted():
@@ -140,6 +155,12 @@ def status_line(event: events.Event) -> tuple[str, str] | None:
         case events.InputDelivered(queue, message):
             return f"+ {queue.replace('_', '-')}: {preview(message.content, 120)}", "dim"
     return None
+
+
+def _broken(breach: Breach) -> str:
+    why = preview(breach.cause or breach.advice, 160)
+    line = f"! rule {preview(breach.rule)!r}, {breach.action}: {preview(breach.tool)}"
+    return f"{line}: {why}" if why else line
 
 
 def resume_command(journal: object, *flags: str) -> str:
@@ -152,6 +173,9 @@ def _explain_pause(result: Result[Any], tools: Collection[str]) -> None:
         err.print(plain(f"Awaiting approval: {preview(call.id)}:"), heading)
         for line in diff:
             err.print(line)
+        for breach in result.violations:
+            if breach.action == "ask" and breach.call_id == call.id:
+                say(f"The rule {preview(breach.rule)!r} asks for this approval.")
     for flag in ("--approve", "--deny"):
         flags = [word for call in result.pending for word in (flag, call.id)]
         flags += ["--pause", str(result._paused.run.pauses)]

@@ -8,6 +8,7 @@ from attrs import evolve
 from fsm_agent.conversation import wording
 from fsm_agent.conversation.chat_format import from_chat
 from fsm_agent.conversation.messages import Message, ToolCall
+from fsm_agent.conversation.names import bare_name
 from fsm_agent.errors import InputError
 from fsm_agent.support.text import encodable
 
@@ -73,25 +74,46 @@ def _read(items: Iterable[Any], what: str) -> list[Message]:
 
 
 def paired(messages: list[Message]) -> list[Message]:
-    """Put results in call order, and answer each call that has none."""
+    """Put results in call order, answer each call that has none, and drop those of no call.
+
+    A call that ran under a repaired name gets that name, so that rules count it.
+    """
     found: list[Message] = []
     waiting: dict[str, list[int]] = {}
+    reply, seen, ledger = 0, set[str](), None
     for message in messages:
         if message.role != "tool":
+            if ledger and not (message.ledger or message.tool_calls):
+                message = evolve(message, ledger=ledger)  # it outlives the result that held it
+            reply, waiting, ledger = len(found), {}, None
             found.append(evolve(message, not_run=()) if message.not_run else message)
-            waiting = {}
             for call in message.tool_calls:
+                seen.add(call.id)
                 waiting.setdefault(call.id, []).append(len(found))
                 told = wording.NOT_APPROVED if call.id in message.not_run else wording.NO_RESULT
                 found.append(answer(call, told))
         elif places := waiting.get(message.tool_call_id):
-            found[places.pop(0)] = message
-        else:
+            found[place := places.pop(0)] = message
+            found[reply] = _as_run(found[reply], place - reply - 1, message)
+        elif message.tool_call_id in seen or any(waiting.values()):  # misplaced, and not trimmed
             raise InputError(
                 f"history: the result for {message.tool_call_id!r} answers no open call of the "
                 "reply before it."
             )
+        else:
+            ledger = message.ledger or ledger
     return found
+
+
+def _as_run(reply: Message, slot: int, result: Message) -> Message:
+    call = reply.tool_calls[slot]
+    if call.name == result.name or (name := bare_name(call.name)) == call.name:
+        return reply
+    if result.name not in ("", name):
+        return reply
+    calls = list(reply.tool_calls)
+    calls[slot] = evolve(call, name=name)
+    return evolve(reply, tool_calls=calls)
 
 
 def answer(call: ToolCall, error: str) -> Message:

@@ -26,6 +26,8 @@ class Dialect:
     # Thinking that was signed for a prompt which has since changed: send it, ask the server to
     # drop it, or leave it out.
     stale_thinking: Literal["send", "server_drops", "omit"] = "send"
+    alternates: bool = False  # after one system prompt, user and assistant must take turns
+    system_role: bool = True  # if not, and it `alternates`, the prompt opens the first message
 
     # Phases
     forced_calls: Literal["always", "without_budget", "never"] = "always"  # a budget for thinking
@@ -109,6 +111,20 @@ class Remedy:
 
 # They are tried in order. One that would not change the request is skipped.
 REMEDIES = (
+    Remedy(
+        r"(must|should|to|not) (strictly )?alternate|alternating (\w+ )?(roles|user|messages|turns)"
+        r"|(successive|consecutive) (\W?\w+\W? ){0,3}(messages|roles|turns)"
+        r"|(unexpected|expected last) role|roles? \S+ (cannot|can't|must not) follow"
+        r"|system message must be (at the beginning|the first)"
+        r"|(first|start with a|begin with a) (\S+ ){0,5}\W?user\W? (role|message|turn)"
+        r"|only user and assistant roles|system (role|messages?) (is |are )?not supported",
+        {"alternates": True},
+    ),
+    Remedy(
+        r"system (role|messages?) (is |are )?not supported|only user and assistant roles"
+        r"|roles must alternate user/assistant",
+        {"alternates": True, "system_role": False},
+    ),
     Remedy(
         r"tools .{0,200}/chat/completions.{0,80}/responses"
         r"|function tools with reasoning_effort are not supported",

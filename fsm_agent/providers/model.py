@@ -66,6 +66,12 @@ class Reply:
 Chunk = TextDelta | ReasoningDelta | Progress | Reply
 
 
+def deltas(reasoning: str, text: str) -> list[TextDelta | ReasoningDelta]:
+    """A delta for each of the two that is not empty."""
+    first: list[TextDelta | ReasoningDelta] = [ReasoningDelta(reasoning)] if reasoning else []
+    return [*first, TextDelta(text)] if text else first
+
+
 class ModelError(FsmAgentError):
     """A failed model call.
 

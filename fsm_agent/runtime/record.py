@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from attrs import evolve
 
 from fsm_agent import events as news
-from fsm_agent.conversation import arguments, wording
+from fsm_agent.conversation import arguments, originals, wording
 from fsm_agent.conversation.history import answer
 from fsm_agent.conversation.messages import HARNESS, Message, ToolCall, Usage
 from fsm_agent.conversation.repeats import Detector, Finding, Traits
@@ -59,7 +59,7 @@ class Record:
         self.reply = Message("assistant")
         self.answer = ""
         self.trouble = ""  # the last failure, or the reason that a hook gave for stopping
-        self.calls: list[ToolCall] = []  # of the last reply, as the model or a hook wrote them
+        self.calls: list[ToolCall] = []  # of the last reply, as repaired, or as a hook left them
         self.changes: dict[int, dict[str, Any]] = {}  # to their arguments, by validation
         self.pending_ids: dict[int, str] = {}  # of the calls that are put up for approval anew
         self.call_ids: dict[str, bool] = {}  # of this run, and whether a person was asked about it
@@ -76,6 +76,7 @@ class Record:
         self._results: dict[int, Message] = {}
         self._results_at: int | None = None  # where they stand in the messages, once all are in
         self._notes: dict[int, str] = {}
+        self._originals: dict[int, originals.Original] = {}  # of the repaired calls
         self._interrupted: set[int] = set()  # the calls that were running at a crash
         self._complaint = ""  # why the last reply's answer is not of the output type
         self._sent_back = 0  # answers in a row
@@ -146,6 +147,9 @@ class Record:
             case events.Received() as event:
                 self._receive(event, entry)
                 self.publish(news.ReplyReceived(self.reply, step.control.iterations))
+                for slot, each in self._originals.items():
+                    call = self.calls[slot]
+                    self.publish(news.CallRepaired(call, each.of(call), each.markup))
             case events.Scored():
                 self.finding = entry.finding
             case events.Decided():
@@ -169,6 +173,7 @@ class Record:
             self.call_ids.setdefault(call.id, False)
         self._results, self._results_at, self._notes = {}, None, dict(entry.notes or {})
         self._complaint, self._interrupted = entry.text, set()
+        self._originals = originals.from_text(entry.text, reply) if self.calls else {}
         if event.unusable:
             fault = "a tool call written as text" if reply.content.strip() else "empty"
             self.trouble = f"The model's reply was {fault}, also after a correction."
@@ -275,6 +280,8 @@ class Record:
     def _answer(self, slot: int, result: Message) -> None:
         self._results[slot] = result
         if len(self._results) == len(self.calls):
+            if self._originals and self._messages[-1] is self.reply:  # the view keeps the repairs
+                self._messages[-1] = originals.as_written(self.reply, self._originals)
             self._results_at = len(self._messages)
             for index in range(len(self.calls)):
                 self._add(self._results[index])

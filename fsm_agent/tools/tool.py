@@ -39,7 +39,7 @@ DEFAULT_TIMEOUT = 120.0
 MAX_NAME = 64
 
 _LEGAL_NAME = re.compile(rf"[A-Za-z0-9_-]{{1,{MAX_NAME}}}")  # what every provider takes
-_FLAGS = ("approval", "idempotent", "waits", "exempt", "sequential", "spends", "once")
+_FLAGS = ("approval", "idempotent", "waits", "exempt", "sequential", "spends", "once", "strict")
 
 
 def _unchanged(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -77,6 +77,7 @@ class Tool:
     instructions: str = field(default="", kw_only=True, repr=False)
     reaches: tuple[str, ...] = field(default=(), kw_only=True, converter=_names, repr=False)
     once: bool = field(default=False, kw_only=True)
+    strict: bool = field(default=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.name, str) and _LEGAL_NAME.fullmatch(self.name)):
@@ -165,6 +166,7 @@ class Options(TypedDict, total=False):
     sequential: bool
     cosmetic: Iterable[str]
     once: bool
+    strict: bool
 
 
 class _Decorator(Protocol):
@@ -191,6 +193,7 @@ def tool(function: Any = ..., /, **options: Any) -> Any:
         sequential: It never runs beside another call.
         cosmetic: Parameters that make no difference to what a call does.
         once: A call that repeats one which has succeeded in this run does not run again.
+        strict: No call of it is repaired, or taken from the text of a reply.
     """
     for key in options.keys() - Options.__annotations__.keys():
         raise ConfigError(

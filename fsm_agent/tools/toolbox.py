@@ -9,14 +9,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fsm_agent.conversation import arguments
 from fsm_agent.conversation.messages import ToolCall, ToolSchema
+from fsm_agent.conversation.names import bare_name
 from fsm_agent.errors import ConfigError
 from fsm_agent.support.text import clip, describe, encodable, preview, suggestion
 from fsm_agent.tools.context import ToolContext
 from fsm_agent.tools.json_values import as_json
+from fsm_agent.tools.repairs import repaired
 from fsm_agent.tools.results import ToolError, ToolResult, causes, result_of
 from fsm_agent.tools.tool import MAX_NAME, FunctionTool, Tool, legal_name, tool
 
@@ -29,7 +31,7 @@ _abandoned: set[asyncio.Task[ToolResult]] = set()  # the event loop holds its ta
 
 @frozen(eq=False)
 class Prepared:
-    """A valid call: the arguments as the model wrote them, and the values that its tool gets."""
+    """A valid call: its arguments after any repair, and the values that its tool gets."""
 
     tool: Tool
     written: dict[str, Any]
@@ -85,8 +87,33 @@ class Toolbox:
             named[each.name] = each
         return Toolbox(named.values())
 
+    def repair(
+        self, call: ToolCall, offered: Collection[str] | None = None
+    ) -> tuple[ToolCall, Prepared | str]:
+        """The call with the repairs that have one meaning, and what `check` makes of that."""
+        chosen = self.tools.get(call.name) or self.tools.get(bare_name(call.name))
+        if chosen is None or chosen.strict or (offered is not None and chosen.name not in offered):
+            return call, self.check(call, offered)
+        if chosen.name != call.name:
+            call = evolve(call, name=chosen.name)
+        # A tool that was made from a schema may let pass what its schema rules out.
+        first = self.check(call) if isinstance(chosen, FunctionTool) else None
+        if isinstance(first, Prepared):
+            return call, first
+        if (text := repaired(call.arguments, chosen.schema.parameters)) is call.arguments:
+            return call, first or self.check(call)
+        second = self.check(mended := evolve(call, arguments=text))
+        if isinstance(second, Prepared):
+            return mended, second
+        first = first or self.check(call)
+        return call, first if isinstance(first, Prepared) else second
+
     def prepare(self, call: ToolCall, *, offered: Collection[str] | None = None) -> Prepared | str:
         """The call ready to run, or else the error result that tells the model what to change."""
+        return self.repair(call, offered)[1]
+
+    def check(self, call: ToolCall, offered: Collection[str] | None = None) -> Prepared | str:
+        """Like `prepare`, but nothing is repaired."""
         chosen = self.tools.get(call.name)
         if chosen is None or (offered is not None and call.name not in offered):
             known = [name for name in self.tools if offered is None or name in offered]

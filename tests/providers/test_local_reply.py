@@ -60,7 +60,7 @@ def test_text_and_calls_whole_or_letter_by_letter(output, text, calls):
         ('{"name": "rm", "arguments": {"path": "a}}</tool_call>', "rm"),
         ('{"name": "rm", "path": "a"}</tool_call>', "rm"),
         ('{"path": "a"}</tool_call>', "unnamed"),
-        ("rm(path='a')</tool_call>", "unnamed"),
+        ("rm('a')</tool_call>", "unnamed"),
         pytest.param('{"name": "rm", "arguments": ' + "[" * 100_000, "rm", id="deep"),
         ("", "unnamed"),
     ],

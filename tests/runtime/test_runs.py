@@ -104,7 +104,6 @@ async def test_a_history_is_mended_where_that_loses_nothing():
         (7, None, r"prompt\[0\]"),
         ("x", "text", "must be a list"),
         ("x", [{"role": "robot", "content": "x"}], r"history\[0\].*role"),
-        ("x", [{"role": "tool", "content": "x", "tool_call_id": "z"}], "answers no open call"),
     ],
 )
 async def test_a_bad_start_is_refused(prompt, history, complaint):

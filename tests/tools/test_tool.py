@@ -71,14 +71,14 @@ def taking(annotation):
 
 
 TYPES = [
-    (int, 3, 3, "3"),
+    (int, 3, 3, "03"),
     (int, 3, 3, True),
     (float, 3, 3.0, "x"),
     (str, "a", "a", None),
     (bool, True, True, 1),
     (Literal["a", "b"], "b", "b", "c"),
     (Colour, "red", Colour.RED, "RED"),
-    (int | None, None, None, "null"),
+    (int | None, None, None, "nothing"),
     (Literal["auto"] | int, "auto", "auto", "other"),
     (Colour | str, "red", Colour.RED, 1),
     (Annotated[int, msgspec.Meta(ge=1), "How many"], 1, 1, 0),

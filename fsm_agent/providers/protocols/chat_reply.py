@@ -26,6 +26,7 @@ _FINISHES: dict[str, Finish] = {
     "sensitive": "refused",
 }
 _SERVER_FAILURES = {"error", "abort", "network_error", "insufficient_system_resource"}
+_REPETITION = {"repetition", "repetition_detected", "repetition_truncation"}
 # Gemini's reasons for a call that it discarded. The text before such a call is no answer.
 _LOST_CALL = re.compile("(?i)function_call_filter|malformed_|unexpected_tool_call")
 _TEXT_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}  # by type of detail
@@ -59,6 +60,7 @@ class _Choice(msgspec.Struct, gc=False):
     delta: _Delta | None = None
     finish_reason: str | None = None
     native_finish_reason: str | None = None
+    stop_reason: Any = None  # vLLM's
     error: Any = None
 
 
@@ -109,6 +111,11 @@ class ChatDecoder(Decoder):
                 raise failures.from_event({"error": choice.error})
             if choice.finish_reason:
                 self._finish_for(choice.finish_reason, choice.native_finish_reason or "")
+                said = (choice.finish_reason, choice.native_finish_reason, choice.stop_reason)
+                if word := next((x for x in said if str(x).lower() in _REPETITION), None):
+                    # The stream is read on, for its usage.
+                    message = f"The server cut off a reply that kept repeating itself: {word}"
+                    self._failure = ModelError(message, "repetition")
 
     def _is_flat_error(self, data: str) -> bool:
         event = self._decode(data, OBJECTS)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fsm_agent.conversation.messages import Image, Message, ToolSchema
+from fsm_agent.conversation.roles import AFTER_RESULTS
 from fsm_agent.providers.protocols.encoder import Encoder, Turn
 from fsm_agent.providers.protocols.offer import Mode
 from fsm_agent.providers.protocols.values import Json, mapping, mappings
@@ -16,7 +17,7 @@ _NATIVE_FIELDS = {
 }
 # What Gemini takes in place of a signature, on a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-_REPLY_TO_RESULTS = {"role": "assistant", "content": "I have the results."}
+_REPLY_TO_RESULTS = {"role": "assistant", "content": AFTER_RESULTS.content}
 
 
 class ChatEncoder(Encoder):
@@ -51,7 +52,8 @@ class ChatEncoder(Encoder):
                 pictures += _parts(f"From the result of call {call_id}:", result.images)
         later: list[Json] = [{"role": "user", "content": pictures}] if pictures else []
         later += map(_input, turn.inputs)
-        if later and turn.results and self.dialect.needs_reply_after_tools:
+        needs_reply = self.dialect.needs_reply_after_tools or self.dialect.alternates
+        if later and turn.results and needs_reply:
             entries.append(_REPLY_TO_RESULTS)
         return entries + later
 

@@ -12,6 +12,7 @@ from attrs import define, evolve, field, frozen
 
 from fsm_agent.conversation import arguments
 from fsm_agent.conversation.messages import Message, ToolCall, ToolSchema
+from fsm_agent.conversation.roles import alternating
 from fsm_agent.providers.dialects import Dialect
 from fsm_agent.providers.model import Request
 from fsm_agent.providers.options import ModelOptions
@@ -118,6 +119,9 @@ class Encoder(ABC):
     def _turn(self, turn: Turn) -> list[Json]: ...
 
     def encode(self, request: Request) -> bytes:
+        if self.dialect.alternates:
+            turns = alternating(request.messages, system_role=self.dialect.system_role)
+            request = evolve(request, messages=turns)
         memo: _Memo = request.cache.get(self) or request.cache.setdefault(self, _Memo())
         prompts = list(itertools.takewhile(_is_system, request.messages))
         messages, omits = request.messages[len(prompts) :], self._omits_stale_thinking()

@@ -1,4 +1,4 @@
-"""Reads a provider's error, and classes it as `retry`, `context_overflow` or `fatal`."""
+"""Reads a provider's error, and classes it by what could help."""
 
 import email.utils
 import json
@@ -50,6 +50,9 @@ _NO_CREDIT_CODES = {
 # Fatal although the status calls for a retry: an account with no credit, or llama.cpp's set-up.
 _FATAL_WORDS = re.compile(
     r"insufficient balance|used all available credits|monthly spending limit|--jinja|mmproj"
+)
+_REPETITION_WORDS = re.compile(
+    r"token repeat limit|repetition[ _](was )?detected|repeating the same chunk"
 )
 # For an error inside a stream, which often has no status.
 _FATAL_CODES = re.compile(
@@ -133,6 +136,8 @@ def _failure(payload: Any, status: int | None, headers: Mapping[str, str]) -> Mo
 def _kind(status: int | None, codes: set[str], words: str, should_retry: str) -> Fault:
     if _overflows(status, codes, words):
         return "context_overflow"
+    if _REPETITION_WORDS.search(words) or codes & {"repetition", "repetition_detected"}:
+        return "repetition"
     if should_retry in ("true", "false"):
         return "retry" if should_retry == "true" else "fatal"
     if codes & _NO_CREDIT_CODES or _FATAL_WORDS.search(words):

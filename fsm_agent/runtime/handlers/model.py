@@ -4,14 +4,26 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Sequence
 
-from fsm_agent.conversation import estimates
+from attrs import evolve
+
+from fsm_agent import events as news
+from fsm_agent.conversation import estimates, runaway
 from fsm_agent.conversation.messages import Message, Usage
+from fsm_agent.conversation.thoughts import Thoughts, without_thoughts
 from fsm_agent.conversation.view import View, instructed
 from fsm_agent.core import events
 from fsm_agent.core.effects import CallModel
 from fsm_agent.hooks import ChunkContext, ModelCallContext
 from fsm_agent.providers.http import rate_limit
-from fsm_agent.providers.model import Chunk, ModelError, ReasoningDelta, Reply, Request, TextDelta
+from fsm_agent.providers.model import (
+    Chunk,
+    ModelError,
+    ReasoningDelta,
+    Reply,
+    Request,
+    TextDelta,
+    deltas,
+)
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.handlers.reply import checked, received
 from fsm_agent.runtime.hooks import FAILURES, is_cancelled
@@ -133,6 +145,10 @@ class ModelCall:
         now = asyncio.get_running_loop().time
         room = math.inf if allowance is None else allowance * estimates.BYTES_A_TOKEN
         hooked, count = self._hooks.has("on_stream_chunk"), 0
+        thoughts, is_plain = Thoughts(), False  # plain text needs no splitting, and has no hook
+        said: list[str] = []
+        reasoned: list[str] = []
+        look_at = min(room, runaway.MIN_CHARACTERS)
         async for chunk in stream:
             if count == 0:
                 self._owing = True
@@ -140,22 +156,58 @@ class ModelCall:
                 if hooked or reporter.is_watched():  # the wait costs two turns of the event loop
                     await reporter.settle()
             count += 1
-            if isinstance(chunk, _DELTAS):
+            if is_plain and type(chunk) is TextDelta:
                 self._output += estimates.text_size(chunk.text)
-                if hooked:
-                    halt = await self._hooks.call("on_stream_chunk", ChunkContext(chunk))
-                    await self._hooks.halt(halt)
+                said.append(chunk.text)
                 reporter.publish(chunk)
+            elif isinstance(chunk, _DELTAS):
+                self._output += estimates.text_size(chunk.text)
+                is_split = isinstance(chunk, TextDelta) and not thoughts.over
+                for delta in deltas(*thoughts.feed(chunk.text)) if is_split else (chunk,):
+                    (said if isinstance(delta, TextDelta) else reasoned).append(delta.text)
+                    if hooked:
+                        await self._show_hooks(delta)
+                    reporter.publish(delta)
+                is_plain = thoughts.over and not hooked
             elif isinstance(chunk, Reply):
-                return chunk
+                for delta in () if thoughts.over else deltas(*thoughts.rest()):
+                    if hooked:
+                        await self._show_hooks(delta)
+                    reporter.publish(delta)
+                return self._without_thoughts(chunk, reasoned)
             else:
                 self._output += chunk.characters
-            if self._output > room:
-                return None
+            if self._output > look_at:
+                if self._output > room:
+                    return None
+                self._cut_if_repeating(said, reasoned)
+                look_at = min(room, runaway.next_look(self._output))
             if count % CHUNKS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
             idle.since = now()
         raise ModelError("The stream ended before the reply was complete.", "retry")
+
+    async def _show_hooks(self, delta: TextDelta | ReasoningDelta) -> None:
+        await self._hooks.halt(await self._hooks.call("on_stream_chunk", ChunkContext(delta)))
+
+    def _cut_if_repeating(self, *streams: list[str]) -> None:
+        for pieces in streams if self._run.opening.machine.spec.asks("stream_repeats") else ():
+            pieces[:] = ["".join(pieces)]
+            if runaway.is_runaway(pieces[0]):
+                raise ModelError("The reply kept repeating itself, and was cut off.", "repetition")
+
+    def _without_thoughts(self, reply: Reply, reasoned: list[str]) -> Reply:
+        message = reply.message
+        text, late = without_thoughts(message.content)
+        # Signed blocks go back to their provider only beside the text that they came with.
+        is_signed = message.tool_calls and message.native and isinstance(message.native.data, list)
+        if len(text) == len(message.content) or is_signed:
+            return reply
+        self._output = max(self._output, estimates.size(message))
+        if late:
+            for event in (news.ReplyDropped(), *deltas("".join(reasoned) + late, text)):
+                self._reporter.publish(event)
+        return evolve(reply, message=evolve(message, content=text))
 
     def _as_model_error(self, error: BaseException) -> ModelError:
         if isinstance(error, ModelError):

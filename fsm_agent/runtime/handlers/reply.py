@@ -1,4 +1,4 @@
-"""Turns a reply into the `received` entry: validates its calls and matches the patterns."""
+"""Turns a reply into the `received` entry: repairs, validates and judges its calls."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from fsm_agent.conversation import arguments, wording
+from fsm_agent.conversation import arguments, originals, wording
 from fsm_agent.conversation.history import cleaned
 from fsm_agent.conversation.messages import Message, ToolCall, Usage
-from fsm_agent.conversation.replies import is_call_as_text
+from fsm_agent.conversation.names import bare_name
+from fsm_agent.conversation.originals import Original
+from fsm_agent.conversation.replies import calls_as_text, is_echo
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import Received
 from fsm_agent.core.policies import rejected_by
@@ -24,7 +26,7 @@ from fsm_agent.runtime.record import Record
 from fsm_agent.runtime.resources import Resources, Work
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.patterns import SlowPatternError, Timer
-from fsm_agent.support.text import encodable, redact
+from fsm_agent.support.text import clip, encodable, redact
 from fsm_agent.tools.answers import InvalidAnswerError
 from fsm_agent.tools.toolbox import Prepared
 
@@ -45,10 +47,18 @@ class Judged(NamedTuple):
 def received(
     reply: Reply, usage: Usage, run: RunState, resources: Resources, offered: Collection[str]
 ) -> Entry:
+    message, complaint, unusable = cleaned(reply.message), "", False
+    markups: Sequence[str] = ()
+    if not message.tool_calls and reply.finish == "stop":
+        complaint = _answer_fault(message.content, resources)
+        if resources.answer is None or complaint:
+            message, markups, unusable = _read_text(message, run, resources, offered)
+            complaint = "" if markups else complaint
+    message, checks, written = _repaired(message, markups, run, resources, offered)
     guarded = {*run.settings.need_approval, *resources.toolbox.need_approval}
     books = _judging(run, resources)
-    asked = guarded | _may_ask(run.settings, reply.message) if books else guarded
-    message = _with_unique_ids(cleaned(reply.message), run.record, asked)
+    asked = guarded | _may_ask(run.settings, message) if books else guarded
+    message = _with_unique_ids(message, run.record, asked)
     calls, resources.timer = message.tool_calls, Timer()
     notes: dict[int, str] = {}
     judged: dict[int, Judged] = {}
@@ -57,7 +67,7 @@ def received(
             notes[slot] = wording.too_many_calls(MAX_CALLS)
         elif reply.finish == "length" and _is_cut(call):
             notes[slot] = wording.CUT_OFF
-        elif isinstance(found := judge(call, run, resources, _known(call, offered, run)), str):
+        elif isinstance(found := judge(call, run, resources, checks[slot]), str):
             notes[slot] = found
         else:
             judged[slot] = found
@@ -77,13 +87,6 @@ def received(
     ]
     if books:
         facts = _in_order(facts, books, resources)
-    complaint, unusable = "", False
-    if not calls and reply.finish == "stop":
-        complaint = _answer_fault(message.content, resources)
-        fits_type = resources.answer is not None and not complaint
-        unusable = not fits_type and (
-            not message.content.strip() or is_call_as_text(message.content, resources.toolbox.tools)
-        )
     event = Received(
         operation=run.control.operation,
         tokens=usage.total_tokens,
@@ -96,7 +99,48 @@ def received(
     # The tools of a source are not known until it connects, so the opening could not list them.
     unlisted = sorted(guarded.difference(run.settings.need_approval))
     guards = Settings(need_approval=unlisted) if unlisted else None
-    return Entry(event, message, usage, complaint, notes or None, changes=changes, guards=guards)
+    text = complaint or originals.to_text(written)
+    return Entry(event, message, usage, text, notes or None, changes=changes, guards=guards)
+
+
+def _read_text(
+    message: Message, run: RunState, resources: Resources, offered: Collection[str]
+) -> tuple[Message, Sequence[str], bool]:
+    """The reply with any unmistakable calls of its text, their markup, and if it is unusable."""
+    toolbox = resources.toolbox
+    if (found := calls_as_text(message.content, toolbox.tools)) is None:
+        return message, (), not message.content.strip()
+    on_offer, earlier = _on_offer(offered, run), run.record.messages
+
+    def may_run(call: ToolCall) -> bool:
+        mended, prepared = toolbox.repair(call, on_offer)
+        return not (isinstance(prepared, str) or prepared.tool.strict or is_echo(mended, earlier))
+
+    calls = [call for call, _ in found.calls]
+    if not (0 < len(calls) <= MAX_CALLS and all(map(may_run, calls))):
+        return message, (), True
+    read = cleaned(evolve(message, content=found.prose, tool_calls=calls))
+    return read, [clip(markup, 10_000) for _, markup in found.calls], False
+
+
+def _repaired(
+    message: Message,
+    markups: Sequence[str],
+    run: RunState,
+    resources: Resources,
+    offered: Collection[str],
+) -> tuple[Message, list[Prepared | str], dict[int, Original]]:
+    """The reply with its calls repaired, each call's validation, and what the model wrote."""
+    calls, checks, written = list(message.tool_calls), [], {}
+    for slot, call in enumerate(calls[:MAX_CALLS]):
+        # A misspelt name is told only of the phase's own tools.
+        is_known = call.name in offered or bare_name(call.name) in offered
+        known = offered if is_known else _on_offer(offered, run)
+        calls[slot], prepared = resources.toolbox.repair(call, known)
+        checks.append(prepared)
+        if markups or calls[slot] is not call:
+            written[slot] = Original(call.name, call.arguments, markups[slot] if markups else "")
+    return evolve(message, tool_calls=calls) if written else message, checks, written
 
 
 async def checked(entry: Entry, work: Work) -> list[Entry]:
@@ -127,10 +171,10 @@ async def checked(entry: Entry, work: Work) -> list[Entry]:
 
 
 def judge(
-    call: ToolCall, run: RunState, resources: Resources, offered: Collection[str] | None = None
+    call: ToolCall, run: RunState, resources: Resources, prepared: Prepared | str | None = None
 ) -> Judged | str:
-    """Validate a call and match the patterns on the outcome. Text says why it cannot run."""
-    if isinstance(prepared := resources.toolbox.prepare(call, offered=offered), str):
+    """Validate a call, unless it is `prepared`, and match the patterns. Text says why it fails."""
+    if isinstance(prepared := prepared or resources.toolbox.check(call), str):
         return prepared
     changes = prepared.changes()
     try:
@@ -183,9 +227,9 @@ def _may_ask(settings: Settings, reply: Message) -> set[str]:
     return {call.name for call in reply.tool_calls if any(matches(x, call.name) for x in asking)}
 
 
-def _known(call: ToolCall, offered: Collection[str], run: RunState) -> Collection[str]:
-    """The tools to look for the call among. A misspelt name is told only of the phase's own."""
-    if call.name in offered or (book := run.settings.phased) is None:
+def _on_offer(offered: Collection[str], run: RunState) -> Collection[str]:
+    """Those of the tools that the current phase offers."""
+    if (book := run.settings.phased) is None:
         return offered
     return [name for name in offered if book.offers(run.control.phase, name)]
 
