@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
+    parser.addoption("--full-size", action="store_true", help="run the load tests at full size")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -50,3 +51,4 @@ def transport(request, monkeypatch):
     monkeypatch.setenv("FSM_AGENT_TRANSPORT", request.param)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
+    return request.param

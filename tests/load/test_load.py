@@ -62,7 +62,10 @@ async def test_two_thousand_runs_at_once(descriptors, transport):
     assert len(done_at_ticks) >= 20  # other tasks kept getting turns
 
 
-async def test_ten_thousand_runs_in_a_row_leave_nothing_behind(tmp_path, transport):
+async def test_runs_in_a_row_leave_nothing_behind(tmp_path, transport, pytestconfig):
+    full_size = pytestconfig.getoption("--full-size")
+    warm_up, unweighed, weighed = (500, 9_000, 500) if full_size else (200, 300, 200)
+
     def work() -> str:
         return "worked"
 
@@ -73,7 +76,7 @@ async def test_ten_thousand_runs_in_a_row_leave_nothing_behind(tmp_path, transpo
 
     async def runs(count):
         for number in range(count):
-            journal = tmp_path / "j" if number % 50 == 0 else None
+            journal = tmp_path / "j" if number % 10 == 0 else None
             run = agent.start("Go", signal=signal, journal=journal)
             assert [text async for text in run.stream_text()] == ["Done"]
             if (await run.result()).journal:
@@ -82,13 +85,13 @@ async def test_ten_thousand_runs_in_a_row_leave_nothing_behind(tmp_path, transpo
     with Server(default=respond) as server:
         agent = Agent("openai/m", base_url=server.url, tools=[work], limits=Limits(seconds=3_600))
         signal = CancelSignal()
-        await runs(500)
+        await runs(warm_up)
         before, objects = holdings(), len(gc.get_objects())
-        await runs(9_000)
+        await runs(unweighed)
         tracemalloc.start()  # it slows everything down, so only the last stretch is weighed
-        await runs(500)
+        await runs(weighed)
         after, grown = holdings(), tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
     assert all(now <= then for now, then in zip(after, before, strict=True)), (before, after)
-    assert len(gc.get_objects()) - objects < 1_000
-    assert grown < 200_000
+    assert len(gc.get_objects()) - objects < min(1_000, (unweighed + weighed) / 2)
+    assert grown < 50_000 + 300 * weighed

@@ -148,8 +148,11 @@ def assert_promises(trial):
 
 
 @pytest.mark.parametrize("runs", [60, pytest.param(400, marks=pytest.mark.slow)])
-async def test_the_promises_hold_and_every_journal_replays(transport, tmp_path, runs):
-    trials = {name: Trial(name) for name in (f"{runs}-{number}" for number in range(runs))}
+async def test_the_promises_hold_and_every_journal_replays(transport, tmp_path, runs, pytestconfig):
+    names = [f"{runs}-{number}" for number in range(runs)]
+    if runs > 60 and not pytestconfig.getoption("--full-size"):  # each transport takes half
+        names = names[::2] if transport == "httpx" else names[1::2]
+    trials = {name: Trial(name) for name in names}
     room = asyncio.Semaphore(40)
 
     async def play(trial):
