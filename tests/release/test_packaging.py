@@ -70,27 +70,10 @@ for module in pkgutil.walk_packages(fsm_agent.__path__, "fsm_agent.", onerror=la
     assert succeed(sys.executable, "-c", program) == ""
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("source", ["wheel from the sdist", "git"])
-def test_an_installed_copy_works_outside_the_checkout(tmp_path, source):
-    if source == "git":
-        if not (needs.ROOT / ".git").exists():
-            needs.lacking("needs a git checkout")
-        target = f"git+{needs.ROOT.as_uri()}"
-    else:
-        needs.module("build")
-        succeed(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", needs.ROOT)
-        (target,) = (tmp_path / "dist").glob("*.whl")
-    succeed(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
-    succeed(*pip, "install", "--no-compile", target)
-    assert len(json.loads(succeed(*pip, "list", "--format", "json"))) <= 22
-    assert list((tmp_path / "venv").glob("lib/*/site-packages/fsm_agent/py.typed"))
-
-    command, here = tmp_path / "venv/bin/fsm-agent", {"cwd": tmp_path}
-    succeed(command, "demo", **here)
-    assert json.loads(succeed(command, "verify", "--json", **here))["ok"]
+def assert_runs_and_replays(venv, folder):
+    assert list(venv.glob("lib/*/site-packages/fsm_agent/py.typed"))
+    folder.mkdir()
+    command, here = venv / "bin/fsm-agent", {"cwd": folder}
     with Server(calls(("list_dir", {})), answer("Done")) as server:
         model = ["--model", "openai/m", "--base-url", server.url]
         assert succeed(command, "run", "Go", "--journal", "j", *model, **here) == "Done\n"
@@ -98,3 +81,28 @@ def test_an_installed_copy_works_outside_the_checkout(tmp_path, source):
     bare = run(command, "run", "Go", **here)
     assert bare.returncode == 2
     assert all(way in bare.stderr for way in (".[local]", "--model", "FSM_AGENT_MODEL"))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_a_copy_from_the_sdist_or_from_git_works_outside_the_checkout(tmp_path, monkeypatch):
+    needs.module("build")
+    if not (needs.ROOT / ".git").exists():
+        needs.lacking("needs a git checkout")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    venv = tmp_path / "venv"
+    succeed(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", needs.ROOT)
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    succeed(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
+
+    succeed(*pip, "install", "--no-compile", wheel)
+    assert len(json.loads(succeed(*pip, "list", "--format", "json"))) <= 22
+    assert_runs_and_replays(venv, tmp_path / "wheel")
+    succeed(venv / "bin/fsm-agent", "demo", cwd=tmp_path)
+    assert json.loads(succeed(venv / "bin/fsm-agent", "verify", "--json", cwd=tmp_path))["ok"]
+
+    # The dependencies stay, since they are the same.
+    source = f"git+{needs.ROOT.as_uri()}"
+    succeed(*pip, "install", "--no-compile", "--no-deps", "--force-reinstall", source)
+    assert_runs_and_replays(venv, tmp_path / "git")
