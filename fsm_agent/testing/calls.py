@@ -1,13 +1,18 @@
 """Checks the two promises about tool calls: each has one result, and no forbidden one runs."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import define, evolve, field
 
 from fsm_agent import events as news
 from fsm_agent.conversation import arguments, wording
 from fsm_agent.conversation.messages import Message, ToolCall
+from fsm_agent.core.phases import FINISH
+from fsm_agent.core.rulebook import Rulebook
+from fsm_agent.core.rules import Breach, matches
 from fsm_agent.providers.model import Request
+from fsm_agent.rules.order import ANY_TOOL
 from fsm_agent.runtime.record import CHANGED
 from fsm_agent.testing import observation as seen
 from fsm_agent.testing.observation import Observation
@@ -23,10 +28,12 @@ class _CallLog:
     refused: bool  # its reply was a refusal
     cut: bool  # its reply reached the output limit
     asked: bool = False
+    barred_by: str | None = None  # the rule that has refused it
     cleared: bool = False  # by the hooks
     stood_in: bool = False  # a hook gave its result, which counts as a run for the policies
     judged: seen.Judged | None = None
     runs: int = 0
+    identity: str = ""  # its tool, and the arguments that it ran with
     crashes: int = 0  # since its first run, while it had no result
     returned_at: float | None = None
     results: list[tuple[float, Message]] = field(factory=list)
@@ -53,11 +60,18 @@ def forbidden_calls(observed: Observation) -> Iterator[str]:
     evidence = observed._evidence
     marks = dict.fromkeys(evidence.settings.policies, 0)
     running: list[_CallLog] = []
+    book, phase, done_once = evidence.settings.phased, evidence.first_phase, set[str]()
     for occurrence, log in _logs(evidence):
         match occurrence:
             case news.ReplyReceived():
                 marks = {policy: policy.carried_over(mark) for policy, mark in marks.items()}
+            case news.PhaseChanged(_, phase):
+                pass
             case seen.Executed(call, values):
+                if book and phase and not _is_on_offer(call.name, book, phase):
+                    yield f"{_named(call)} ran, though the phase {phase} does not offer its tool."
+                if log and log.identity in done_once:
+                    yield f"{_named(call)} ran, though the same call had already succeeded."
                 if reason := _objection(occurrence, log, evidence):
                     yield f"{_named(call)} ran, though {reason}."
                 first = log is not None and log.runs == 1  # a rerun after a crash is no new call
@@ -69,6 +83,8 @@ def forbidden_calls(observed: Observation) -> Iterator[str]:
                 running += [log] if log and first else []
             case news.ToolFinished(call, result) if log and (log.runs or log.stood_in):
                 running = [each for each in running if each is not log]
+                if log.runs and evidence.tools[call.name].once and not result.is_error:
+                    done_once.add(log.identity)
                 for policy, mark in marks.items():
                     marks[policy] = policy.marked(mark, call.name, not result.is_error, log.beside)
                 for each in running:
@@ -82,7 +98,7 @@ def _logs(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, _CallLog |
     for now, occurrence in evidence.timeline:
         match occurrence:
             case Request():
-                offered = {schema.name for schema in occurrence.tools}
+                offered = {schema.name for schema in occurrence.all_tools or occurrence.tools}
             case seen.Answered(reply) if reply:
                 finish = reply.finish
             case news.ReplyReceived(message):
@@ -100,9 +116,17 @@ def _logs(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, _CallLog |
                 batch[parsed.id.removesuffix(CHANGED)].judged = occurrence
             case seen.Cleared(call_id, stood_in):
                 batch[call_id].cleared, batch[call_id].stood_in = not stood_in, stood_in
-            case seen.Executed(call):
+            case news.RuleBroken(breach) if log := _concerned(breach, batch, evidence):
+                log.asked |= breach.action == "ask"
+                log.barred_by = breach.rule if breach.action == "refuse" else log.barred_by
+            case news.PhaseChanged():
+                yield occurrence, None
+            case seen.Executed(call, values):
                 if log := batch.get(call.id):
-                    log.runs += 1
+                    log.runs, log.identity = (
+                        log.runs + 1,
+                        f"{call.name} {json.dumps(values, sort_keys=True)}",
+                    )
                 yield occurrence, log
             case seen.Returned(call) if call.id in batch:
                 batch[call.id].returned_at = now
@@ -114,6 +138,22 @@ def _logs(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, _CallLog |
                     log.stood_in = False
                 for log in (each for each in batch.values() if each.runs and not each.results):
                     log.crashes, log.returned_at = log.crashes + 1, None
+
+
+def _concerned(
+    breach: Breach, batch: Mapping[str, _CallLog], evidence: seen.Evidence
+) -> _CallLog | None:
+    """The call that broke a rule. None if it may be a sub-agent's, whose ids can be the same."""
+    at_work = (evidence.tools[x.call.name] for x in batch.values() if x.runs and not x.results)
+    if any({breach.tool, ANY_TOOL}.intersection(each.reaches) for each in at_work):
+        return None
+    log = batch.get(breach.call_id)
+    return log if log and log.call.name == breach.tool else None
+
+
+def _is_on_offer(tool: str, book: Rulebook, phase: str) -> bool:
+    listed = () if phase == FINISH else book.phases[phase].tools
+    return listed is None or matches(listed, tool)
 
 
 def _unpaired(messages: Sequence[Message], place: str) -> Iterator[str]:
@@ -154,6 +194,8 @@ def _objection(run: seen.Executed, log: _CallLog | None, evidence: seen.Evidence
         return "it was cut off"
     if not (_fits(log.call, tool) and _fits(call, tool)):
         return "its arguments are invalid"
+    if log.barred_by is not None:
+        return f"the rule {log.barred_by!r} had refused it"
     if log.results:
         return "it had been answered"
     if "before_tool_execution" in evidence.hooks and not log.cleared:

@@ -75,6 +75,7 @@ class Evidence:
     settings: Settings
     tools: Mapping[str, Tool]
     hooks: Collection[str]
+    first_phase: str | None
     timeline: tuple[tuple[float, Occurrence], ...]
     journal_at_end: bytes
     resumed: Result[Any] | JournalError  # what resuming the finished run gave

@@ -65,6 +65,26 @@ def budgets(observed: Observation) -> Iterator[str]:
             f"tokens, and there were {replies} and {tokens}."
         )
     yield from _budgets_on_record(observed)
+    yield from _budgets_of_stays(observed._evidence)
+
+
+def _budgets_of_stays(evidence: seen.Evidence) -> Iterator[str]:
+    book, phase, replies, tokens = evidence.settings.phased, evidence.first_phase, 0, 0
+    for _, occurrence in evidence.timeline:
+        match occurrence:
+            case news.PhaseChanged(_, phase):
+                replies = tokens = 0
+            case news.ReplyReceived():
+                replies += 1
+            case news.TokensSpent(usage):
+                tokens += usage.total_tokens
+            case Request() if book and phase in book.phases:
+                limits = book.phases[phase].limits
+                if 0 < limits.iterations <= replies or 0 < limits.tokens <= tokens:
+                    yield (
+                        f"a model call started after {replies} replies and {tokens} tokens "
+                        f"in the phase {phase}."
+                    )
 
 
 def _budgets_on_record(observed: Observation) -> Iterator[str]:

@@ -13,6 +13,7 @@ from fsm_agent.agent import Agent
 from fsm_agent.conversation import arguments
 from fsm_agent.core.events import EVENTS
 from fsm_agent.core.machine import Step
+from fsm_agent.core.settings import Settings
 from fsm_agent.errors import JournalError
 from fsm_agent.events import Event, StateChanged
 from fsm_agent.hooks import ToolCallContext
@@ -34,6 +35,14 @@ def counted_steps(journal: bytes) -> int:
     """How many of a journal's steps are not of optional events."""
     optional = (b'"event":"%s"' % name.encode() for name, kind in EVENTS.items() if kind.optional)
     return journal.count(b"\n") - 1 - sum(map(journal.count, optional))
+
+
+def _without_models(settings: Settings) -> Settings:
+    """The same settings, in which no phase has a model of its own."""
+    if (book := settings.phased) is None or not any(x.model for x in book.phases.values()):
+        return settings
+    phases = {name: evolve(each, model=None) for name, each in book.phases.items()}
+    return evolve(settings, rulebooks=(evolve(book, phases=phases),))
 
 
 class _Crash(Exception):
@@ -64,6 +73,7 @@ class Recorder:
         self._agent._builder = watched = copy.copy(agent._builder)
         watched.toolbox = Toolbox(map(self._watched, watched.toolbox.tools.values()))
         watched.approve = self._decide
+        watched.settings = _without_models(watched.settings)
         if checks := watched.hooks.get("before_tool_execution"):
             watched.hooks = watched.hooks | {"before_tool_execution": [*checks, self._clear]}
         self.run: Run[Any]
@@ -72,6 +82,7 @@ class Recorder:
         self._state = options.get("state")
         options |= {"model": self, "on_event": self._hear, "journal": self._journal}
         self.run = self._agent.start(prompt, **options)
+        self._first_phase = self.run._state.record.ledgers.phase_name
 
     def resume(self, decisions: Mapping[str, bool | str] | None = None) -> None:
         given, self._dead = decisions or {}, False
@@ -131,6 +142,7 @@ class Recorder:
             settings=self.run._state.settings,
             tools=self._agent._builder.toolbox.tools,
             hooks=tuple(self._agent._builder.hooks),
+            first_phase=self._first_phase,
             timeline=tuple(self._timeline),
             journal_at_end=self._last_journal,
             resumed=resumed,

@@ -12,6 +12,7 @@ from fsm_agent.agent import Agent
 from fsm_agent.conversation.messages import ToolCall, ToolSchema, Usage
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.settings import Settings
+from fsm_agent.providers.model import Fault
 from fsm_agent.testing.plan import Action, Attempt, Move, Plan
 from fsm_agent.testing.values import SCALARS, TEXT, values
 
@@ -26,7 +27,8 @@ WORDS = TEXT.map(lambda text: f"Note {text}")
 
 def plans(agent: Agent[Any], calls: SearchStrategy[ToolCall] | None) -> SearchStrategy[Plan]:
     settings, answer = agent._builder.settings, agent._builder.answer
-    fitting = _fitting_calls(agent._builder.toolbox.schemas) if calls is None else calls
+    schemas = agent._builder.tools_for(settings).schemas
+    fitting = _fitting_calls(schemas) if calls is None else calls
     any_call = _mostly(fitting, fitting.flatmap(_spoiled))
     answers = WORDS if answer is None else values(answer._shape.schema).map(json.dumps)
     delays = _delays(settings)
@@ -72,7 +74,7 @@ def _episodes(
         text=st.sampled_from(("", "Half a")),
         calls=_mostly(st.just(()), batch),
         usage=usage,
-        fault=st.sampled_from(("retry", "retry", "retry", "context_overflow", "fatal")),
+        fault=st.sampled_from(("retry", "retry", *get_args(Fault))),
         retry_after=st.none() | delays,
         delay=delays,
     )
@@ -81,7 +83,7 @@ def _episodes(
         st.lists(turn, min_size=1, max_size=3).map(tuple),
         _repeated(st.builds(Attempt, calls=batch), range(ladder, 1, -1)),
         _repeated(fault, (1, 1, 2, min(settings.retry.retries + 1, MAX_REPEATS))),
-        _repeated(reply, (1, 2)),
+        _repeated(reply, (1, 2, ladder)),
     )
 
 

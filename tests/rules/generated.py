@@ -110,8 +110,12 @@ def rulebooks(draw, tools):
         return {"to": to, **dict.fromkeys(ways, draw(names)), **some(when=after)}
 
     def phase():
-        found = some(tools=st.lists(name), may_finish=st.just(False), limits=pick({"iterations": 2}))
-        found |= {"when_spent": draw(pick(*phases))} if "limits" in found and draw(pick(1, 1, 0)) else {}
+        found = some(
+            tools=st.lists(name), may_finish=st.just(False), limits=pick({"iterations": 2})
+        )
+        found |= (
+            {"when_spent": draw(pick(*phases))} if "limits" in found and draw(pick(1, 1, 0)) else {}
+        )
         return found | {"next": [move() for _ in range(draw(pick(1, 2, 3, 0)))]}
 
     book["rules"] = [rule(number) for number in range(draw(pick(1, 2, 3, 0)))]

@@ -13,7 +13,9 @@ from types import SimpleNamespace
 
 # Each condition that the tests use, in CEL and in Python.
 MEANINGS = {
-    r'text.matches(r"\b[1-9][0-9]* failed")': lambda c: bool(re.search(r"\b[1-9]\d* failed", c.text)),
+    r'text.matches(r"\b[1-9][0-9]* failed")': lambda c: bool(
+        re.search(r"\b[1-9]\d* failed", c.text)
+    ),
     'args.target == "production"': lambda c: c.args["target"] == "production",
     'args.target == "staging"': lambda c: c.args["target"] == "staging",
     "args.path": lambda c: c.args["path"],
@@ -183,7 +185,9 @@ class Reference:
         if not (turn.calls or self.is_cut):
             taken = turn is self.run.turns[-1] and self.run.stop_reason == "completed"
             may = self.phase(world).get("may_finish", True)
-            need(taken == may, f"an answer in {world.phase} was {'taken' if taken else 'sent back'}")
+            need(
+                taken == may, f"an answer in {world.phase} was {'taken' if taken else 'sent back'}"
+            )
         return [replace(world, replies=world.replies + 1)]
 
     def ending(self, world):
@@ -237,7 +241,9 @@ class Reference:
         if end == call.end and end in ("result", "refused", "denied") and not call.crashes:
             broke = self.breaches(world, call, above)
             need(call.broke == broke, f"{call} should be reported for {broke}")
-            need(call.asked == (verdict(broke) == "ask"), f"{call}: the verdict is {verdict(broke)}")
+            need(
+                call.asked == (verdict(broke) == "ask"), f"{call}: the verdict is {verdict(broke)}"
+            )
         return worlds
 
     def hold_back(self, world, call, above, end):
