@@ -12,7 +12,7 @@ from fsm_agent.conversation.chat_format import from_chat, to_chat
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.conversation.repeats import Finding, Traits
 from fsm_agent.core import events
-from fsm_agent.core.machine import Step, parse_machine
+from fsm_agent.core.machine import Step, load_machine, parse_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import InputError, JournalError
 from fsm_agent.rules.ledger import Ledger, Saved
@@ -224,8 +224,10 @@ def _opening(head: _Head, place: str) -> Opening:
     settings = Settings.from_dict(head.settings)
     for book in settings.rulebooks:
         Ledger(book).restore(head.ledger or Saved())  # raises if it does not fit
+    if head.spec != (machine := load_machine()).spec.text:  # most of the cost of a short journal
+        machine = parse_machine(head.spec, f"the spec in {place}")
     return Opening(
-        machine=parse_machine(head.spec, f"the spec in {place}"),
+        machine=machine,
         settings=settings,
         ledger=head.ledger,
         messages=tuple(map(from_chat, head.messages)),
