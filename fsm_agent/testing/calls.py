@@ -10,7 +10,7 @@ from fsm_agent.conversation import arguments, wording
 from fsm_agent.conversation.messages import Message, ToolCall
 from fsm_agent.core.phases import FINISH
 from fsm_agent.core.rulebook import Rulebook
-from fsm_agent.core.rules import Breach, matches
+from fsm_agent.core.rules import matches
 from fsm_agent.providers.model import Request
 from fsm_agent.rules.order import ANY_TOOL
 from fsm_agent.runtime.record import CHANGED
@@ -33,6 +33,7 @@ class _CallLog:
     stood_in: bool = False  # a hook gave its result, which counts as a run for the policies
     judged: seen.Judged | None = None
     runs: int = 0
+    is_running: bool = False
     identity: str = ""  # its tool, and the arguments that it ran with
     crashes: int = 0  # since its first run, while it had no result
     returned_at: float | None = None
@@ -112,17 +113,19 @@ def _logs(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, _CallLog |
             case news.ApprovalRequested(calls):
                 for each in calls:
                     batch[each.id.removesuffix(CHANGED)].asked = True
-            case seen.Judged(parsed):
+            case seen.Judged(parsed) if not _may_be_below(parsed.name, batch, evidence):
                 batch[parsed.id.removesuffix(CHANGED)].judged = occurrence
             case seen.Cleared(call_id, stood_in):
                 batch[call_id].cleared, batch[call_id].stood_in = not stood_in, stood_in
-            case news.RuleBroken(breach) if log := _concerned(breach, batch, evidence):
-                log.asked |= breach.action == "ask"
-                log.barred_by = breach.rule if breach.action == "refuse" else log.barred_by
+            case news.RuleBroken(breach) if not _may_be_below(breach.tool, batch, evidence):
+                if (log := batch.get(breach.call_id)) and log.call.name == breach.tool:
+                    log.asked |= breach.action == "ask"
+                    log.barred_by = breach.rule if breach.action == "refuse" else log.barred_by
             case news.PhaseChanged():
                 yield occurrence, None
             case seen.Executed(call, values):
                 if log := batch.get(call.id):
+                    log.is_running = True
                     log.runs, log.identity = (
                         log.runs + 1,
                         f"{call.name} {json.dumps(values, sort_keys=True)}",
@@ -132,23 +135,19 @@ def _logs(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, _CallLog |
                 batch[call.id].returned_at = now
             case news.ToolFinished(call, result):
                 batch[call.id].results.append((now, result))
+                batch[call.id].is_running = False
                 yield occurrence, batch[call.id]
             case seen.Crashed():
                 for log in batch.values():
-                    log.stood_in = False
+                    log.stood_in = log.is_running = False
                 for log in (each for each in batch.values() if each.runs and not each.results):
                     log.crashes, log.returned_at = log.crashes + 1, None
 
 
-def _concerned(
-    breach: Breach, batch: Mapping[str, _CallLog], evidence: seen.Evidence
-) -> _CallLog | None:
-    """The call that broke a rule. None if it may be a sub-agent's, whose ids can be the same."""
-    at_work = (evidence.tools[x.call.name] for x in batch.values() if x.runs and not x.results)
-    if any({breach.tool, ANY_TOOL}.intersection(each.reaches) for each in at_work):
-        return None
-    log = batch.get(breach.call_id)
-    return log if log and log.call.name == breach.tool else None
+def _may_be_below(tool: str, batch: Mapping[str, _CallLog], evidence: seen.Evidence) -> bool:
+    """Whether a call of this tool may be a sub-agent's, whose ids can be those of the batch."""
+    at_work = (evidence.tools[each.call.name] for each in batch.values() if each.is_running)
+    return any({tool, ANY_TOOL}.intersection(each.reaches) for each in at_work)
 
 
 def _is_on_offer(tool: str, book: Rulebook, phase: str) -> bool:

@@ -7,6 +7,7 @@ import pytest
 import yaml
 from attrs import evolve
 from hypothesis import given, seed, settings
+from hypothesis import strategies as st
 
 from fsm_agent import Agent
 from fsm_agent.core.phases import FINISHED
@@ -74,11 +75,11 @@ def ends_in(story):
     return {*(x.end for x in calls), *(x.stop_reason for x in story.runs)}
 
 
-def search(check, strategy, examples, wanted):
+def search(check, make, examples, wanted):
     reached = set()
 
     @settings(max_examples=examples)
-    @given(strategy)
+    @given(st.randoms(use_true_random=False).map(make))
     def holds(case):
         story = check(case)
         for each in story.observations:
@@ -97,12 +98,17 @@ ENDS = {"result", "refused", "denied", "unknown", "unstarted", "completed", "can
 
 
 def test_the_coding_rules_hold_against_any_model():
-    search(check_coding, generated.conversations(generated.coding_calls()), 30, ENDS)
+    search(check_coding, generated.coding_case, 30, ENDS)
 
 
 @pytest.mark.parametrize("tools", [generated.TOOLS, WITH_CHILD], ids=["alone", "with a sub-agent"])
 def test_any_rulebook_does_what_the_reference_does(tools):
-    search(lambda case: check_book(case[0], tools, case[1]), generated.cases(tools), 30, ENDS)
+    search(
+        lambda case: check_book(case[0], tools, case[1]),
+        partial(generated.any_case, tools),
+        30,
+        ENDS,
+    )
 
 
 READ, EDIT = Step("read_file", {"path": "a"}, seconds=1), Step("edit_file", {"path": "a"})
