@@ -107,7 +107,8 @@ class _Player:
             recorder.resume({call: each for call, each in given.items() if each is not None})
 
     async def _approve(self, call: ParsedCall) -> Decision:
-        await asyncio.sleep(THINKING_SECONDS)
+        is_paused = self._recorder.run._state.asking  # over a sub-agent's call, the clock runs on
+        await asyncio.sleep(THINKING_SECONDS if is_paused else 1)
         return next(self._decisions, True)
 
     def _hear(self, event: Event) -> None:

@@ -118,7 +118,7 @@ def ladder(observed: Observation) -> Iterator[str]:
                     yield f"a {rung} came with no {skipped[0]} before it."
                 climbed.add(rung)
             case Request() if unshown and "before_model_call" not in evidence.hooks:
-                if not _shows_a_rung(occurrence):
+                if not _shows_a_rung(occurrence, unshown):
                     yield f"the model was not shown the {unshown}."
                 unshown = ""
     if (observed.result.stop_reason == StopReason.TOOL_LOOP_TERMINATED) != (rung == "stop"):
@@ -174,13 +174,13 @@ def _spending(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, int, i
         yield occurrence, replies, max(reported, told), seconds
 
 
-def _shows_a_rung(request: Request) -> bool:
+def _shows_a_rung(request: Request, rung: str) -> bool:
     for message in reversed(request.messages):
         if message.role == "assistant":
             break
         if message.nudge:
             return message.content.endswith(message.nudge)
-        if message.role == "user" and not message.from_person:
+        if rung == "reprompt" and message.role == "user" and not message.from_person:
             return True
     return False
 

@@ -14,7 +14,7 @@ from fsm_agent import (
     ToolError,
     tool,
 )
-from fsm_agent.testing import ScriptedModel
+from fsm_agent.testing import ScriptedModel, call
 
 Place = Literal["docs", "src", "secret", "broken"]
 
@@ -48,6 +48,25 @@ async def ship(place: Place) -> str:
 async def tag(place: Place) -> str:
     """Tag a place."""
     return f"Tagged {place}."
+
+
+@tool(once=True)
+async def mail(place: Place = "docs") -> str:
+    """Mail a place."""
+    return f"Mailed {place}."
+
+
+def _helps(request):
+    is_done = request.messages[-1].role == "tool"
+    return "Helped." if is_done else [call("edit", place="docs"), call("mail", place="src")]
+
+
+helper = Agent(ScriptedModel([_helps], repeat=True), tools=[edit, mail]).as_tool("helper")
+
+
+def check_output(answer):
+    if len(answer) % 2:
+        raise ValueError("Answer with an even number of letters.")
 
 
 class Meddler:
@@ -98,7 +117,38 @@ POLICIES = [
     Patterns("edit", "place", deny=["secret"]),
 ]
 
+RULED = {
+    "tools": [read, edit, check, ship, tag, mail, helper],
+    "check_output": check_output,
+    "remember": {"last": {"from": "read", "value": lambda args: args["place"]}},
+    "rules": [
+        {"name": "no secrets", "tool": "edit", "check": lambda args: args["place"] != "secret"},
+        {"name": "read first", "tool": "mail", "requires": "read", "otherwise": "ask"},
+        {"name": "once", "tool": "tag", "at_most": 1, "reset_by": "edit"},
+        {"name": "docs", "tool": "ship", "check": lambda last: last == "docs", "otherwise": "warn"},
+    ],
+    "phases": {
+        "work": {
+            "tools": ["read", "edit", "check", "mail", "helper"],
+            "may_finish": False,
+            "limits": {"iterations": 7},
+            "when_spent": "wrap",
+            "next": [{"after": "check", "to": "wrap"}, {"choice": "When done.", "to": "wrap"}],
+        },
+        "wrap": {
+            "model": "anthropic/none",
+            "limits": {"iterations": 7, "tokens": 200_000, "seconds": 100},
+            "next": [
+                {"after": "edit", "after_failure": ["edit", "read"], "to": "work"},
+                {"after": "ship", "to": "$finish"},
+            ],
+        },
+    },
+}
+
 AGENTS = {
+    "rules and phases": agent(**RULED),
+    "rules, phases and hooks": agent(**RULED, hooks=[Meddler()]),
     "plain": agent(),
     "hooks and policies": agent(hooks=[Meddler()], policies=POLICIES),
     "typed, one call at a time": agent(

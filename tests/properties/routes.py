@@ -1,6 +1,7 @@
 """The explorer's graph, narrowed to what the live host can raise, and a route to each target."""
 
 from collections import deque
+from functools import partial
 from itertools import pairwise
 
 from attrs import evolve
@@ -11,8 +12,9 @@ from fsm_agent.core.control import Call
 from fsm_agent.core.machine import load_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.verification import Bounds, searches
-from fsm_agent.verification.explorer import Exploration, Search
+from fsm_agent.verification.explorer import Search
 from fsm_agent.verification.host_model import INPUTS, Choices
+from tests.verification import paths
 from tests.verification.paths import played
 
 MACHINE = load_machine()
@@ -20,8 +22,13 @@ MACHINE = load_machine()
 _TURN = events.Received(calls=(Call("tool"),))
 
 # The searches of `verify` take the ladder and the budgets apart, and miss pairs that join them.
+# The rows of rules and phases are left to written plans: see `test_paths.py`.
 PLAN = [
-    *(each for each in searches.plan(Settings(), (), Bounds()) if not each.choices.waits),
+    *(
+        each
+        for each in searches.plan(Settings(), (), Bounds())
+        if not (each.choices.waits or each.settings.rulebooks)
+    ),
     Search(
         "waits",
         "calls that wait, with every outside input",
@@ -57,19 +64,23 @@ PLAN = [
 ]
 
 
-def live_routes():
-    """For each row and pair of rows, the shortest path to it that a live run can take."""
+def routes():
+    """For each row and pair of rows, the shortest path to it, and the shortest that is live."""
+    graphs = [paths._explored(MACHINE, each) for each in PLAN]
+    explored = _best(graphs, lambda graph: paths._shortest(graph).items(), partial(played, MACHINE))
+    return explored, _best(graphs, _shortest, _warmed_up)
+
+
+def _best(graphs, ways, play):
     best = {}
-    for search in PLAN:
-        for target, path in _shortest(search):
+    for graph in graphs:
+        for target, path in ways(graph):
             if target not in best or len(path) < len(best[target][1]):
-                best[target] = search.settings, path
-    return {target: _warmed_up(*each) for target, each in best.items()}
+                best[target] = graph.search.settings, path
+    return {target: play(*each) for target, each in best.items()}
 
 
-def _shortest(search):
-    graph = Exploration(MACHINE, search)
-    assert not list(graph.findings())
+def _shortest(graph):
     found, reached, queue = set(), set(), deque([(0, (), ())])
     while queue:
         number, last, path = queue.popleft()
@@ -99,6 +110,8 @@ def _is_live(system, path, edge):
             return isinstance(before, events.Amended) and before.slot != event.slot
         case events.HookFailed() if host.running:
             return isinstance(before, events.ToolDone)
+        case events.Received():  # it takes the rows of an invalid call
+            return not any(each.repeats_success for each in event.calls)
         case events.Decided():
             return bool(event.approved or event.denied)
         case events.RetryDue() if event.elapsed:

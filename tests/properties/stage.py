@@ -7,6 +7,8 @@ import functools
 from fsm_agent import Agent, Limits, Retry, ToolContext, Usage, tool
 from fsm_agent.providers.model import ModelError, Reply
 
+FLAGS = ("approval", "idempotent", "sequential", "once")
+
 
 class OffPath(Exception):
     """The run cannot be made to raise the next event."""
@@ -93,7 +95,7 @@ def slot_of(call):
 
 
 def name_of(facts):
-    flags = [each for each in ("approval", "idempotent", "sequential") if getattr(facts, each)]
+    flags = [each for each in FLAGS if getattr(facts, each)]
     return "_".join(["agent" if facts.spends else facts.tool, *flags])
 
 
@@ -111,7 +113,7 @@ def tool_for(facts, stage):
 
 @functools.cache
 def _plain_tool(facts):
-    flags = {each: getattr(facts, each) for each in ("approval", "idempotent", "sequential")}
+    flags = {each: getattr(facts, each) for each in FLAGS}
     return tool(_GATED, name=name_of(facts), **flags)
 
 

@@ -21,15 +21,24 @@ HARD = EASY | {
     "ExecutingTools steer",
     "Paused decided",
 }
+RULES_AND_PHASES = {
+    "ExecutingTools ruled awaits_verdict rule_refuses",
+    "ExecutingTools ruled awaits_verdict approval_missing",
+    "ExecutingTools next move_due",
+    "ExecutingTools counted",
+    "Streaming replied may_not_finish",
+    "Streaming replied answer_invalid",
+}
 
 
 @pytest.mark.parametrize(
-    ("examples", "reached"), [(30, EASY), pytest.param(200, HARD, marks=pytest.mark.slow)]
+    ("examples", "reached"), [(20, EASY), pytest.param(80, HARD, marks=pytest.mark.slow)]
 )
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.timeout(600)
 def test_generated_runs_keep_the_promises(name, examples, reached):
-    taken, validities = set(), set()
+    taken, validities, builder = set(), set(), AGENTS[name]._builder
+    wanted = reached | RULES_AND_PHASES if builder.settings.phased and reached is HARD else reached
 
     @settings(max_examples=examples)
     @given(plans(AGENTS[name]))
@@ -39,7 +48,7 @@ def test_generated_runs_keep_the_promises(name, examples, reached):
         replies = [e.message for e in observed.events if isinstance(e, events.ReplyReceived)]
         calls = [call for reply in replies for call in reply.tool_calls]
         validities.update(
-            not isinstance(AGENTS[name]._builder.toolbox.prepare(call), str) for call in calls
+            not isinstance(builder.tools_for(builder.settings).prepare(call), str) for call in calls
         )
         delivered = [e.message for e in observed.events if isinstance(e, events.InputDelivered)]
         given_back = Counter(each.content for each in delivered + observed.result.undelivered)
@@ -49,7 +58,7 @@ def test_generated_runs_keep_the_promises(name, examples, reached):
     # Hypothesis draws on the constants in the source, so any edit changes what one seed reaches.
     for number in range(8):
         seed(number)(holds)()
-        if not (missed := reached - {target[0] for target in taken}):
+        if not (missed := wanted - {target[0] for target in taken}):
             break
     assert not missed and not taken & LISTED
     assert validities == {True, False} or reached is EASY

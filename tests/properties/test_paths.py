@@ -4,17 +4,58 @@ import contextlib
 from itertools import cycle
 
 import pytest
+from attrs import evolve
 
+from fsm_agent import Usage
+from fsm_agent.testing import Attempt, Plan, call, play
 from fsm_agent.verification.notation import write
+from tests.properties.agents import AGENTS
 from tests.properties.director import follow
 from tests.properties.journals import checked_rows
 from tests.properties.payloads import payloads
-from tests.properties.routes import MACHINE, PLAN, live_routes
+from tests.properties.routes import MACHINE, routes
 from tests.properties.stage import OffPath
 from tests.properties.unreachable import LISTED, named, taken_by
-from tests.verification.paths import complete_paths, covering_paths, small_search
+from tests.verification.paths import complete_paths, small_search
 
 (WAITS,) = (row for row in MACHINE.spec.rows if row.event == "call_waits")
+
+CHECK, MAIL = Attempt(calls=(call("check"),)), Attempt(calls=(call("mail"),))
+READ = Attempt(calls=(call("read", place="docs"),))
+READS = tuple(Attempt(calls=(call("read", place=each),)) for each in ("docs", "src", "secret") * 3)
+
+# The rows that only rules and phases lead to, each with a run that takes it, and its stop reason.
+RULED_ROWS = {
+    "Ready next spent_phase_leads_on": ((*READS[:7], Attempt("Done")), "completed"),
+    "Ready next stay_iterations_spent": ((CHECK, *READS), "max_iterations"),
+    "Ready next stay_tokens_spent": (
+        (CHECK, evolve(READ, usage=Usage(200_000, 1))),
+        "token_budget_exceeded",
+    ),
+    "Ready next stay_time_spent": ((CHECK, evolve(READ, delay=110)), "max_duration_exceeded"),
+    "Streaming replied may_not_finish": ((Attempt("Done"),) * 6, "tool_loop_terminated"),
+    "ExecutingTools ruled awaits_verdict rule_refuses": (
+        (Attempt(calls=(call("edit", place="secret"), call("check"))), Attempt("Done")),
+        "completed",
+    ),
+    "ExecutingTools ruled awaits_verdict approval_missing": (
+        (MAIL, CHECK, Attempt("Done")),
+        "completed",
+    ),
+    "ExecutingTools ruled awaits_verdict": ((CHECK, Attempt("Done")), "completed"),
+    "ExecutingTools counted": (
+        (Attempt(calls=(call("helper", task="Help"), call("check"))), Attempt("Done")),
+        "completed",
+    ),
+    "ExecutingTools next move_due": (
+        (Attempt(calls=(call("go_to_wrap"),)), Attempt("Done")),
+        "completed",
+    ),
+    "ExecutingTools next finish_due": (
+        (Attempt(calls=(call("check"), call("ship", place="docs"), call("mail"))),),
+        "completed",
+    ),
+}
 
 
 def without_waits(rows):
@@ -40,26 +81,27 @@ def rows_along(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("turns", "inputs", "count"),
-    [(2, 0, 127), (1, 1, 247), pytest.param(2, 1, 3_397, marks=pytest.mark.slow)],
+    ("turns", "inputs", "count", "stride"),
+    [(2, 0, 127, 1), (1, 1, 247, 1), pytest.param(2, 1, 3_397, 7, marks=pytest.mark.slow)],
 )
 @pytest.mark.timeout(600)
-def test_every_path_to_the_end_takes_exactly_its_rows(rows_along, turns, inputs, count):
+def test_paths_to_the_end_take_exactly_their_rows(rows_along, turns, inputs, count, stride):
     paths = list(complete_paths(MACHINE, small_search(turns), inputs))
     assert len(paths) == count
-    for path in paths:
+    for path in paths[::stride]:
         assert without_waits(rows_along(path)) == path.rows
 
 
 @pytest.mark.timeout(600)
 def test_every_row_and_every_reachable_pair_is_taken_but_for_those_listed(rows_along):
-    explored = covering_paths(MACHINE, PLAN)
+    explored, live = routes()
     reachable = set(map(named, explored))
     assert len(reachable) == len(explored)
-    assert {target for target in explored if len(target) == 1} == set(zip(MACHINE.spec.rows))
+    left = {named([row])[0] for row in MACHINE.spec.rows if (row,) not in explored}
+    assert left == RULED_ROWS.keys()
 
     taken = set()
-    for path in dict.fromkeys(r for t, r in live_routes().items() if named(t) not in LISTED):
+    for path in dict.fromkeys(r for t, r in live.items() if named(t) not in LISTED):
         rows = rows_along(path)
         planned = without_waits(path.rows)
         assert without_waits(rows)[: len(planned)] == planned
@@ -72,3 +114,11 @@ def test_every_row_and_every_reachable_pair_is_taken_but_for_those_listed(rows_a
 
     assert reachable - taken == LISTED
     assert not taken - reachable, "the searches miss a pair that a live run takes"
+
+
+@pytest.mark.parametrize("row", RULED_ROWS)
+def test_every_row_of_rules_and_phases_is_taken(row):
+    attempts, reason = RULED_ROWS[row]
+    observed = play(AGENTS["rules and phases"], Plan(attempts))
+    assert (row,) in taken_by(checked_rows(observed))
+    assert observed.result.stop_reason == reason

@@ -153,7 +153,9 @@ class Reference:
                 replace(
                     each,
                     phase=each.phase if each.finished is None else first,
-                    **{"run_began": len(each.past), "said": run.said, "replies": 0},
+                    run_began=len(each.past),
+                    said=run.said,
+                    replies=0,
                     finished=None,
                 )
                 for each in worlds

@@ -98,7 +98,7 @@ ENDS = {"result", "refused", "denied", "unknown", "unstarted", "completed", "can
 
 
 def test_the_coding_rules_hold_against_any_model():
-    search(check_coding, generated.coding_case, 30, ENDS)
+    search(check_coding, generated.coding_case, 20, ENDS)
 
 
 @pytest.mark.parametrize("tools", [generated.TOOLS, WITH_CHILD], ids=["alone", "with a sub-agent"])

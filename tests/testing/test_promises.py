@@ -6,21 +6,44 @@ import contextlib
 import pytest
 from attrs import evolve
 
-from fsm_agent import AtMost, Limits, NeverAfter, Patterns, Requires, ToolCall, Usage, events
+from fsm_agent import (
+    Agent,
+    AtMost,
+    Limits,
+    LoopDetection,
+    NeverAfter,
+    Patterns,
+    Requires,
+    ToolCall,
+    Usage,
+    events,
+)
 from fsm_agent.conversation import arguments
 from fsm_agent.conversation.view import View
 from fsm_agent.core import effects
+from fsm_agent.core.budgets import Budget
 from fsm_agent.core.events import Recovered
+from fsm_agent.core.rulebook import Rulebook
+from fsm_agent.rules import engine
 from fsm_agent.runtime import handlers, host, record, state, timing
 from fsm_agent.runtime.entries import Entry
-from fsm_agent.runtime.handlers import model, reply, tool
+from fsm_agent.runtime.handlers import model, reply, rules, tool
 from fsm_agent.runtime.handlers.model import ModelCall
 from fsm_agent.runtime.journal import file as journal
 from fsm_agent.runtime.listeners import Listeners
-from fsm_agent.testing import Attempt, BrokenPromiseError, Move, Plan, call, check_promises, play
+from fsm_agent.testing import (
+    Attempt,
+    BrokenPromiseError,
+    Move,
+    Plan,
+    ScriptedModel,
+    call,
+    check_promises,
+    play,
+)
 from fsm_agent.tools import Toolbox
 from fsm_agent.tools.toolbox import Prepared
-from tests.properties.agents import POLICIES, Meddler, agent
+from tests.properties.agents import POLICIES, RULED, Meddler, agent, edit
 
 READ, EDIT, SHIP = (call(name, place="docs") for name in ("read", "edit", "ship"))
 STUCK = Plan((Attempt(calls=(READ,)),) * 6)
@@ -257,6 +280,49 @@ def calls_that_run_together_are_overlooked(real, self, state, company):
     return bool(state)
 
 
+@bug(
+    rules.Judge,
+    "answer",
+    "had refused it",
+    turns(call("edit", place="secret")),
+    **RULED,
+)
+def a_refusal_is_only_reported(real, effect, slot, verdict):
+    return real(effect, slot=slot, verdict="allow")
+
+
+@bug(engine, "verdict", "not approved", turns(call("mail")), **RULED)
+def a_rule_asks_nobody(real, breaches):
+    return "allow"
+
+
+@bug(Rulebook, "offers", "the phase work does not offer", turns(SHIP), **RULED)
+def a_phase_offers_every_tool(real, book, place, name):
+    return True
+
+
+@bug(record.Record, "identities", "already succeeded", turns(READ, *[call("mail")] * 2), **RULED)
+def no_two_calls_are_the_same(real, self, made, changes):
+    return made.id, made.id
+
+
+@bug(
+    Budget,
+    "is_spent_in_stay",
+    "budgets: .* after 7 replies .* in the phase work",
+    turns(*[READ, EDIT] * 4),
+    loop_detection=LoopDetection(enabled=False),
+    **RULED,
+)
+def a_stay_has_no_end(real, *args):
+    return False
+
+
+@bug(View, "replace", "not shown the nudge", Plan((Attempt("Done"),) * 6), **RULED)
+def an_answer_that_is_sent_back_gets_no_nudge(real, *args):
+    pass
+
+
 @bug(record.Record, "_climb", "ladder: a reprompt came with no strong nudge", STUCK)
 def the_strong_nudge_is_gentle(real, self, rung, strong=False):
     real(self, rung)
@@ -320,6 +386,19 @@ def test_a_result_that_a_hook_gives_counts_for_the_policies():
     observed = play(agent(hooks=[Meddler()], policies=[Requires("read", "edit")]), plan)
     assert [each.name for each in observed.executions] == ["read"]
     check_promises(observed)
+
+
+@pytest.mark.parametrize("decisions", [(True, False), (False, True)])
+def test_a_sub_agents_call_is_not_taken_for_the_parents_that_has_its_id(decisions):
+    same = evolve(EDIT, id="same")
+    asks = [{"name": "asks", "tool": "edit", "otherwise": "ask"}]
+    refuses = [{"name": "after", "tool": "edit", "requires": "helper"}]
+    plan = Plan((Attempt(calls=(call("helper", task="Help"), same)),), decisions=decisions)
+    for book, runs in ((asks, decisions[1]), (refuses, True)):
+        child = Agent(ScriptedModel([same, "Helped."]), tools=[edit]).as_tool("helper")
+        observed = play(agent(tools=[child, edit], rules=book), plan)
+        check_promises(observed)
+        assert (same in observed.executions) == runs
 
 
 def test_budgets_are_also_held_to_the_amounts_in_the_journal():
