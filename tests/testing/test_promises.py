@@ -178,7 +178,7 @@ async def a_result_is_held_back(real, self, prepared):
 
 @bug(
     Toolbox,
-    "prepare",
+    "check",
     "forbidden_calls: .* arguments are invalid",
     turns(call("read", place="nowhere")),
 )
@@ -206,7 +206,7 @@ def a_refusal_is_overlooked(real, given, *rest):
     return real(evolve(given, finish="stop"), *rest)
 
 
-@bug(Toolbox, "prepare", "not offered", turns(READ, READ, EDIT), hooks=[Meddler()])
+@bug(Toolbox, "check", "not offered", turns(READ, READ, EDIT), hooks=[Meddler()])
 def a_hidden_tool_can_be_called(real, self, made, offered=None):
     return real(self, made)
 
