@@ -22,6 +22,7 @@ from fsm_agent.conversation.messages import ToolCall
 from fsm_agent.conversation.quotes import Quotes, is_set_off
 
 MAX_BLOCKS = 1_024  # places in one text that are tried
+MAX_BROKEN = 16  # each may cost a pass over the text, so the last takes all the rest
 
 _SPACE = r"(?:[\w-]{1,20}:|[|｜]DSML[|｜])?"
 _TAG = rf"{_SPACE}(?:(?:longcat_)?tool_?calls?|TOOLCALL|function_?calls?|tool_use|tool_code)"
@@ -110,7 +111,7 @@ class _Written(msgspec.Struct, forbid_unknown_fields=True):
 
 def blocks(text: str) -> list[Block]:
     """The blocks of a text, in order. A marker inside a call's arguments starts none."""
-    found, quotes, at, read = [], Quotes(), 0, 0
+    found, quotes, at, read, broken = [], Quotes(), 0, 0, 0
     for _ in range(MAX_BLOCKS if "<" in text or "[" in text or "{" in text else 0):
         if (opening := _START.search(text, at)) is None:
             break
@@ -120,11 +121,12 @@ def blocks(text: str) -> list[Block]:
         try:
             calls, end = _marked(text, body) if marked else _bare(text, start)
         except _UNREADABLE:
-            if marked and _is_mention(text, start, max(at, body)):
+            if marked and _is_mention(text, start, at := max(at, body)):
                 continue
             if not (marked or _HAS_ARGUMENTS.match(text, at)):
                 continue
-            calls, end = None, at if quote or not marked else _broken_end(text, max(at, body))
+            calls, end = None, at if quote or not marked else _broken_end(text, at)
+            end = len(text) if (broken := broken + 1) == MAX_BROKEN else end
         if marked or calls != ():
             found.append(Block(start, end, calls, marked, quote))
         at, read = end, start if calls is None and not marked else end

@@ -100,6 +100,7 @@ def test_two_calls(text):
         f"Thought: I need it.\nAction: read\nAction Input: {GIVEN}",
         pytest.param("<tool_call>" + "[" * 100_000, id="deep"),
         pytest.param("<tool_call>{" * 20_000, id="many"),
+        pytest.param("<tool_call>read(" * 10_000, id="unclosed"),
     ],
 )
 def test_an_attempt_that_may_not_run(text):
