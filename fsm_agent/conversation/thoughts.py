@@ -42,6 +42,9 @@ class Thoughts:
 
     def feed(self, piece: str) -> tuple[str, str]:
         """The reasoning and the text that are certain by now."""
+        if not (self._held or self._tagged) and piece[:1].isalnum():  # as most replies begin
+            self.over = True
+            return "", piece
         thought, self._held = "", self._held + piece
         while not self.over:
             if self._closer:
