@@ -37,7 +37,7 @@ async def test_three_steps_are_taken_in_order():
             for name, following in order.items()
         },
         limits=Limits(iterations=8, seconds=1000),
-        options=ModelOptions(temperature=0, max_output_tokens=80),
+        options=ModelOptions(temperature=0, max_output_tokens=128),
     )
     prompt = "Build the app web, then test it, then deploy it."
     result = await agent.run(prompt, on_event=heard.append)

@@ -8,7 +8,7 @@ SYSTEM = (
     "or say why you cannot. Answer in one sentence."
 )
 TURNS = 8  # the same error for changing arguments draws the re-prompt in the seventh
-MAX_OUTPUT_TOKENS = 80
+MAX_OUTPUT_TOKENS = 128  # room for three calls in one reply
 TEMPERATURE = 0
 KINDS = ("in order", "recovery", "dead end")
 
