@@ -98,6 +98,8 @@ class Display:
                     f"The run used up its budget. To raise it, pass {budget.flag} to run, or set "
                     f"{budget.key} in the configuration; 0 is no limit. {budget.note}".rstrip()
                 )
+                if result.phase is not None:
+                    say(f"If the phase {preview(result.phase)!r} has limits, check those first.")
         status = _STATUS.get(result.stop_reason, Status.ENDED_EARLY)
         tokens = "about " * result.usage.estimated + counted(result.usage.total_tokens, "token")
         figures = f"{counted(result.iterations, 'iteration')}, {tokens}, {result.seconds:.1f} s"
@@ -138,7 +140,8 @@ def status_line(event: events.Event) -> tuple[str, str] | None:
             return f"← {preview(call.name)}: {shown}", "red" if result.is_error else "dim"
         case events.LoopDetected(rung, tool, times, strong):
             name = "stronger nudge" if strong else _RUNGS[rung]
-            return f"! loop, {name}: {preview(tool)} repeated {times} times", "yellow"
+            what = f"{preview(tool)} repeated" if tool else "an answer was sent back"
+            return f"! loop, {name}: {what} {times} times", "yellow"
         case events.CallRepaired(call, written, markup):
             was = preview(markup or f"{written.name} {written.arguments}", 120)
             return f"! repaired the call of {call.name}, written as: {was}", "yellow"

@@ -6,6 +6,7 @@ from fsm_agent.conversation.markup import MARKER
 from fsm_agent.conversation.quotes import Quotes
 
 MIN_CHARACTERS = 6_000  # of exact repeats
+MIN_OF_ONE_WORD = 120_000  # one word over and over is also the usual filler of mocks and load tests
 MIN_COPIES = 5
 MAX_PERIOD = 4_000
 
@@ -29,7 +30,8 @@ def is_runaway(text: str) -> bool:
     last = len(text) - _PROBE
     earlier = text.rfind(text[last:], last - MAX_PERIOD, len(text) - 1)
     period = last - earlier
-    span = max(MIN_CHARACTERS, MIN_COPIES * period)
+    is_one_word = re.fullmatch(r"[a-z]* [a-z]*", text[-period:])
+    span = max(MIN_OF_ONE_WORD if is_one_word else MIN_CHARACTERS, MIN_COPIES * period)
     if earlier < 0 or span > len(text) or text[-span:-period] != text[period - span :]:
         return False
     if re.match(r'\s*(?:\{\s*"|\[\s*[\[{"\d-])', text):  # the reply is JSON

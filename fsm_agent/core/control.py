@@ -72,7 +72,7 @@ class Verdict:
     """What the machine is told about a reply, apart from its calls."""
 
     finish: Ending = "stop"
-    unusable: bool = False  # empty, or only a tool call written as text
+    unusable: bool = False  # empty, or with a call in its text that cannot be run
     invalid_answer: bool = False  # not of the output type
 
 

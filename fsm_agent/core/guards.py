@@ -165,7 +165,7 @@ def asked_to_continue(run: Cursor) -> bool:
 
 @guard
 def reply_unusable(run: Cursor) -> bool:
-    """The reply is empty, or is only a tool call written as text."""
+    """The reply is empty, or has a tool call written as text that cannot be run."""
     return run.reply is not None and run.reply.unusable
 
 

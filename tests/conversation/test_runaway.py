@@ -22,7 +22,7 @@ def is_cut(text):
     [
         "Let me check it once more. ",
         "Wait.\n",
-        "items ",
+        "more items ",
         "I should call `read(path)` now\n",
         "So x = 5, but let me check that again.\n",
         "- Check the file\n- Fix the bug\n",
@@ -61,6 +61,10 @@ def test_a_loop_is_cut(unit):
 )
 def test_tables_code_and_data_are_not(start, unit):
     assert not is_cut(start + unit * (30_000 // len(unit)))
+
+
+def test_a_single_word_is_cut_later():
+    assert (is_cut("items " * 16_000), is_cut("items " * 24_000)) == (False, True)
 
 
 def test_a_refrain_and_a_list_are_not():
