@@ -94,7 +94,7 @@ def thinned(book: Rulebook, messages: Sequence[Message]) -> list[Message]:
 
 def with_ledger(messages: Sequence[Message], state: Saved, start: int) -> list[Message]:
     """The last message carries it, and the last result from `start` on, in case that is kept."""
-    found, data = list(messages), msgspec.to_builtins(state)
+    found, data = list(messages), msgspec.json.decode(msgspec.json.encode(state))
     results = [at for at, each in enumerate(found) if each.role == "tool" and at >= start]
     for at in {len(found) - 1, *results[-1:]} if data else ():
         found[at] = evolve(found[at], ledger=data)

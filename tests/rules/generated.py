@@ -1,6 +1,6 @@
 """Makes up rulebooks, and a model that makes any calls in any batches.
 
-Each function takes a `Random`, which Hypothesis supplies and shrinks. Strategies that depend on
+Each function takes a `Random`, which Hypothesis supplies. Strategies that depend on
 the rulebook would take longer to build than the runs take to play.
 """
 
@@ -70,7 +70,8 @@ def coding_calls(rng):
 
 def any_calls(rng, book, tools):
     moves = [move for phase in book["phases"].values() for move in phase["next"]]
-    names = [*tools, *tools, *(f"go_to_{move['to']}" for move in moves if "choice" in move)]
+    own = [each for each in tools if each != "get_all" or "delegate" not in tools]
+    names = [*own, *own, *(f"go_to_{move['to']}" for move in moves if "choice" in move)]
 
     def call(name):
         if name == "delegate":

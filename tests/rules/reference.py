@@ -273,8 +273,10 @@ class Reference:
             for rule in self.book.get("rules", ())
             if is_broken(rule, world, names)
         }
-        is_bound = not above or any(named(x.get("tools"), call.tool) for x in self.phases.values())
-        is_refused = is_bound and call.tool not in self.offered(world)
+        is_refused = call.tool not in self.offered(world)
+        if above and call.tool not in self.tools:  # a tool of its own is free, unless it is listed
+            is_listed = any(named(each.get("tools"), call.tool) for each in self.phases.values())
+            is_refused = is_listed and not named(self.phase(world).get("tools", "*"), call.tool)
         return found | ({("phase", "refuse")} if is_refused else set())
 
     def execute(self, world, call, above, text):

@@ -51,16 +51,22 @@ class Chapter:
 
 
 class Story:
-    """`tools` maps each name to whether it is idempotent. `make` builds the agent."""
+    """`tools` maps each name to whether it is idempotent. `make` builds the agent.
+
+    With "delegate" among them there is a sub-agent, which has the second tool to itself.
+    """
 
     def __init__(self, make, tools):
+        self.of_child = None
         self.steps, self.seen, self.numbers = {}, {}, count()
         self.timeline = []  # of ("start" or "end", call), as it happened
         self.runs, self.observations, self.tools = [], [], tools
         made = [tool(self.act, name=name, idempotent=tools[name]) for name in tools]
         if "delegate" in tools:
             made = [each for each in made if each.name != "delegate"]
-            child = Agent(ScriptedModel([self.child_reply], repeat=True), tools=made, **FREE)
+            model, own = ScriptedModel([self.child_reply], repeat=True), made.pop(1)
+            child = Agent(model, tools=[*made, own], **FREE)
+            self.of_child = own.name
             made.append(child.as_tool("delegate"))
         self.agent = make(tools=made, **FREE)
 
@@ -188,7 +194,7 @@ class Story:
         self.runs.append(run)
 
     def check(self, book):
-        reference.Reference(book, self.tools).check(self.runs)
+        reference.Reference(book, self.tools.keys() - {self.of_child}).check(self.runs)
         calls = [each for run in self.runs for turn in run.turns for each in turn.calls]
         known = {each.id for call in calls for each in (call, *call.below)}
         strays = [each for each in self.seen.values() if each.starts and each.id not in known]

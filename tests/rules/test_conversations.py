@@ -230,3 +230,8 @@ async def test_a_key_in_a_long_cause_is_blanked(shop, monkeypatch, padding):
 
     result = await shop.agent(call("read"), rules=[Rule("x", check=check)]).run("Go")
     assert key[:8] not in result.violations[0].cause
+
+
+async def test_a_result_with_memories_is_the_same_once_it_is_stored(shop):
+    result = await shop.agent(call("order", id=1), **PAID).run("Go")
+    assert json.loads(json.dumps(result.to_dict())) == result.to_dict()

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import yaml
 from attrs import evolve
-from hypothesis import given, seed, settings
+from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from fsm_agent import Agent
@@ -78,7 +78,7 @@ def ends_in(story):
 def search(check, make, examples, wanted):
     reached = set()
 
-    @settings(max_examples=examples)
+    @settings(max_examples=examples, phases=[Phase.generate])  # shrinking would take minutes
     @given(st.randoms(use_true_random=False).map(make))
     def holds(case):
         story = check(case)
