@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from fsm_agent.checking.subjects import Subject
 from fsm_agent.cli import common
 from fsm_agent.config import Config
 from fsm_agent.core.machine import VOCABULARY, load_machine
@@ -69,9 +70,9 @@ def _format_of(output: Path | None) -> str:
 
 
 def _verdict(config: Config, spec: Path | None) -> Verdict:
-    from fsm_agent.cli.verify import report_on  # slow to import, and only html needs it
+    from fsm_agent.cli.verify import checked  # slow to import, and only html needs it
 
-    report = report_on(config, spec)
+    report = checked(Subject.of_config(config, spec, mcp_approval=True), None)
     if report.violations:
         found = counted(len(report.violations), "violation")
         common.warn(f"verification found {found}. The page has the traces.")

@@ -7,6 +7,7 @@ from fsm_agent.conversation.messages import ToolCall
 from fsm_agent.providers.scripted import ScriptedModel, call
 from fsm_agent.support.extras import require
 from fsm_agent.testing.clock import DeadlockError, run_virtual
+from fsm_agent.testing.counterexamples import reproduces
 from fsm_agent.testing.observation import Observation
 from fsm_agent.testing.plan import Attempt, Move, Plan
 from fsm_agent.testing.player import play
@@ -27,6 +28,7 @@ __all__ = [
     "check_promises",
     "plans",
     "play",
+    "reproduces",
     "run_virtual",
 ]
 

@@ -3,16 +3,24 @@
 import json
 from typing import Any
 
-from attrs import asdict, frozen
+from attrs import asdict, field, frozen
+
+from fsm_agent.verification.agent.steps import Step
 
 
 @frozen
 class Violation:
-    """A broken property. `trace` is a scenario: saved as a file, it plays as it is."""
+    """A broken property.
+
+    For one of the loop, `trace` is a scenario: saved as a file, it plays as it is. For one of the
+    agent, it is the `steps` in words, and `subject` names the assertion, phase or tool.
+    """
 
     property: str
     message: str
     trace: str
+    subject: str = field(default="", kw_only=True)
+    steps: tuple[Step, ...] = field(default=(), kw_only=True)
 
 
 @frozen
@@ -36,11 +44,13 @@ class Report:
     bounds: tuple[str, ...]
     notes: tuple[str, ...]
     proof: Proof | None = None
+    undecided: tuple[Violation, ...] = ()  # what may or may not be violated
 
     @property
     def ok(self) -> bool:
-        """Nothing is violated, and a proof that was asked for was found."""
-        return not self.violations and (self.proof is None or self.proof.proved)
+        """Nothing is violated or undecided, and a proof that was asked for was found."""
+        is_clean = not (self.violations or self.undecided)
+        return is_clean and (self.proof is None or self.proof.proved)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data."""

@@ -1,6 +1,6 @@
 """All the checks of one machine and one configuration, gathered into a report."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import get_args
 
@@ -15,7 +15,6 @@ from fsm_agent.verification import scenario, searches, table_checks
 from fsm_agent.verification.enforcement import unenforced
 from fsm_agent.verification.explorer import Exploration, Finding, Search
 from fsm_agent.verification.properties import Property
-from fsm_agent.verification.reachability import MAX_STATES, Reachability
 from fsm_agent.verification.report import Report, Violation
 from fsm_agent.verification.searches import Bounds
 
@@ -32,13 +31,11 @@ def verify_machine(
     bounds: Bounds = _DEFAULT_BOUNDS,
     prove: bool = False,
     progress: Progress | None = None,
-    required: Mapping[str, Collection[str]] | None = None,
 ) -> Report:
     """Check the promises and the policies on the real core.
 
     `tools` has the facts of each known tool; any other that a policy names is taken to be plain.
-    `required` names each tool's required arguments. `progress` is called now and then with the
-    searches done, the searches in all, and the states so far.
+    `progress` is called now and then with the searches done, those in all, and the states so far.
     """
     machine.check(settings)
     proof = None
@@ -46,14 +43,13 @@ def verify_machine(
         from fsm_agent.verification.prover import prove_machine
 
         proof = prove_machine(machine, settings, bounds.calls)
-    reachability = Reachability(settings, required or {})
     # The search of a policy that never refuses a call might not end, so it is left out.
     lax = {policy: fault for policy in settings.policies if (fault := unenforced(policy))}
     searched = evolve(settings, policies=[each for each in settings.policies if each not in lax])
     runner = SearchRunner(machine, searches.plan(searched, tools, bounds), progress)
     faults = [Finding("policy", fault, settings, subject=fault) for fault in lax.values()]
     shortest: dict[tuple[str, str], Finding] = {}
-    for finding in (*runner.findings(), *reachability.findings(), *faults):
+    for finding in (*runner.findings(), *faults):
         rival = shortest.setdefault(key := (finding.property, finding.subject), finding)
         if len(finding.events) < len(rival.events):
             shortest[key] = finding
@@ -63,7 +59,7 @@ def verify_machine(
         violations=tuple(_violation(machine, each) for each in found),
         properties=get_args(Property),
         bounds=tuple(f"{each.name}: {each.covers}" for each in runner.searches),
-        notes=tuple(_notes(settings, reachability.undecided)),
+        notes=tuple(caveats(settings)),
         proof=proof,
     )
 
@@ -113,7 +109,7 @@ def _violation(machine: Machine, finding: Finding) -> Violation:
     return Violation(finding.property, message, trace)
 
 
-def _notes(settings: Settings, undecided: list[str]) -> Iterator[str]:
+def caveats(settings: Settings) -> Iterator[str]:
     limits = settings.limits
     if not limits.iterations:
         limited = any(budget.limit(limits) for budget in BUDGETS)
@@ -125,5 +121,3 @@ def _notes(settings: Settings, undecided: list[str]) -> Iterator[str]:
         yield "Time is unlimited, so there is no promise of an end if an awaited event never comes."
     if not settings.loop_detection.enabled:
         yield "Loop detection is off, so only a budget ends a run that repeats itself."
-    for tool in undecided:
-        yield f"Whether {tool} can ever be called was not decided within {MAX_STATES:,} states."

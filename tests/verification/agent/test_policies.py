@@ -4,18 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fsm_agent.core.machine import load_machine
 from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
 from fsm_agent.core.settings import Settings
-from fsm_agent.verification import reachability, scenario
-from fsm_agent.verification.reachability import Reachability
+from fsm_agent.verification.agent.outline import Outline, ToolFacts
+from fsm_agent.verification.agent.questions import Questions
 
 
-def impossible(*policies, required=None):
-    check = Reachability(Settings(policies=policies), required or {})
-    found = {finding.subject for finding in check.findings()}
-    assert not check.undecided
-    return found
+def impossible(*policies, known=()):
+    found = Questions().about(Outline(Settings(policies=policies), known, lists_tools=False))
+    assert all(each.decided and each.property == "impossible_tool" for each in found)
+    return {each.subject for each in found}
 
 
 @pytest.mark.parametrize(
@@ -43,7 +41,8 @@ def test_which_tools_are_impossible(policies, tools):
 
 
 def test_denying_every_value_of_a_required_argument_is_impossible():
-    assert impossible(Patterns("a", "x", deny=[".*"]), required={"a": ["x"]}) == {"a"}
+    known = (ToolFacts("a", parameters={"required": ["x"]}),)
+    assert impossible(Patterns("a", "x", deny=[".*"]), known=known) == {"a"}
 
 
 def test_long_chains_wide_fans_and_large_counts_raise_no_false_alarm():
@@ -57,18 +56,6 @@ def test_a_contradiction_is_found_among_many_prerequisites():
     fan = [Requires("ship", f"check{n}") for n in range(30)]
     assert impossible(*fan, NeverAfter("ship", "check7")) == {"ship"}
     assert impossible(*fan, AtMost("check7", 0)) == {"ship", "check7"}
-
-
-def test_a_search_that_is_cut_off_says_so_and_accuses_nobody(monkeypatch):
-    monkeypatch.setattr(reachability, "MAX_STATES", 1)
-    check = Reachability(Settings(policies=[Requires("a", "b"), Requires("b", "c")]), {})
-    assert (list(check.findings()), check.undecided) == ([], ["b", "a"])
-
-
-def test_the_trace_shows_the_real_core_refusing_the_call():
-    (finding,) = Reachability(Settings(policies=[AtMost("a", 0)]), {}).findings()
-    trace = scenario.write(load_machine(), finding.settings, finding.events, finding.message)
-    assert "Decline(slot=0, cause='policy', policy=0)" in trace
 
 
 names = st.sampled_from("abc")
