@@ -13,7 +13,6 @@ Property = Literal[
     "queued_input",
     "policy",
     "phase",
-    "impossible_tool",
     "deadlock",
     "unreachable",
     "undeclared_event",

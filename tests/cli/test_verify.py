@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -86,3 +87,35 @@ def test_bad_input_is_status_2(arguments, files, message):
     result = verify(*arguments, **files)
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+RULES = "agent: {rules: [{name: few, tool: pay, at_most: %d}], max_iterations: %d}"
+
+
+def test_a_change_that_widens_the_agent_fails():
+    def against(new, old, *flags):
+        Path("new.yaml").write_text(new)
+        Path("old.yaml").write_text(old)
+        arguments = ["verify", "--config", "new.yaml", "--against", "old.yaml", *flags]
+        return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+    result = against(RULES % (8, 20), RULES % (7, 10))
+    assert result.exit_code == 1
+    assert "widened: pay runs unasked where the rule 'few' refused it." in result.stdout
+    assert "2 to 8. Step 1, 7 more times." in result.stdout
+    assert "The limit on iterations goes from 10 to 20." in result.stdout
+    assert "loop: not searched" in result.stdout
+    (violation,) = json.loads(against(RULES % (8, 9), RULES % (7, 9), "--json").stdout)[
+        "violations"
+    ]
+    assert (violation["property"], len(violation["steps"])) == ("widened", 8)
+    assert against(RULES % (7, 10), RULES % (8, 20)).exit_code == 0
+
+
+def test_servers_are_compared_without_their_keys(monkeypatch):
+    monkeypatch.delenv("DB_KEY", raising=False)
+    config = "mcpServers: {db: {url: '${DB_KEY}', headers: {key: '${DB_KEY}'}, allow: [%s]}}"
+    Path("new.yaml").write_text(config % "read, drop")
+    Path("old.yaml").write_text(config % "read")
+    result = CliRunner().invoke(main, ["verify", "--config", "new.yaml", "--against", "old.yaml"])
+    assert "widened: drop runs unasked" in result.stdout

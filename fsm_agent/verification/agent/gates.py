@@ -135,7 +135,8 @@ class PhaseGate(Gate):
 
     def objects(self, row: Row, at: Situation, guess: Guess) -> bool:
         lists = (each.tools or () for each in self.side.book.phases.values())
-        bound = not at.call.by_child or any(matches(each, at.call.tool) for each in lists)
+        is_own = not at.call.by_child or at.call.tool in self.side.tools
+        bound = is_own or any(matches(each, at.call.tool) for each in lists)
         if row[0] == FINISHED:
             return True
         return bool(engine.judge(self._ledger, self._facts(at, guess), row[0] if bound else None))

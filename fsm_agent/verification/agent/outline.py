@@ -10,6 +10,7 @@ from attrs import evolve, field, frozen
 
 from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.settings import Settings
+from fsm_agent.rules.conditions import programs
 from fsm_agent.rules.order import ANY_TOOL
 
 _GLOB = re.compile(r"[*?]|\[.+?\]")
@@ -81,6 +82,8 @@ class Outline:
         book = self.book
         yield from (str(name) for _, name in book.named_tools() if name not in book.choices)
         yield from (name for policy in self.settings.policies for name in policy.tools)
+        compared = (each for program in programs(book).values() for each in program.compared)
+        yield from (name for kind, name in compared if kind == "tool" and name not in book.choices)
         rules = (*book.rules, *book.assertions)
         lists = [rule.tool for rule in rules] + [x.tool for rule in rules for x in rule.watched]
         lists += [phase.tools or () for phase in book.phases.values()]
@@ -93,8 +96,9 @@ class Outline:
         listed = [each.name for outline in both for each in outline.known]
         sources = [each for outline in both for each in outline.sources]
         patterns = [name for outline in both for name in outline.named()]
+        literal = {name for x in both for policy in x.settings.policies for name in policy.tools}
         for pattern in (*patterns, *(name for each in sources for name in each.names), *listed):
-            name = stand_in(pattern)
+            name = pattern if pattern in literal else stand_in(pattern)
             glob = pattern if name != pattern else ""
             owners = {each.name for each in sources if name in each.names}
             offering = [

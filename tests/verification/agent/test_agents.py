@@ -278,6 +278,13 @@ def test_to_ask_is_not_to_widen():
     )
 
 
+def test_a_tool_of_both_agents_is_bound_to_the_phases_in_the_sub_agent_too():
+    helper = agent(tools=[plain("edit")]).as_tool("helper")
+    more = {"phases": {"only": {"tools": "helper"}}, "assertions": named({"tool": "edit"})}
+    assert found(agent(tools=[helper], **more)) == [("assertion", "r0", 2)]
+    assert found(agent(tools=[helper, plain("edit")], **more)) == [("impossible_tool", "edit", 0)]
+
+
 def test_a_misspelt_tool_is_an_error():
     with pytest.raises(ConfigError, match="Did you mean 'deploy'"):
         verify(agent(tools=[plain("deploy")], assertions=named({"tool": "deplyo", "at_most": 1})))

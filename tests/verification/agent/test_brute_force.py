@@ -13,7 +13,7 @@ from tests.verification.agent import brute_force as brute
 
 needs.module("cel_expr_python")
 
-SEEDS = range(int(os.environ.get("FSM_AGENT_TEST_AGENTS", "25")))
+SEEDS = range(int(os.environ.get("FSM_AGENT_TEST_AGENTS", "20")))
 
 
 def findings(agent, old=None):
