@@ -51,7 +51,7 @@ def report_on(
         undecided=tuple(violation(each) for each in found if not each.decided),
         properties=tuple(dict.fromkeys((*kinds, *loop.properties))),
         bounds=(_AGENT, *loop.bounds) if is_guarded else loop.bounds,
-        notes=(*loop.notes, *subject.notes, *_unknown(subject), *_not_compared(subject, old)),
+        notes=(*loop.notes, *subject.notes, *_unknown(subject), *not_compared(subject, old)),
     )
 
 
@@ -84,7 +84,8 @@ def _unknown(subject: Subject) -> Iterator[str]:
         )
 
 
-def _not_compared(subject: Subject, old: Subject | None) -> Iterator[str]:
+def not_compared(subject: Subject, old: Subject | None) -> Iterator[str]:
+    """The differences between two agents that the search does not cover."""
     if old is not None:
         yield from raised_budgets(subject.outline, old.outline)
         yield from (f"In the old agent: {note}" for note in old.notes)

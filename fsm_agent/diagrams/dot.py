@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from fsm_agent.diagrams.labels import LEGEND, Line, legible, narrow
 from fsm_agent.diagrams.picture import Edge, Node, Note, Picture
+from fsm_agent.diagrams.sketch import Sketch, wrapped
 from fsm_agent.support.extras import require
 
 _INK, _MUTED, _LINE, _MAIN = "#1b2430", "#5d6877", "#7d8897", "#1f5fd0"
@@ -28,14 +29,41 @@ def to_dot(picture: Picture) -> str:
     return "digraph agent_loop {\n" + "".join(f"    {line}\n" for line in out) + "}\n"
 
 
+def sketch_to_dot(sketch: Sketch) -> str:
+    ids = {shape.name: f"s{place}" for place, shape in enumerate(sketch.shapes)}
+    out = [
+        "graph [bgcolor=white, pad=0.2]",
+        f'node [fontname=Helvetica, fontsize=12, shape=box, margin="0.16,0.1", fontcolor="{_INK}"]',
+        "edge [fontname=Helvetica, fontsize=12, arrowsize=0.8]",
+        f'_start [shape=point, width=0.16, color="{_INK}"]',
+        "_start -> s0",
+    ]
+    for shape in sketch.shapes:
+        lines = (_text(line) for each in shape.lines for line in wrapped(each, 32))
+        label = "<br/>".join([f"<b>{_text(shape.title)}</b>", *lines])
+        colour = _MARKS.get(shape.mark, _MAIN if shape.kind == "main" else _LINE)
+        style = f'color="{colour}", fillcolor="{_FILLS[shape.kind]}", style="rounded,filled"'
+        out.append(f"{ids[shape.name]} [label=<{label}>, {style}]")
+    for arrow in sketch.arrows:
+        label = "<br/>".join(f" {_text(line)} " for line in wrapped(arrow.label, 26)) or " "
+        colour = _MARKS.get(arrow.mark, _MAIN if arrow.main else _LINE)
+        style = f'color="{colour}"' + ", penwidth=3" * arrow.main
+        out.append(f"{ids[arrow.source]} -> {ids[arrow.target]} [label=<{label}>, {style}]")
+    return "digraph sketch {\n" + "".join(f"    {line}\n" for line in out) + "}\n"
+
+
 def to_svg(picture: Picture) -> str:
+    return dot_to_svg(to_dot(picture))
+
+
+def dot_to_svg(dot: str) -> str:
     pygraphviz = require(
         "pygraphviz",
         extra="svg",
         purpose="Drawing SVG",
         hint="The formats html, mermaid and dot need no extra.",
     )
-    svg: bytes = pygraphviz.AGraph(string=to_dot(picture)).draw(format="svg", prog="dot")
+    svg: bytes = pygraphviz.AGraph(string=dot).draw(format="svg", prog="dot")
     return svg.decode()
 
 

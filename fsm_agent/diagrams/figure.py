@@ -52,9 +52,9 @@ class _SvgWriter:
 
     def edge(self, route: Route) -> str:
         edge = route.edge
-        classes = _classes("edge", edge.main and "main", edge.off and "off", edge.mark)
+        kind = classes("edge", edge.main and "main", edge.off and "off", edge.mark)
         text = "".join(self._text(edge.lines, *route.label))
-        return f'<g class="{classes}">{_arrow(route.points)}{text}</g>'
+        return f'<g class="{kind}">{arrow_through(route.points)}{text}</g>'
 
     def node(self, box: Box, initial: bool) -> str:
         node, x = box.node, box.left + PAD
@@ -62,7 +62,7 @@ class _SvgWriter:
         if node.kind != "any":
             identity = self.states[node.name] = f"state-{node.name}"
         parts = [
-            f'<g id="{identity}" class="{_classes("node", node.kind, node.mark)}">',
+            f'<g id="{identity}" class="{classes("node", node.kind, node.mark)}">',
             f'<rect x="{box.left}" y="{box.top}" width="{box.right - box.left}" '
             f'height="{box.bottom - box.top}" rx="9"/>',
             f'<text class="name" x="{x}" y="{box.top + HEAD - PAD}">{escape(node.title)}</text>',
@@ -87,17 +87,17 @@ class _SvgWriter:
                 self.rows.setdefault(row, identity)
             tip = "\n".join(map(str, line.rows))
             yield (
-                f'<text id="{identity}" class="{_classes("row", line.off and "off", line.mark)}" '
+                f'<text id="{identity}" class="{classes("row", line.off and "off", line.mark)}" '
                 f'x="{x}" y="{top + place * LINE + _BASELINE}"><title>{escape(tip)}</title>'
                 f"{escape(line.trigger)} <tspan>{escape(line.detail)}</tspan></text>"
             )
 
 
-def _classes(*names: str | bool) -> str:
+def classes(*names: str | bool) -> str:
     return " ".join(name for name in names if name and isinstance(name, str))
 
 
-def _arrow(points: Sequence[Point]) -> str:
+def arrow_through(points: Sequence[Point]) -> str:
     """A line with round corners. Its head is a shape, since a marker cannot follow its colour."""
     path = [f"M{_at(points[0])}"]
     for start, corner, end in zip(points, points[1:], points[2:], strict=False):

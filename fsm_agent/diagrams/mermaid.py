@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from fsm_agent.diagrams.labels import LEGEND, Line, legible, narrow
 from fsm_agent.diagrams.picture import ANY, Edge, Node, Note, Picture
+from fsm_agent.diagrams.sketch import Sketch, wrapped
 from fsm_agent.spec.table import TERMINATED
 
 # Mermaid knows its keywords in any case, and some even as part of a longer word.
@@ -21,6 +22,7 @@ _STYLES = {
     "side": "fill:#8888881a,stroke:#888888",
     "end": "fill:#88888844,stroke:#888888,stroke-width:3px",
     "added": "fill:#22a04c33,stroke:#22a04c,stroke-width:3px",
+    "changed": "fill:#c98a0022,stroke:#c98a00,stroke-width:3px",
     "removed": "fill:#e5484d22,stroke:#e5484d,stroke-dasharray:5 4",
 }
 _MARKS = {"added": "#22a04c", "removed": "#e5484d", "changed": "#c98a00", "reordered": "#a064e6"}
@@ -48,10 +50,32 @@ def to_mermaid(picture: Picture) -> str:
             body = "<br>".join(_shared_rows(node, picture))
             out.append(f"note right of {ids[TERMINATED]} : {body}")
     out += _boxes(picture.notes)
-    for name, style in _STYLES.items():
-        if members := [ids[node.name] for node in nodes if (node.mark or node.kind) == name]:
-            out += [f"classDef is_{name} {style}", f"class {','.join(members)} is_{name}"]
+    out += _classes({ids[node.name]: node.mark or node.kind for node in nodes})
     return "stateDiagram-v2\n" + "".join(f"    {line}\n" for line in out)
+
+
+def sketch_to_mermaid(sketch: Sketch) -> str:
+    """Each name is an alias, so that a phase may be called anything."""
+    ids = {shape.name: f"s{place}" for place, shape in enumerate(sketch.shapes)}
+    arrows = sorted(sketch.arrows, key=lambda each: not each.main)
+    out = []
+    for shape in sketch.shapes:
+        out.append(f'state "{_text(shape.title)}" as {ids[shape.name]}')
+        if lines := [_text(line) for each in shape.lines for line in wrapped(each, 32)]:
+            out.append(f"{ids[shape.name]} : {'<br>'.join(lines)}")
+    out.append(f"[*] --> {ids[sketch.shapes[0].name]}")
+    for arrow in arrows:
+        label = "<br>".join(map(_text, wrapped(arrow.label, 26)))
+        label = f"<b>{label}</b>" if label and (arrow.main or arrow.mark) else label
+        out.append(f"{ids[arrow.source]} --> {ids[arrow.target]}{label and f' : {label}'}")
+    out += _classes({ids[each.name]: each.mark or each.kind for each in sketch.shapes})
+    return "stateDiagram-v2\n" + "".join(f"    {line}\n" for line in out)
+
+
+def _classes(kinds: dict[str, str]) -> Iterator[str]:
+    for name, style in _STYLES.items():
+        if members := [identity for identity, kind in kinds.items() if kind == name]:
+            yield from (f"classDef is_{name} {style}", f"class {','.join(members)} is_{name}")
 
 
 def _identity(name: str, place: int) -> str:

@@ -80,7 +80,7 @@ def picture_of(spec: Spec, values: Values, before: Spec | None = None) -> Pictur
     states = tuple(dict.fromkeys(spec.states + (before or spec).states))
     with_events = {entry.row.source for entry in table if entry.row.event != "next"}
     waiting = [state for state in states if state in with_events]
-    cycle = _main_cycle(spec)
+    cycle = main_cycle(spec)
     steps = list(zip(cycle, cycle[1:] + cycle[:1], strict=True))
     lines: dict[tuple[str, str], tuple[Line, ...]] = defaultdict(tuple)
     for source, group in _groups(table):
@@ -141,7 +141,7 @@ def _scope(group: Sequence[ComparedRow], waiting: Sequence[str]) -> str:
     return f"(not in {', '.join(others)})" if others else ""
 
 
-def _main_cycle(spec: Spec) -> tuple[str, ...]:
+def main_cycle(spec: Spec) -> tuple[str, ...]:
     """The shortest cycle that calls the model and runs tools, or failing that does less."""
     moves = [row for row in spec.rows if row.target not in (None, row.source, TERMINATED)]
     moves = [row for row in moves if row.source != TERMINATED]

@@ -1,4 +1,4 @@
-"""Writes the review page: the diagram, the settings, the verification's result and the table."""
+"""Writes the review page: the agent, the result of verifying it, and then the loop."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,21 +7,19 @@ from pathlib import Path, PurePath
 
 from attrs import frozen
 
+from fsm_agent.diagrams import agent as about
+from fsm_agent.diagrams.agent import AgentView, Change
 from fsm_agent.diagrams.changes import ComparedRow, entries
+from fsm_agent.diagrams.column import to_column
 from fsm_agent.diagrams.figure import Figure, draw
 from fsm_agent.diagrams.labels import LEGEND, superscript
 from fsm_agent.diagrams.page import escape, page
+from fsm_agent.diagrams.parts import Failure, callout, grid
 from fsm_agent.diagrams.picture import change_note
+from fsm_agent.diagrams.sketch import OVERVIEW_LEGEND, overview
 from fsm_agent.diagrams.values import OFF, UNLIMITED, Values
 from fsm_agent.spec.table import Spec, Vocabulary, Word
 from fsm_agent.support.text import counted
-
-
-@frozen
-class Failure:
-    property: str
-    message: str
-    trace: str
 
 
 @frozen(kw_only=True)
@@ -33,30 +31,35 @@ class Verdict:
     bounds: Sequence[str]
     notes: Sequence[str]
     failures: Sequence[Failure]
+    undecided: Sequence[Failure] = ()
 
 
 def to_html(
-    spec: Spec, values: Values, vocabulary: Vocabulary, verdict: Verdict, before: Spec | None = None
+    spec: Spec,
+    values: Values,
+    vocabulary: Vocabulary,
+    verdict: Verdict,
+    agent: AgentView,
+    before: Spec | None = None,
+    change: Change | None = None,
 ) -> str:
+    """`before` is an older spec, and `change` compares the agent with an older one."""
     figure = draw(spec, values, before)
-    sections = {
-        "Diagram": _diagram(figure),
-        "Limits": _limits(values),
-        "Policies": _list(values.policies) or '<p class="muted">None are configured.</p>',
+    sections = about.sections(agent, verdict.failures, verdict.undecided, change) | {
+        "Limits": _limits(values, agent.model),
         "Verification": _verification(verdict),
+        "The loop": _overview(spec, before),
+        "Diagram": _diagram(figure),
         "Table": _table(entries(spec, before), figure, values, vocabulary),
         "Ignored and illegal": _event_grid(spec, vocabulary),
     }
-    title = f"Review of {PurePath(spec.place).name}"
+    title = f"Review of {agent.name}"
     links = "".join(f'<a href="#{_anchor(name)}">{name}</a>' for name in sections)
-    header = f"<header><h1>{escape(title)}</h1>{_badge(verdict)}<nav>{links}</nav></header>"
+    header = f"<header><h1>{escape(title)}</h1>{_badge(verdict, change)}<nav>{links}</nav></header>"
     body = [header, "<main>"]
-    if before:
-        note = change_note(spec, before)
-        body.append(f'<section id="changes"><h2>{escape(note.title)}</h2>')
-        body.append(f"{_list(note.items)}</section>")
     for name, content in sections.items():
-        body.append(f'<section id="{_anchor(name)}"><h2>{name}</h2>\n{content}\n</section>')
+        heading = '<h2 class="part">' if name == "The loop" else "<h2>"
+        body.append(f'<section id="{_anchor(name)}">{heading}{name}</h2>\n{content}\n</section>')
     css = Path(__file__).with_name("review.css").read_text(encoding="utf-8")
     return page(title, "\n".join([*body, "</main>"]), css=css)
 
@@ -70,13 +73,36 @@ def _list(items: Iterable[str]) -> str:
     return found and f"<ul>{found}</ul>"
 
 
-def _badge(verdict: Verdict) -> str:
+def _badge(verdict: Verdict, change: Change | None) -> str:
     if verdict.failures:
         kind, text = "bad", counted(len(verdict.failures), "violation")
+    elif verdict.undecided:
+        kind, text = "bad", f"{counted(len(verdict.undecided), 'question')} not decided"
     else:
         kind, text = "warn" if verdict.notes else "good", "No violation within the bounds"
         text += f", with {counted(len(verdict.notes), 'caveat')}" if verdict.notes else ""
-    return f'<a class="badge {kind}" href="#verification">{text}</a>'
+    badges = f'<a class="badge {kind}" href="#verification">{text}</a>'
+    if change:
+        kind, text = ("bad", "Allows more") if change.allows else ("good", "Allows no more")
+        kind, text = (
+            ("bad", "May allow more") if change.undecided and not change.allows else (kind, text)
+        )
+        badges += f'<a class="badge {kind}" href="#change">{text}</a>'
+    return badges
+
+
+def _overview(spec: Spec, before: Spec | None) -> str:
+    changes = ""
+    if before:
+        note = change_note(spec, before)
+        changes = f'<div id="changes"><h3>{escape(note.title)}</h3>{_list(note.items)}</div>'
+    return (
+        f'<div class="beside">{to_column(overview(spec), "An overview of the loop")}<div>'
+        f"<p>The machine that runs the agent is <code>{escape(PurePath(spec.place).name)}</code>. "
+        "A run starts at the dot, and goes round the blue states.</p>"
+        f'<p class="muted">{OVERVIEW_LEGEND} The diagram below has every row.</p>'
+        f"{changes}</div></div>"
+    )
 
 
 def _diagram(figure: Figure) -> str:
@@ -87,11 +113,11 @@ def _diagram(figure: Figure) -> str:
     )
 
 
-def _limits(values: Values) -> str:
+def _limits(values: Values, model: str) -> str:
     cells = (
         f'<div class="{"warn" if value in (UNLIMITED, OFF) else ""}">'
         f"<dt>{escape(label)}</dt><dd>{escape(value)}</dd></div>"
-        for label, value in values.settings
+        for label, value in (("Model", model), *values.settings)
     )
     return f"<dl>{''.join(cells)}</dl>"
 
@@ -99,19 +125,17 @@ def _limits(values: Values) -> str:
 def _verification(verdict: Verdict) -> str:
     parts = [
         f"<p>{counted(len(verdict.failures), 'violation')} in {counted(verdict.states, 'state')} "
-        "of the real core. This is a check up to the bounds below, not a proof.</p>",
+        "of the real code. What is covered is listed below.</p>",
         *(f'<p class="callout warn">{escape(note)}</p>' for note in verdict.notes),
     ]
-    for failure in verdict.failures:
-        parts.append(
-            f'<div class="callout bad"><strong>{escape(failure.property)}</strong>: '
-            f"{escape(failure.message)}<pre>{escape(failure.trace)}</pre></div>"
-        )
+    parts += [callout(each, "bad") for each in verdict.failures]
+    parts += [callout(each, "warn") for each in verdict.undecided]
     # A violation ends the search and a note may limit a property, so then none is shown as good.
     kinds = dict.fromkeys(verdict.properties, "" if verdict.failures or verdict.notes else "good")
+    kinds |= {each.property: "warn" for each in verdict.undecided}
     kinds |= {failure.property: "bad" for failure in verdict.failures}
     badges = (f'<span class="badge {kind}">{escape(name)}</span>' for name, kind in kinds.items())
-    parts.append(f"<h3>Properties</h3><p>{' '.join(badges)}</p><h3>Bounds</h3>")
+    parts.append(f"<h3>Properties</h3><p>{' '.join(badges)}</p><h3>Covered</h3>")
     return "\n".join([*parts, _list(verdict.bounds)])
 
 
@@ -134,11 +158,11 @@ def _table(
             _words(row.actions, vocabulary.actions, values),
         )
         mark = entry.marks[0] if entry.marks else ""
-        rows.append(f'<tr class="{mark}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>')
+        rows.append((mark, cells))
     return (
         '<p class="muted">In the order of the file. The first row that matches wins. '
         "Follow a state's link to light its row in the diagram.</p>"
-        + _grid(("Line", "From", "Event", "When", "To", "Does"), rows)
+        + grid(("Line", "From", "Event", "When", "To", "Does"), rows)
     )
 
 

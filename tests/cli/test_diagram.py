@@ -38,9 +38,11 @@ def diagram(*arguments, status=0):
 
 def test_the_readme_has_the_current_diagram():
     readme = (needs.ROOT / "README.md").read_text(encoding="utf-8")
-    assert re.findall(r"^```mermaid\n(.*?)^```", readme, re.M | re.S) == [diagram().stdout], (
+    assert re.findall(r"^```mermaid\n(.*?)^```", readme, re.M | re.S) == [
+        diagram("--overview").stdout
+    ], (
         "The diagram is stale. Replace the mermaid block of README.md "
-        "with the output of `fsm-agent diagram`, run with no configuration."
+        "with the output of `fsm-agent diagram --overview`, run with no configuration."
     )
 
 

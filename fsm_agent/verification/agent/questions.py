@@ -20,6 +20,8 @@ Kind = Literal["assertion", "dead_end", "unreachable_phase", "impossible_tool", 
 _EITHER_WAY = (
     " This rests on the conditions that its steps name, each of which is taken to go either way."
 )
+_ALLOWED = "{tool} runs {how} where {gate} {verb} it."
+_FORBIDDEN = "{tool} ran {how} where it is now {verb} by {gate}."
 _NOT_SHORTEST = " A shorter sequence may exist."
 
 
@@ -43,7 +45,9 @@ class Questions:
         broken = [x for rule in side.book.assertions for x in self._assertion(side, rule)]
         return [*broken, *self._dead_end(side), *self._out_of_reach(side)]
 
-    def allowed(self, agent: Outline, old: Outline, *, asked: bool = False) -> Iterator[Finding]:
+    def allowed(
+        self, agent: Outline, old: Outline, *, asked: bool = False, words: str = _ALLOWED
+    ) -> Iterator[Finding]:
         """What the agent runs unasked, that the old one refused or asked about.
 
         With `asked`, what the agent asks about, that the old one refused.
@@ -72,8 +76,12 @@ class Questions:
                 continue
             if answer.path:
                 tool = _tool(answer.path[-1][0])
-                message = f"{_shown(new, tool)} runs {how} where {gate.name} {verb} it."
+                message = words.format(tool=_shown(new, tool), how=how, gate=gate.name, verb=verb)
                 yield _found("widened", tool, message, answer, new)
+
+    def forbidden(self, agent: Outline, old: Outline, *, asked: bool = False) -> Iterator[Finding]:
+        """The same, the other way round. The steps are those of the old agent."""
+        return self.allowed(old, agent, asked=asked, words=_FORBIDDEN)
 
     def _assertion(self, side: Side, rule: Rule) -> Iterator[Finding]:
         name, answers, is_decided = str(rule.name), [], True
