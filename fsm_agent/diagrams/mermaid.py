@@ -25,6 +25,7 @@ _STYLES = {
     "changed": "fill:#c98a0022,stroke:#c98a00,stroke-width:3px",
     "removed": "fill:#e5484d22,stroke:#e5484d,stroke-dasharray:5 4",
 }
+_CLOSE = {"state": {"nodeSpacing": 20, "rankSpacing": 40}}
 _MARKS = {"added": "#22a04c", "removed": "#e5484d", "changed": "#c98a00", "reordered": "#a064e6"}
 
 
@@ -57,15 +58,16 @@ def to_mermaid(picture: Picture) -> str:
 def sketch_to_mermaid(sketch: Sketch) -> str:
     """Each name is an alias, so that a phase may be called anything."""
     ids = {shape.name: f"s{place}" for place, shape in enumerate(sketch.shapes)}
-    arrows = sorted(sketch.arrows, key=lambda each: not each.main)
-    out = []
+    arrows = sorted(sketch.arrows, key=lambda x: -1 if x.main else list(ids).index(x.target))
+    is_crowded = len(arrows) > 12
+    out = [f"%%{{init: {json.dumps(_CLOSE)}}}%%"]
     for shape in sketch.shapes:
         out.append(f'state "{_text(shape.title)}" as {ids[shape.name]}')
         if lines := [_text(line) for each in shape.lines for line in wrapped(each, 32)]:
             out.append(f"{ids[shape.name]} : {'<br>'.join(lines)}")
     out.append(f"[*] --> {ids[sketch.shapes[0].name]}")
     for arrow in arrows:
-        label = "<br>".join(map(_text, wrapped(arrow.label, 26)))
+        label = "<br>".join(map(_text, wrapped(arrow.label, 13 if is_crowded else 26)))
         label = f"<b>{label}</b>" if label and (arrow.main or arrow.mark) else label
         out.append(f"{ids[arrow.source]} --> {ids[arrow.target]}{label and f' : {label}'}")
     out += _classes({ids[each.name]: each.mark or each.kind for each in sketch.shapes})

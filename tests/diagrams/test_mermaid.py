@@ -8,8 +8,10 @@ import pytest
 
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.settings import Settings
-from fsm_agent.diagrams.mermaid import to_mermaid
+from fsm_agent.diagrams.mermaid import sketch_to_mermaid, to_mermaid
 from fsm_agent.diagrams.picture import picture_of
+from fsm_agent.core.rulebook import Rulebook
+from fsm_agent.diagrams import sketch
 from tests import needs
 from tests.diagrams import specs
 from tests.diagrams.specs import BUNDLED, squeezed, values_of
@@ -66,3 +68,15 @@ def test_mermaid_shows_names_changes_and_markup_as_written(package, tab):
     labels = tab.locator("p, text").all_text_contents()
     assert set(specs.KEYWORDS) <= set(labels)
     assert labels.count("next") == len(specs.KEYWORDS)
+
+
+def test_mermaid_shows_the_overview_and_phases_of_any_name(package, tab):
+    tab.add_script_tag(path=package / "dist" / "mermaid.min.js")
+    text, _ = tab.evaluate(DRAW, sketch_to_mermaid(sketch.overview(BUNDLED)))
+    assert all(squeezed(each) in squeezed(text) for each in (*BUNDLED.states, "needs approval"))
+
+    names = [*specs.HOSTILE[:3], "end", "note"]
+    phases = {x: {"tools": [x], "next": [{"after": x, "to": names[0]}]} for x in names}
+    text, elements = tab.evaluate(DRAW, sketch_to_mermaid(sketch.phases(Rulebook(phases=phases))))
+    assert elements == 0
+    assert all(squeezed(f"{each} succeeds") in squeezed(text) for each in names)

@@ -6,7 +6,10 @@ from attrs import evolve
 from fsm_agent.core.machine import VOCABULARY
 from fsm_agent.diagrams.figure import draw
 from fsm_agent.diagrams.page import data_block, page
-from fsm_agent.diagrams.review import Failure, Verdict, to_html
+from fsm_agent.diagrams import review
+from fsm_agent.diagrams.agent import AgentView
+from fsm_agent.diagrams.parts import Failure
+from fsm_agent.diagrams.review import Verdict
 from tests.diagrams import specs
 from tests.diagrams.specs import BUNDLED, HOSTILE, squeezed, values_of
 
@@ -28,6 +31,11 @@ MISPLACED = """() => {
                 ? !within(box, state.getBBox()) : meet(box, state.getBBox()));
     }).map(text => text.textContent);
 }"""
+
+
+def to_html(spec, values, vocabulary, verdict, before=None):
+    agent = AgentView(name=spec.place, model="m", policies=values.policies)
+    return review.to_html(spec, values, vocabulary, verdict, agent, before)
 
 
 @pytest.fixture
@@ -90,7 +98,7 @@ def test_changes_are_marked_and_markup_stays_text(tab, visit):
     for selector, texts in (("pre", HOSTILE), ("#policies li", values.policies)):
         found = tab.locator(selector).all_inner_texts()
         assert list(map(squeezed, found)) == list(map(squeezed, texts))
-    assert all(words in tab.text_content("svg") for words in specs.REWIRED)
+    assert all(words in tab.text_content("#diagram svg") for words in specs.REWIRED)
     for mark in ("added", "removed", "changed", "reordered"):
         assert tab.inner_text(f"#table tr.{mark} strong").startswith(mark)
 

@@ -221,7 +221,9 @@ class RuleGate(Gate):
         return facts
 
     def _row(self) -> Row:
-        return tuple(self._ledger.counts[self.rule.name][OTHERS])
+        """A count that has reached its limit can only be reset, so it need rise no further."""
+        pairs = zip(self._ledger.counts[self.rule.name][OTHERS], self.rule.tests, strict=True)
+        return tuple(min(count, getattr(test.tally, "limit", 1)) for count, test in pairs)
 
 
 class PolicyGate(Gate):
@@ -259,7 +261,8 @@ class PolicyGate(Gate):
         return bool(policy.arguments) and not guess(f"it holds that {policy}", (True, False))
 
     def after(self, row: Row, at: Situation, guess: Guess) -> Row:
-        return (self.policy.after(row[0], at.call.tool, at.ok, _ALONE),)
+        state = self.policy.after(row[0], at.call.tool, at.ok, _ALONE)
+        return (min(state, self.limit) if type(self.policy) is AtMost else state,)
 
     def next_run(self, row: Row) -> Row:
         return self.start

@@ -17,9 +17,7 @@ from fsm_agent.verification.agent.world import Move, State, World
 
 Kind = Literal["assertion", "dead_end", "unreachable_phase", "impossible_tool", "widened"]
 
-_EITHER_WAY = (
-    " This rests on the conditions that its steps name, each of which is taken to go either way."
-)
+_EITHER_WAY = " This rests on conditions that are taken to go either way."
 _ALLOWED = "{tool} runs {how} where {gate} {verb} it."
 _FORBIDDEN = "{tool} ran {how} where it is now {verb} by {gate}."
 _NOT_SHORTEST = " A shorter sequence may exist."
@@ -72,7 +70,7 @@ class Questions:
             try:
                 answer = self.searcher.decide(sides, goal)
             except TooLarge:
-                yield _undecided("widened", tools[0], f"more runs than {gate.name} allowed")
+                yield _undecided("widened", tools[0], f"the two agents differ on {gate.name}")
                 continue
             if answer.path:
                 tool = _tool(answer.path[-1][0])
@@ -216,5 +214,5 @@ def _found(kind: Kind, subject: str, message: str, answer: Answer, side: Side) -
 
 
 def _undecided(kind: Kind, subject: str, claim: str) -> Finding:
-    message = f"Whether {claim} was not decided: the search was cut short at its limit of states."
+    message = f"Whether {claim} was not decided: the search was cut short at its limit."
     return Finding(kind, subject, message, decided=False)

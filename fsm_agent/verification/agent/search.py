@@ -16,8 +16,8 @@ from fsm_agent.verification.agent.gates import Call, Gate, Row, Side
 from fsm_agent.verification.agent.guesses import TooLarge
 from fsm_agent.verification.agent.world import Move, State, World
 
-MAX_STATES = 50_000  # in one search
-MAX_STATES_IN_ALL = 500_000
+MAX_MOVES = 200_000  # in one search
+MAX_MOVES_IN_ALL = 2_000_000
 _RIVALS = 24  # the number of recent states that a state is compared with
 
 Path = list[tuple[Move, State]]
@@ -49,7 +49,7 @@ class Searcher:
     """Its methods raise `TooLarge` where they cannot decide."""
 
     def __init__(self) -> None:
-        self.states = 0
+        self.states = self._moves = 0
 
     def decide(self, sides: Sequence[Side], goal: Goal) -> Answer:
         every, gates, exact = sides[0].gates, list(goal.gates), False
@@ -88,9 +88,10 @@ class Searcher:
             state = waiting.pop() if deep else waiting.popleft()
             if goal.is_monotone and _is_outdone(best, *world.rank(state)):
                 continue
-            work += self._spend(state, work)
+            self.states += 1
             found = []
             for move, after in world.moves(state):
+                work += self._spend(after, work)
                 if goal.test(world, move, after):
                     path = [(move, after)]
                     while source := sources[world.key(state)]:
@@ -104,10 +105,10 @@ class Searcher:
         return None
 
     def _spend(self, state: State, work: int) -> int:
-        """A state with many values counts as several."""
+        """A move to a state with many values counts as several."""
         cost = 1 + sum(len(pool) - 2 for pool in state.pools)
-        self.states += 1
-        if work >= MAX_STATES or self.states > MAX_STATES_IN_ALL:
+        self._moves += cost
+        if work >= MAX_MOVES or self._moves > MAX_MOVES_IN_ALL:
             raise TooLarge
         return cost
 

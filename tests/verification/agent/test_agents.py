@@ -153,7 +153,7 @@ def test_a_condition_may_change_once_the_call_is_remembered():
 
 
 def test_a_search_that_is_cut_short_is_not_ok(monkeypatch):
-    monkeypatch.setattr(search, "MAX_STATES", 100)
+    monkeypatch.setattr(search, "MAX_MOVES", 100)
     rules = named({"tool": "a", "at_most": 10**9})
     report = verify(agent(rules=rules, assertions=named({"tool": "a", "at_most": 10**8})))
     assert (report.ok, report.violations) == (False, ())
