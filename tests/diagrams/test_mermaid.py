@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from fsm_agent.core.budgets import Limits
+from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.settings import Settings
+from fsm_agent.diagrams import sketch
 from fsm_agent.diagrams.mermaid import sketch_to_mermaid, to_mermaid
 from fsm_agent.diagrams.picture import picture_of
-from fsm_agent.core.rulebook import Rulebook
-from fsm_agent.diagrams import sketch
 from tests import needs
 from tests.diagrams import specs
 from tests.diagrams.specs import BUNDLED, squeezed, values_of

@@ -4,10 +4,10 @@ import pytest
 from attrs import evolve
 
 from fsm_agent.core.machine import VOCABULARY
-from fsm_agent.diagrams.figure import draw
-from fsm_agent.diagrams.page import data_block, page
 from fsm_agent.diagrams import review
 from fsm_agent.diagrams.agent import AgentView
+from fsm_agent.diagrams.figure import draw
+from fsm_agent.diagrams.page import data_block, page
 from fsm_agent.diagrams.parts import Failure
 from fsm_agent.diagrams.review import Verdict
 from tests.diagrams import specs
