@@ -67,7 +67,7 @@ def sketch_to_mermaid(sketch: Sketch) -> str:
             out.append(f"{ids[shape.name]} : {'<br>'.join(lines)}")
     out.append(f"[*] --> {ids[sketch.shapes[0].name]}")
     for arrow in arrows:
-        label = "<br>".join(map(_text, wrapped(arrow.label, 13 if is_crowded else 26)))
+        label = "<br>".join(map(_text, wrapped(arrow.label, 9 if is_crowded else 26)))
         label = f"<b>{label}</b>" if label and (arrow.main or arrow.mark) else label
         out.append(f"{ids[arrow.source]} --> {ids[arrow.target]}{label and f' : {label}'}")
     out += _classes({ids[each.name]: each.mark or each.kind for each in sketch.shapes})

@@ -16,10 +16,10 @@ from fsm_agent.diagrams.picture import SHARED_BY, main_cycle
 from fsm_agent.spec.table import TERMINATED, Row, Spec
 
 OVERVIEW_LEGEND = (
-    "Left out: input from outside such as a cancel, which any state takes; resuming; and what "
-    "follows a failed model call, other than a retry."
+    "Left out: input from outside such as a cancel, which any state takes; resuming; what "
+    "follows a failed model call, other than a retry; and the ladder for answers that are sent back."
 )
-_RARE = ("recovered", "failed", "overspent", "retry_cancelled")
+_RARE = {"recovered", "failed", "overspent", "retry_cancelled", "answer_sent_back"}
 _PHRASES_ON_AN_ARROW = 2
 # By the last guard of a row, else its last action, else its event. Other names stand as they are.
 _WORDS = {
@@ -84,7 +84,8 @@ def overview(spec: Spec) -> Sketch:
     usual = [
         row
         for row in moves
-        if row.event not in _RARE and shared[row.event, row.guards, row.target] < SHARED_BY
+        if _RARE.isdisjoint((row.event, *row.guards))
+        and shared[row.event, row.guards, row.target] < SHARED_BY
     ]
     entered, left = {row.target for row in usual}, {row.source for row in usual} | {TERMINATED}
     phrases: dict[tuple[str, str], list[str]] = {}
@@ -118,7 +119,7 @@ def phases(book: Rulebook, before: Rulebook | None = None) -> Sketch:
 
 
 def wrapped(text: str, width: int) -> list[str]:
-    return textwrap.wrap(legible(text), width, break_on_hyphens=False)
+    return textwrap.wrap(legible(text), width, break_on_hyphens=False, break_long_words=width > 20)
 
 
 def _phrase(row: Row) -> str:
