@@ -16,8 +16,8 @@ from fsm_agent.diagrams.picture import SHARED_BY, main_cycle
 from fsm_agent.spec.table import TERMINATED, Row, Spec
 
 OVERVIEW_LEGEND = (
-    "Left out: input from outside such as a cancel, which any state takes; resuming; what "
-    "follows a failed model call, other than a retry; and the ladder for answers that are sent back."
+    "Left out: input from outside such as a cancel; resuming; what follows a failed model "
+    "call, other than a retry; and the ladder for answers that are sent back."
 )
 _RARE = {"recovered", "failed", "overspent", "retry_cancelled", "answer_sent_back"}
 _PHRASES_ON_AN_ARROW = 2

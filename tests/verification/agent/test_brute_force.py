@@ -7,6 +7,8 @@ import pytest
 
 from fsm_agent.checking.subjects import Subject
 from fsm_agent.testing import reproduces
+from fsm_agent.verification.agent import search
+from fsm_agent.verification.agent.gates import RuleGate
 from fsm_agent.verification.agent.questions import Questions
 from tests import needs
 from tests.verification.agent import brute_force as brute
@@ -65,3 +67,19 @@ def test_widening(seed):
     found = findings(brute.agent(new), brute.agent(old))
     _, calls = brute.walk(brute.Concrete(new), brute.Concrete(old))
     assert agree(found, (far for far, _, verdict, before in calls if verdict == "allow" != before))
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault"),
+    [
+        (RuleGate, "after", lambda self, row, at, guess: row),
+        (RuleGate, "implies", lambda self, other: True),
+        (search, "_is_outdone", lambda best, kind, numbers: any(numbers)),
+    ],
+    ids=["counts nothing", "implies anything", "drops states"],
+)
+def test_a_faulty_search_disagrees(owner, name, fault, monkeypatch):
+    monkeypatch.setattr(owner, name, fault)
+    with pytest.raises(AssertionError):
+        for seed in range(20):
+            test_each_property(seed)
