@@ -57,7 +57,7 @@ class Machine:
     def __init__(
         self, spec: Spec, guards: Guards = guard.functions, actions: Actions = action.functions
     ) -> None:
-        self.spec = spec
+        self.spec, self.guards, self.actions = spec, guards, actions
         machine = transitions.Machine(
             model=None,
             states=list(spec.states),

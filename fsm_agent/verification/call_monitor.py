@@ -173,7 +173,8 @@ class CallMonitor:
         begun = entry.crashed or (entry.stage == "running" and not entry.held_back)
         true = {
             "invalid": not entry.call.valid,
-            "policy": entry.rejected or self._might_break(slot, effect.policy),
+            "policy": (entry.rejected and effect.policy is not None)
+            or self._might_break(slot, effect.policy),
             "rule": entry.verdict == "refuse",
             "repeated": entry.call.repeats_success,
             "denied": entry.approval == "denied",

@@ -19,7 +19,7 @@ from fsm_agent.verification.graphs import before_cycles, shortest_cycle
 from fsm_agent.verification.host_model import Choices, Host, budgets_left_out, counters, is_raised
 from fsm_agent.verification.monitor import Monitor
 from fsm_agent.verification.properties import Broken, Property
-from fsm_agent.verification.system import System, judged, new_system, take
+from fsm_agent.verification.system import System, judged, new_system, numbered, take
 
 _AFTER_THE_END = [kind() for kind in EVENTS.values() if kind is not events.Next]
 _REPORTED = [budget for budget in BUDGETS if budget.fact]  # the others count replies
@@ -38,6 +38,7 @@ class Search:
     choices: Choices
     disturbances: int = 0  # how many may be in force at once
     free: frozenset[str] = frozenset()  # the counters of `Control` that are no disturbance here
+    most_states: int = 0  # if set, only this many are visited, nearest first
 
     def fitted(self, machine: Machine) -> "Search | None":
         """The search without the limits that a spec has no row for. None if it lacks others."""
@@ -83,6 +84,7 @@ class Exploration:
         self.machine, self.search = machine, search.fitted(machine) or search
         self.systems = [new_system(machine, self.search.settings)]
         self.edges: list[list[Edge]] = []
+        self.is_cut = False  # it had more than `most_states`
         self._parents: list[tuple[int, Event] | None] = [None]
         self._numbers: dict[object, int] = {self.systems[0]: 0}
         self._taken: dict[int, Row] = {}  # by id, because a row is slow to hash
@@ -126,6 +128,19 @@ class Exploration:
             if number % _STATES_BETWEEN_TICKS == 0:
                 tick(number)
         yield from self._cycles()
+        yield from self._replayed(self.path(len(self.systems) - 1))
+
+    def _replayed(self, path: tuple[Event, ...]) -> Iterator[Finding]:
+        """The longest path once more, with nothing set back to 0."""
+        settings, system = self.search.settings, self.systems[0]
+        for length, event in enumerate(path, 1):
+            event = numbered(event, system.control)
+            try:
+                step = take(self.machine, settings, system.control, event)
+                system = judged(settings, system, event, step)
+            except Broken as broken:
+                yield Finding(broken.property, broken.message, settings, path[:length])
+                return
 
     def _expand(self, number: int, system: System) -> Iterator[Finding]:
         settings, edges = self.search.settings, list[Edge]()
@@ -148,6 +163,9 @@ class Exploration:
         if not reason and self._disturbances(system.control) > self.search.disturbances:
             return None
         key = reason if reason and self._merge_ends else system
+        if len(self.systems) == self.search.most_states and key not in self._numbers:
+            self.is_cut = True
+            return None
         number = self._numbers.setdefault(key, len(self.systems))
         if number == len(self.systems):
             self.systems.append(system)

@@ -82,6 +82,7 @@ class Host(NamedTuple):
     started: bool = False  # a call of this operation has been judged or started
     judging: tuple[int, ...] = ()
     movers: tuple[int, ...] = ()  # the calls of the reply that may lead to a phase
+    is_ruled: bool = False  # a call of this operation has been judged
 
     @property
     def paused(self) -> bool:
@@ -153,8 +154,10 @@ class Host(NamedTuple):
         if self.paused and choices.rare_events:
             yield events.Unattended()
         running = {slot for slot, _ in self.running}
-        for slot, waiting in product(sorted(running), (True, False)) if choices.waits else ():
-            yield events.CallWaits(slot=slot, waiting=waiting)
+        for slot in range(len(self.spenders)) if choices.waits and self.started else ():
+            yield events.CallWaits(slot=slot)
+            if slot in running:
+                yield events.CallWaits(slot=slot, waiting=False)
         if any(self.spenders[slot] for slot in running):
             yield events.Spent()
         for slot in running.intersection(self.movers) if choices.moves else ():
@@ -165,8 +168,10 @@ class Host(NamedTuple):
             for slot in sorted(set(range(len(self.spenders))) - running):
                 yield events.ToolDone(slot=slot)
                 yield events.Amended(slot=slot)
+                yield events.CheckFailed(slot=slot)
             for slot in sorted(set(range(len(self.spenders))).difference(self.judging)):
-                yield from (events.Ruled(slot=slot, verdict=each) for each in choices.verdicts)
+                for verdict in choices.verdicts if self.is_ruled else ():
+                    yield events.Ruled(slot=slot, verdict=verdict)
 
     def _raised(self, event: Event) -> "Host":
         if isinstance(event, events.Ruled):
@@ -192,7 +197,8 @@ class Host(NamedTuple):
             return self._replace(running=running, started=True)
         if isinstance(effect, effects.Judge):
             self._expect_idle(effect, busy=self.paused)
-            return self._replace(judging=tuple(sorted((*self.judging, effect.slot))), started=True)
+            judging = tuple(sorted((*self.judging, effect.slot)))
+            return self._replace(judging=judging, started=True, is_ruled=True)
         if isinstance(effect, effects.Ask):
             self._expect_idle(effect, busy=self.has_batch_work)
             return self._replace(asked=effect.slots)

@@ -175,7 +175,8 @@ class Monitor(CallMonitor):
         return [
             budget.reason
             for budget, used, before in zip(BUDGETS, self.used, since, strict=True)
-            if 0 < budget.limit(limits) <= (used if since is _NOTHING else used - before)
+            # With & the prover forks once, where a chain of comparisons would fork twice.
+            if (budget.limit(limits) > 0) & (budget.limit(limits) <= used - before)
         ]
 
     def _spent_in_stay(self) -> list[StopReason]:
@@ -244,7 +245,7 @@ class Monitor(CallMonitor):
         self.start(effect.slot)
         limit, share = self.settings.limits.tokens, effect.allowance
         within = share is not None and share <= max(limit - self.used[_TOKENS], 0)
-        if limit and self.entries[effect.slot].call.spends and not within:
+        if self.entries[effect.slot].call.spends and limit and not within:
             raise Broken("budgets", "a sub-agent may use more tokens than are left.")
 
     def _back_off(self) -> None:

@@ -9,10 +9,12 @@ from attrs import evolve
 from fsm_agent.core import events
 from fsm_agent.core.control import Call, Ending
 from fsm_agent.core.events import Received
+from fsm_agent.core.phases import FINISHED
 from fsm_agent.core.policies import Patterns
 from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.verification.host_model import FAILURES, INPUTS, Choices
 
+SMALL_COUNT = 3  # stands for any larger gap between thresholds, number in a policy, or of retries
 PLAIN = Call("tool")
 TURN = Received(calls=(PLAIN,))
 OUTCOMES: Final = ("ok", "error", "denied")
@@ -56,6 +58,11 @@ RULED_KINDS = (
     Call("idempotent", ruled=True, idempotent=True),
 )
 RULED_AGENT = Call("agent", ruled=True, spends=True)
+RULED_REPLIES = (
+    Received(calls=(RULED_AGENT, evolve(RULED, after=(0,)))),
+    Received(calls=(RULED_KINDS[1],)),
+    Received(finish="refused", calls=(RULED,)),
+)
 RULES = Rulebook.read({"rules": [{"name": "any"}]})  # the core sees only the verdicts
 PATTERNS = Patterns("plain", "text", deny=("no",))
 STRICTER_RESUMES = (
@@ -66,18 +73,24 @@ STRICTER_RESUMES = (
 RESUME_UNDER_RULES = events.Recovered(rejudged=(0, 1), ruled=True)
 
 
-def for_proof(calls: int) -> Choices:
+def for_proof(calls: int, *, phased: bool) -> Choices:
     """The events that the prover tries. It replaces their numbers with symbols."""
-    short = [(), *((kind,) for kind in (*KINDS, RULED))]
+    short = [(), *zip((*RULED_KINDS, RULED_AGENT, KINDS[1]) if phased else KINDS)]
+    longer = (
+        related(Received(calls=(RULED,) * n) for n in range(2, calls + 1))
+        if phased
+        else batches(KINDS[0:5:2], calls)
+    )
     verdicts = product(get_args(Ending), (False, True), (False, True))
     return Choices(
         replies=[
             *(
                 Received(finish=finish, unusable=unusable, invalid_answer=invalid, calls=batch)
                 for finish, unusable, invalid in verdicts
-                for batch in (short[:1] if unusable or invalid else short)
+                for rare in [finish != "stop"]
+                for batch in (short[:1] if unusable or invalid else short[: 4 if rare else None])
             ),
-            *batches([KINDS[0], KINDS[2], KINDS[4]], calls),
+            *longer,
         ],
         failures=[
             events.Failed(kind=kind, compactable=compactable)
@@ -86,6 +99,7 @@ def for_proof(calls: int) -> Choices:
         ],
         outcomes=OUTCOMES,
         amendments=(None, 0),
+        moves=(1, FINISHED) if phased else (),
         inputs=(*INPUTS, events.Clear(), *STRICTER_RESUMES[1:]),
         rare_events=True,
         waits=True,

@@ -14,7 +14,6 @@ from collections.abc import Iterable, Iterator
 
 from attrs import evolve
 
-from fsm_agent.core.control import Control
 from fsm_agent.core.events import Event, Report
 from fsm_agent.core.machine import Machine, load_machine
 from fsm_agent.core.settings import Settings
@@ -23,7 +22,7 @@ from fsm_agent.support.text import printable
 from fsm_agent.verification import notation
 from fsm_agent.verification.host_model import LATE
 from fsm_agent.verification.properties import Broken
-from fsm_agent.verification.system import judged, new_system, take
+from fsm_agent.verification.system import judged, new_system, numbered, take
 
 MAX_LINE = 20_000
 
@@ -70,13 +69,6 @@ def write(machine: Machine, settings: Settings, events: Iterable[Event], comment
         late = "late " if isinstance(event, Report) and event.operation == LATE else ""
         body += [f"> {late}{notation.write(event.name, event)}", *player.output(event)]
     return "\n".join([*head, "", *body] if body else head) + "\n"
-
-
-def numbered(event: Event, control: Control) -> Event:
-    """An event of the current operation (0), or of the one before it, with its real id."""
-    if isinstance(event, Report):
-        return evolve(event, operation=control.operation + event.operation)
-    return event
 
 
 def _read_event(text: str) -> Event:

@@ -3,32 +3,45 @@
 Large numbers are scaled down to small ones that behave alike, and the search's description says so.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from attrs import asdict, evolve, field, frozen
+from attrs import evolve, field, frozen
 
 from fsm_agent.core import checks, events
 from fsm_agent.core.budgets import BUDGETS, Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import Received
 from fsm_agent.core.phases import FINISHED
-from fsm_agent.core.policies import Policy
 from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.settings import LoopDetection, Retry, Settings
-from fsm_agent.spec.table import Row
 from fsm_agent.support.text import counted
-from fsm_agent.verification import samples
+from fsm_agent.verification import policy_searches, samples
 from fsm_agent.verification.explorer import Search
-from fsm_agent.verification.host_model import FAILURES, Choices
+from fsm_agent.verification.host_model import FAILURES, INPUTS, Choices
+from fsm_agent.verification.joins import Join
+from fsm_agent.verification.samples import SMALL_COUNT
 
 LONGEST_RUN = 50
-SMALL_COUNT = 3  # stands for any larger gap between thresholds, number in a policy, or of retries
 SOME_LIMIT = 100  # for a budget that is unlimited by default
 
 _LOWEST = LoopDetection(
     max_repeats_before_nudge=1, max_repeats_before_reprompt=2, max_repeats_before_stop=3
 )
+_PHASES = Rulebook.read({"phases": {"work": {"may_finish": False}, "answer": {}}})
+_COUNTERS = {  # of `Control`, for each topic that is not itself one
+    "ladder": ("rung", "sent_back"),
+    "retries": ("retries", "retry_on"),
+    "rules": (),
+    "phases": (),
+    "stays": (),
+}
+_RAISED = {  # the outside input that varies a topic
+    "steering": ("steer",),
+    "follow_ups": ("follow_up",),
+    "last_turn": ("wind_down",),
+    "retries": ("switch_retry",),
+}
 
 
 def _between(least: int, most: int) -> Callable[[object, Any, Any], None]:
@@ -60,9 +73,11 @@ def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Sear
     settings = evolve(settings, rulebooks=())  # the core sees only verdicts, which are all tried
     return [
         last_turn(settings, bounds),
-        replies(settings, bounds),
+        last_turn_in_a_phase(),
         ladder(settings, bounds),
+        replies(settings, bounds),
         batches(settings, bounds),
+        *longer_batches(settings),
         waiting_calls(settings),
         rules(settings, bounds),
         added_rules(settings),
@@ -70,12 +85,21 @@ def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Sear
         stays(),
         turns(settings, bounds),
         long_run(settings),
-        *_policies(settings, tools, bounds),
+        *policy_searches.sampled(settings),
+        *policy_searches.alone(settings, tools, bounds.calls),
+        *policy_searches.together(settings, tools),
     ]
 
 
 def last_turn(settings: Settings, bounds: Bounds) -> Search:
     return _general("last turn", settings, 1, bounds.retries, samples.EVERY_REPLY, 0)
+
+
+def last_turn_in_a_phase() -> Search:
+    replies = (*samples.EVERY_REPLY.replies, *samples.RULED_REPLIES)
+    choices = evolve(samples.EVERY_REPLY, replies=replies, moves=(1, FINISHED))
+    search = _general("last turn in a phase", Settings(), 1, 1, choices, 0)
+    return evolve(search, settings=evolve(search.settings, rulebooks=_PHASES))
 
 
 def replies(settings: Settings, bounds: Bounds) -> Search:
@@ -149,6 +173,36 @@ def batches(settings: Settings, bounds: Bounds) -> Search:
     )
 
 
+def longer_batches(settings: Settings) -> Iterator[Search]:
+    """With the user's settings, and with the other way to share results and to order calls."""
+    plain, _, _, idempotent, sequential, *_ = samples.KINDS
+    twin, ruled = evolve(idempotent, same_as=0), evolve(idempotent, ruled=True)
+    later = evolve(ruled, after=(0,))
+    replies = [
+        *((idempotent, twin, twin), (idempotent, plain, twin)),
+        (plain, idempotent, evolve(idempotent, same_as=1)),
+        (plain, evolve(plain, same_as=0), evolve(plain, same_as=0)),
+        *((plain, sequential, plain), (plain, plain, sequential), (sequential, plain, plain)),
+        (ruled, later, evolve(later, same_as=1)),
+    ]
+    other = "outcome" if settings.loop_detection.match == "arguments" else "arguments"
+    opposite = Settings(
+        loop_detection=LoopDetection(match=other),  # type: ignore[arg-type]
+        parallel_tool_calls=not settings.parallel_tool_calls,
+    )
+    for name, each in (("longer batches", settings), ("other modes", opposite)):
+        order = "in every order of results" if each.parallel_tool_calls else "one by one"
+        yield Search(
+            name,
+            f"{len(replies)} batches of three calls, {order}, with repeats matched by "
+            f"{each.loop_detection.match}",
+            evolve(
+                each, limits=Limits(tokens=0, iterations=1), policies=(), rulebooks=samples.RULES
+            ),
+            Choices(replies=[Received(calls=calls) for calls in replies], verdicts=("allow",)),
+        )
+
+
 def waiting_calls(settings: Settings) -> Search:
     plain, _, guarded, idempotent, *_ = samples.KINDS
     return Search(
@@ -213,7 +267,7 @@ def phases(settings: Settings) -> Search:
             limits=Limits(iterations=0),
             loop_detection=_LOWEST,
             parallel_tool_calls=settings.parallel_tool_calls,
-            rulebooks=Rulebook.read({"phases": {"work": {"may_finish": False}, "answer": {}}}),
+            rulebooks=_PHASES,
         ),
         Choices(
             replies=(
@@ -231,15 +285,13 @@ def phases(settings: Settings) -> Search:
 
 def stays() -> Search:
     whole: dict[str, Any] = {each.field: 2 * SOME_LIMIT for each in BUDGETS if each.fact}
-    limits = {each.field: SOME_LIMIT if each.fact else 2 for each in BUDGETS}
-    first = {"limits": limits, "when_spent": "last", "may_finish": False}
     return Search(
         "stays",
         "any number of turns in two phases with limits, of which one has a when_spent: answers, "
         "single calls and moves, and 1 disturbance at a time",
         Settings(
             limits=Limits(iterations=0, **whole),
-            rulebooks=Rulebook.read({"phases": {"first": first, "last": {"limits": limits}}}),
+            rulebooks=_staying(2),
         ),
         Choices(
             replies=(Received(), Received(calls=(samples.RULED,))),
@@ -276,74 +328,41 @@ def long_run(settings: Settings) -> Search:
     )
 
 
-def combinations(rows: Sequence[Row], taken: Collection[Row]) -> Search:
-    """A wider search, for a row that joins guards which the other searches try apart."""
-    missed = {guard for row in rows if row not in taken for guard in row.guards}
-    most = 1 + max(len(row.guards) for row in rows if row not in taken)  # a state may add one
-    climbs = any(guard.endswith("_due") for guard in missed)
-    choices = evolve(samples.USUAL, scores=(0, 4) if climbs else (0,))
-    search = _general("combinations", Settings(), 3 if climbs else 2, 1, choices, most)
-    return evolve(search, settings=evolve(search.settings, loop_detection=_LOWEST))
+def joined(join: Join) -> Search:
+    """A search in which all the topics of some rows vary at once, and nothing else disturbs it."""
+    topics, names = join
+    free = {counter for each in topics for counter in _COUNTERS.get(each, (each,))}
+    climbs, phased = "ladder" in topics, bool(topics & {"phases", "stays"})
+    length = (4 if climbs else 2) if "iterations" in topics else 0
+    settings = _general("", Settings(), length, 1, samples.USUAL, 0).settings
+    settings = evolve(settings, loop_detection=_LOWEST)
+    replies, names = samples.EVERY_REPLY.replies, names.union(*(_RAISED.get(x, ()) for x in topics))
+    if phased or "rules" in topics:
+        settings = evolve(settings, rulebooks=_PHASES if phased else samples.RULES)
+        replies = (*replies, *samples.RULED_REPLIES)
+    if "stays" in topics:
+        limits = evolve(stays().settings.limits, iterations=length)
+        settings = evolve(settings, limits=limits, rulebooks=_staying(1))
+    choices = Choices(
+        replies=replies,
+        failures=FAILURES,
+        scores=(0, 9) if climbs else (0,),
+        amendments=(None,) if "amended" in names else (),
+        moves=(1, FINISHED) if phased else (),
+        inputs=[each for each in INPUTS if each.name in names],
+        rare_events=bool(names & {"check_failed", "unattended"}),
+        waits="call_waits" in names,
+    )
+    covers = f"{len(replies)} kinds of reply and every failure, with all that one row reads: "
+    return Search(
+        "joined", covers + ", ".join(sorted(topics)), settings, choices, 0, frozenset(free)
+    )
 
 
-def _policies(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> Iterator[Search]:
-    """A search for each policy. Policies that differ only in their tools' names share one."""
-    facts = {call.tool: call for call in tools}
-    alike: dict[object, list[tuple[Policy, Policy, list[Call]]]] = {}
-    for policy in settings.policies:
-        scaled = scaled_policy(policy, facts)
-        calls = [facts.get(name, Call(name)) for name in dict.fromkeys(scaled.tools)]
-        alike.setdefault(_shape(scaled, calls), []).append((policy, scaled, calls))
-    for (policy, scaled, calls), *others in alike.values():
-        kinds = [*calls, evolve(calls[0], rejected_by=0)] if policy.arguments else calls
-        standing = f" (standing for '{policy}')" if scaled != policy else ""
-        also = f", and {counted(len(others), 'policy')} of the same shape" if others else ""
-        yield Search(
-            "policy",
-            f"'{scaled}'{standing}{also}: any number of batches of up to "
-            f"{counted(bounds.calls, 'call')}, in every order of results, with failures, denials "
-            "and crashes",
-            evolve(settings, limits=Limits(iterations=0), policies=(scaled,)),
-            Choices(
-                replies=list(samples.batches(kinds, bounds.calls)),
-                outcomes=samples.OUTCOMES,
-                amendments=(None, 0) if policy.arguments else (),
-                inputs=(events.Recovered(),),
-            ),
-        )
-
-
-def _shape(policy: Policy, calls: list[Call]) -> object:
-    """All that a search sees of a policy. It sees no tool's name, and no test of an argument."""
-    places = {call.tool: place for place, call in enumerate(calls)}
-    values = [
-        str(value)
-        for value in asdict(policy).values()
-        if isinstance(value, int) or not (policy.arguments or _names_tools(value, policy))
-    ]
-    facts = tuple(evolve(call, tool="") for call in calls)
-    return type(policy), *values, tuple(places[name] for name in policy.tools), facts
-
-
-def scaled_policy(policy: Policy, facts: Mapping[str, Call]) -> Policy:
-    """The policy with small numbers, and with one tool for all similar ones in a list."""
-    values, changes = asdict(policy), dict[str, Any]()
-    for key, value in values.items() if not policy.arguments else ():
-        if type(value) is int:
-            changes[key] = min(value, SMALL_COUNT)
-        elif not isinstance(value, str) and _names_tools(value, policy):
-            others = [n for k in values if k != key for n in checks.several(values[k])]
-            kinds: dict[Call, str] = {}
-            for name in value:
-                role = name if name in others else ""
-                kinds.setdefault(evolve(facts.get(name, samples.PLAIN), tool=role), name)
-            changes[key] = tuple(kinds.values())
-    return evolve(policy, **changes)
-
-
-def _names_tools(value: Any, policy: Policy) -> bool:
-    tools = set(policy.tools)
-    return all(each in tools for each in checks.several(value))
+def _staying(turns: int) -> tuple[Rulebook, ...]:
+    limits = {each.field: SOME_LIMIT if each.fact else turns for each in BUDGETS}
+    first = {"limits": limits, "when_spent": "last", "may_finish": False}
+    return Rulebook.read({"phases": {"first": first, "last": {"limits": limits}}})
 
 
 def _scaled_ladder(detection: LoopDetection) -> LoopDetection:

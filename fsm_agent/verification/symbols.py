@@ -7,7 +7,7 @@ does not let an object see.
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from fsm_agent.support.extras import require
@@ -15,6 +15,8 @@ from fsm_agent.support.extras import require
 T = TypeVar("T")
 Term = Any  # a number, a variable's name, or a tuple of an operator's name and its operands
 Path = tuple[tuple[Term, bool], ...]  # each condition that forked, and the answer taken
+# On one path, each condition's only possible answer, or else what is known after either answer.
+_Known = dict[Term, "bool | tuple[_Known, _Known]"]
 
 MAX_QUESTIONS = 500  # on one path: more means a loop over a symbol
 SOLVER_MILLISECONDS = 10_000
@@ -57,12 +59,16 @@ def _method(name: str, flipped: bool = False) -> Callable[[Symbol, object], Symb
     return lambda self, other: self._combine(name, other, flipped)
 
 
-_COMPARISONS = ("lt", "le", "eq", "ne", "ge", "gt")
+_COMPARISONS = ("lt", "le", "eq", "ne", "ge", "gt", "and_")
 _ARITHMETIC = ("add", "sub", "mul", "floordiv", "mod")
 for _name in (*_COMPARISONS, *_ARITHMETIC):
-    setattr(Symbol, f"__{_name}__", _method(_name))
+    setattr(Symbol, f"__{_name.rstrip('_')}__", _method(_name))
 for _name in _ARITHMETIC:
     setattr(Symbol, f"__r{_name}__", _method(_name, flipped=True))
+
+
+def _joined(name: str, terms: list[Term]) -> Term:
+    return functools.reduce(lambda left, right: (name, left, right), terms)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -84,6 +90,9 @@ class Forks:
         self._answers: dict[Term, list[bool]] = {}
         self._path: Path = ()
         self._script: tuple[bool, ...] = ()
+        self._taken: tuple[bool, ...] = ()  # at each fork so far
+        self._root: _Known = {}
+        self._known = self._root
         self._pending: list[tuple[bool, ...]] = []
         self._assumed: list[frozenset[str]] = []
         self._questions = 0
@@ -104,42 +113,66 @@ class Forks:
         self._pending = [()]
         while self._pending:
             self._script, self._path, self._questions = self._pending.pop(), (), 0
+            self._taken, self._known = (), self._root
             yield function()
 
     def decide(self, condition: Term) -> bool:
         self._questions += 1
         if self._questions > MAX_QUESTIONS:
             raise Undecided("a guard or action loops over a number")
-        answer, *others = self._possible_answers(condition)
-        if others:
-            if len(self._path) < len(self._script):
-                answer = self._script[len(self._path)]
-            else:
-                self._pending.append((*(taken for _, taken in self._path), *others))
-            self._path += ((condition, answer),)
+        if (known := self._known.get(condition)) is None:
+            answer, *others = self._possible_answers(condition)
+            known = self._known[condition] = ({}, {}) if others else answer
+        if isinstance(known, bool):
+            return known
+        answer = self._fork()
+        self._path, self._known = (*self._path, (condition, answer)), known[answer]
         return answer
 
-    def has_forked_on(self, *names: str) -> bool:
-        return any(not _variables(each).isdisjoint(names) for each, _ in self._path)
+    def choose(self, options: Sequence[T]) -> T:
+        """Each of the options, on a path of its own."""
+        for option in options[:-1]:
+            if self._fork():
+                return option
+        return options[-1]
 
-    def example(self, *names: str) -> str:
-        """Values of these variables that take the current path."""
+    def at_once(self, test: Callable[[Any], object], argument: object) -> bool:
+        """Whether a test that changes nothing holds, with one fork however many it has itself."""
+        saved = dict(vars(self))
+        ways = [self._path for holds in self.paths(lambda: bool(test(argument))) if holds]
+        vars(self).update(saved)
+        if not ways or ways == [()]:
+            return bool(ways)
+        terms = (_joined("and_", [("holds", *each) for each in way]) for way in ways)
+        return self.decide(_joined("or_", list(terms)))
+
+    def example(self) -> str:
+        """Values that take the current path, as the end of a sentence. Zeros are left out."""
         self._holds_together(self._path)
         model = self._solver.model()
-        values = (model.eval(self._formulas[name], model_completion=True) for name in names)
-        return ", ".join(f"{name} = {value}" for name, value in zip(names, values, strict=True))
+        names = sorted({name for each, _ in self._path for name in _variables(each)})
+        values = {name: model.eval(self._formulas[name], model_completion=True) for name in names}
+        shown = [f"{name} = {value}" for name, value in values.items() if str(value) != "0"]
+        return f", as when {', '.join(shown)}" if shown else ""
+
+    def _fork(self) -> bool:
+        answer = False
+        if len(self._taken) < len(self._script):
+            answer = self._script[len(self._taken)]
+        else:
+            self._pending.append((*self._taken, True))
+        self._taken += (answer,)
+        return answer
 
     def _possible_answers(self, condition: Term) -> list[bool]:
-        if (key := (self._path, condition)) not in self._answers:
-            related = self._related(condition)
-            if (related, condition) not in self._answers:
-                self._answers[related, condition] = [
-                    answer
-                    for answer in (False, True)
-                    if self._holds_together((*related, (condition, answer)))
-                ]
-            self._answers[key] = self._answers[related, condition]
-        return self._answers[key]
+        related = self._related(condition)
+        if (related, condition) not in self._answers:
+            self._answers[related, condition] = [
+                answer
+                for answer in (False, True)
+                if self._holds_together((*related, (condition, answer)))
+            ]
+        return self._answers[related, condition]
 
     def _related(self, condition: Term) -> Path:
         """The conditions on the path that share variables with this one, even indirectly."""

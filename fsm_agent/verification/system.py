@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from attrs import evolve
+
 from fsm_agent.core.control import Control
-from fsm_agent.core.events import Event
+from fsm_agent.core.events import Event, Report
 from fsm_agent.core.machine import EndlessStepError, Machine, Step
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import IllegalEventError
@@ -21,6 +23,13 @@ class System(NamedTuple):
 
 def new_system(machine: Machine, settings: Settings) -> System:
     return System(machine.start(settings), Host(), new_monitor(settings, machine.spec).state)
+
+
+def numbered(event: Event, control: Control) -> Event:
+    """An event of the current operation (0), or of the one before it, with its real id."""
+    if isinstance(event, Report):
+        return evolve(event, operation=control.operation + event.operation)
+    return event
 
 
 def take(machine: Machine, settings: Settings, control: Control, event: Event) -> Step:

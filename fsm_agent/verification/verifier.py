@@ -12,8 +12,9 @@ from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import Row
 from fsm_agent.verification import scenario, searches, table_checks
-from fsm_agent.verification.enforcement import unenforced
+from fsm_agent.verification.enforcement import mismatched, unenforced
 from fsm_agent.verification.explorer import Exploration, Finding, Search
+from fsm_agent.verification.joins import joins
 from fsm_agent.verification.properties import Property
 from fsm_agent.verification.report import Report, Violation
 from fsm_agent.verification.searches import Bounds
@@ -48,6 +49,7 @@ def verify_machine(
     searched = evolve(settings, policies=[each for each in settings.policies if each not in lax])
     runner = SearchRunner(machine, searches.plan(searched, tools, bounds), progress)
     faults = [Finding("policy", fault, settings, subject=fault) for fault in lax.values()]
+    faults += [Finding("policy", fault, settings, subject="patterns") for fault in mismatched()]
     shortest: dict[tuple[str, str], Finding] = {}
     for finding in (*runner.findings(), *faults):
         rival = shortest.setdefault(key := (finding.property, finding.subject), finding)
@@ -68,6 +70,7 @@ class SearchRunner:
     """The searches of a plan, run one after another. Findings come as soon as they are known."""
 
     def __init__(self, machine: Machine, plan: list[Search], progress: Progress | None = None):
+        plan = [*plan, *map(searches.joined, joins(machine.spec))]
         self.searches, self.states = [each for each in plan if each.fitted(machine)], 0
         self._machine, self._progress = machine, progress
         self._taken: set[Row] = set()
@@ -78,11 +81,6 @@ class SearchRunner:
         yield from (cut_off := list(table_checks.cut_off(spec)))
         for done in range(len(self.searches)):
             yield from self._explore(done)
-        if not (cut_off or self._cut_short) and any(
-            len(row.guards) > 1 and row not in self._taken for row in spec.rows
-        ):
-            self.searches.append(searches.combinations(spec.rows, self._taken))
-            yield from self._explore(len(self.searches) - 1)
         if not (cut_off or self._cut_short):
             yield from table_checks.not_taken(spec, self._taken)
         self._tick(len(self.searches), 0)
@@ -94,6 +92,10 @@ class SearchRunner:
             yield finding
         if not done:
             yield from table_checks.undeclared(exploration)
+        if exploration.is_cut:
+            search = self.searches[done]
+            covers = f"{search.covers}, as far as the nearest {search.most_states:,} states"
+            self.searches[done] = evolve(search, covers=covers)
         self._taken |= exploration.rows_taken()
         self.states += len(exploration.systems)
 

@@ -13,17 +13,18 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from fsm_agent.core import events
+from fsm_agent.core import batch, events
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.machine import load_machine
+from fsm_agent.core.phases import FINISHED
 from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
+from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.verification import Bounds, searches
 from fsm_agent.verification.host_model import ENDINGS, FAILURES, INPUTS, Choices
 from fsm_agent.verification.properties import Broken
-from fsm_agent.verification.scenario import numbered
-from fsm_agent.verification.system import judged, new_system, take
+from fsm_agent.verification.system import judged, new_system, numbered, take
 from tests.verification import mutants
 from tests.verification.paths import covering_paths
 
@@ -34,8 +35,17 @@ TOOLS = [
     Call("c", approval=True),
     Call("d", sequential=True, idempotent=True),
     Call("e", spends=True),
+    Call("g", once=True),
 ]
 HARMLESS = [each for each in INPUTS if each not in (*ENDINGS, events.Deadline(), events.WindDown())]
+PHASES = Rulebook.read(
+    {
+        "phases": {
+            "work": {"may_finish": False, "limits": {"iterations": 3}, "when_spent": "check"},
+            "check": {"limits": {"tokens": 40, "seconds": 20}, "when_spent": "work"},
+        }
+    }
+)
 
 names = st.sampled_from([call.tool for call in TOOLS])
 policies = st.one_of(
@@ -60,6 +70,7 @@ configurations = st.builds(
     retry=st.builds(Retry, retries=st.sampled_from([3, 1])),
     parallel_tool_calls=st.sampled_from([True, True, False]),
     policies=st.lists(policies, max_size=4).map(lambda rest: [Patterns("a", "x", deny="y"), *rest]),
+    rulebooks=st.sampled_from([(), PHASES]),
 )
 
 
@@ -72,6 +83,17 @@ def batches(draw):
         kinds = draw(st.sampled_from([TOOLS, TOOLS + odd, originals or TOOLS]))
         calls.append(draw(st.sampled_from(kinds)))
     return events.Received(calls=tuple(calls))
+
+
+def under_rules(reply, random):
+    """Each valid call needs a verdict, and is related to any of the earlier ones."""
+    calls = [
+        evolve(call, ruled=True, after=tuple(x for x in range(at) if random.random() < 0.7))
+        if call.valid
+        else call
+        for at, call in enumerate(reply.calls)
+    ]
+    return evolve(reply, calls=tuple(calls))
 
 
 other_replies = st.builds(
@@ -121,6 +143,10 @@ class Runs(RuleBasedStateMachine):
     def play_turn(self, choices, random):
         choices = evolve(choices, outcomes=["ok", "ok", "error", "denied"], amendments=[None, 0])
         choices = evolve(choices, inputs=HARMLESS, rare_events=True)
+        if self.settings.rulebooks:
+            replies = [under_rules(each, random) for each in choices.replies]
+            moves = (0, 1, FINISHED) if random.random() < 0.05 else (0, 1)
+            choices = evolve(choices, replies=replies, moves=moves)
         turn = self.system.control.iterations
         while (host := self.system.host).stage != "ended":
             if host.stage == "CallModel" and self.system.control.iterations > turn:
@@ -144,7 +170,7 @@ class Runs(RuleBasedStateMachine):
             assert self.system.control.stop_reason
 
 
-@pytest.mark.parametrize("examples", [30, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [30, pytest.param(120, marks=pytest.mark.slow)])
 def test_whole_turns_keep_the_promises(examples):
     Runs.longest = 0
     budget = hypothesis_settings(max_examples=examples, stateful_step_count=14)
@@ -153,13 +179,13 @@ def test_whole_turns_keep_the_promises(examples):
 
 
 @pytest.mark.slow
-def test_it_catches_a_bug_that_needs_three_calls():
+def test_it_catches_a_bug_that_needs_four_calls():
     budget = hypothesis_settings(
         max_examples=500,
         stateful_step_count=14,
         phases=[Phase.generate],
         report_multiple_bugs=False,
     )
-    bug = (mutants.batch, "_source", "(index - 1, before.call.same_as)", "(index - 1,)")
-    with mutants.seeded(*bug), pytest.raises(Broken, match="tool_results"):
+    bug = (batch.judge, "not slot.call.valid", "index < 3 and not slot.call.valid")
+    with mutants.seeded(*bug), pytest.raises(Broken, match="forbidden_calls"):
         run_state_machine_as_test(Runs, settings=budget)

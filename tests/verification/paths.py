@@ -18,7 +18,7 @@ from fsm_agent.core.settings import Retry, Settings
 from fsm_agent.spec.table import Row
 from fsm_agent.verification.explorer import Exploration, Search
 from fsm_agent.verification.host_model import FAILURES, Choices
-from fsm_agent.verification.scenario import numbered
+from fsm_agent.verification.system import numbered
 
 Target = tuple[Row, ...]  # one row, or two that are taken one straight after the other
 

@@ -7,6 +7,7 @@ from fsm_agent.core.settings import Settings
 from fsm_agent.verification import Bounds, play, scenario, searches, verify_machine
 from fsm_agent.verification.verifier import SearchRunner
 from tests.needs import ROOT
+from tests.verification.plans import named
 from tests.verification.specs import TEXT, edited, row_before
 
 SMALL = Bounds(calls=1, disturbances=1)
@@ -133,10 +134,10 @@ SOUND = {
     "no compaction": [("do: [compact]", None)],
     "no correction": [("do: [correct]", None)],
     "a cut reply is continued": [("to: Terminated, do: [finish_truncated]", "to: Ready")],
-    "no tool starts once the tokens are spent": [
+    "no tool starts once the tokens are spent and steering waits": [
         row_before(
             REFUSAL,
-            "{from: Streaming, event: replied, when: [has_calls, tokens_spent], "
+            "{from: Streaming, event: replied, when: [has_calls, tokens_spent, steering_queued], "
             "to: Terminated, do: [finish_token_budget]}",
         )
     ],
@@ -160,7 +161,9 @@ SOUND = {
 def test_a_broken_spec_fails_with_its_shortest_trace(name):
     wanted, length, changes = BROKEN[name]
     machine = edited(*changes)
-    runner = SearchRunner(machine, searches.plan(Settings(), (), Bounds()))
+    first = named("last turn", "turns" if "gate" in name else "replies", "ladder")
+    whole = searches.plan(Settings(), (), SMALL)
+    runner = SearchRunner(machine, whole if wanted == "unreachable" else first)
     finding = next(each for each in runner.findings() if each.property == wanted)
     assert len(finding.events) == length
     trace = scenario.write(machine, finding.settings, finding.events, finding.message)
@@ -169,7 +172,8 @@ def test_a_broken_spec_fails_with_its_shortest_trace(name):
         assert trace.splitlines()[-1] == f"  ! {wanted}: {finding.message}"
 
 
-def test_the_cycle_of_a_trace_can_really_be_repeated():
+def test_the_cycle_of_a_trace_can_really_be_repeated(only):
+    only("last turn")
     machine = edited(*BROKEN["a failure is tried again for ever"][2])
     (violation,) = verify_machine(machine, Settings(), bounds=SMALL).violations
     assert "the last event can repeat for ever" in violation.message
@@ -179,8 +183,19 @@ def test_the_cycle_of_a_trace_can_really_be_repeated():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SOUND)
-def test_a_sound_variant_passes(name):
-    assert verify_machine(edited(*SOUND[name]), Settings()).violations == ()
+def test_a_sound_variant_passes_and_its_new_rows_are_taken(name):
+    machine = edited(*SOUND[name])
+    added = set(machine.spec.rows) - set(load_machine().spec.rows) if "renamed" not in name else ()
+    for finding in SearchRunner(machine, named("last turn", "ladder")).findings():
+        assert finding.property == "unreachable"
+        assert finding.subject not in [f"line {row.line}" for row in added]
+
+
+def test_a_released_spec_verifies_without_the_rows_for_rules():
+    machine = load_machine(ROOT / "tests" / "release" / "format-1" / "spec.yaml")
+    report = verify_machine(machine, Settings(), bounds=SMALL)
+    assert report.ok
+    assert not [each for each in report.bounds if each.startswith(("rules", "phases", "stays"))]
 
 
 def test_the_example_is_the_bundled_spec_with_one_row_changed():

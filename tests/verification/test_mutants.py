@@ -1,130 +1,140 @@
-"""The checkers can fail: every mutant is caught, or is listed with why it behaves the same."""
-
-import functools
-import re
-from collections import Counter
+"""Each search catches a bug of its kind. tests/benchmarks/mutation.py measures how many in all."""
 
 import pytest
 
-from fsm_agent.core.control import Call
+from fsm_agent.core import actions, batch, budgets, events, guards, policies, tallies
+from fsm_agent.core.guards import guard
 from fsm_agent.core.machine import load_machine
+from fsm_agent.core.policies import AtMost
 from fsm_agent.core.settings import Settings
-from fsm_agent.support.files import read_text
-from fsm_agent.verification import Bounds, play, searches, verifier
-from fsm_agent.verification.explorer import Exploration
-from fsm_agent.verification.verifier import SearchRunner
-from tests.scenarios.files import FILES
-from tests.verification import mutants
+from fsm_agent.support.patterns import Timer
+from fsm_agent.verification import verify_machine
+from fsm_agent.verification.joins import TOPICS, joins
+from tests.verification.mutants import seeded
+from tests.verification.plans import first_finding
+from tests.verification.specs import edited, row_before
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+FIRST_POLICY = (batch._broken_policy, "(run.settings.policies)", "(run.settings.policies[:1])")
+STUCK_COUNT = (tallies.Fewer.after, "count + 1", "min(count + 1, 4)")
 
-POLICIES = [
-    {"tool": "deploy", "requires": "test", "reset_by": ["edit"]},
-    {"tool": "edit", "never_after": "deploy"},
-    {"tool": "deploy", "at_most": 1},
-]
-DEFAULT_PLAN = searches.plan(Settings(), (), Bounds())
-# The same searches and those of the policies, which come early because they are small.
-POLICY_PLAN = sorted(
-    searches.plan(Settings(policies=POLICIES), [Call("edit", idempotent=True)], Bounds()),
-    key=lambda search: search.name not in ("last turn", "policy"),
+# For each search: the property, the function, what its source says, and what it says instead.
+BUGS = {
+    "last turn": [
+        ("budgets", budgets.Budget.is_spent, "<= getattr", "< getattr"),
+        ("forbidden_calls", batch.judge, "not slot.call.valid", "False"),
+        ("host_protocol", events.LastReport.note, "run.operation += 1", "pass"),
+    ],
+    "last turn in a phase": [
+        ("phase", guards.may_not_finish, "not phase.may_finish", "False"),
+        ("phase", actions.run_tools, " if run.move is None else ()", ""),
+        ("phase", events.Counted.note, "self.move", "None"),
+        ("phase", events.Recovered.note, "self.move", "None"),
+        ("forbidden_calls", actions.run_tools, " and not slot.call.ruled", ""),
+        ("forbidden_calls", guards.approval_missing, 'event.verdict == "ask" or ', ""),
+        ("forbidden_calls", guards.approval_missing, " or slot.call.approval", ""),
+        ("forbidden_calls", guards.rule_refuses, 'event.verdict == "refuse"', "False"),
+        ("tool_results", guards.rule_refuses, '== "refuse"', '!= "allow"'),
+        ("tool_results", actions.run_tools, "slot.call.after", "()"),
+        ("deadlock", actions.recover_calls, 'slot.status == "judging"', "False"),
+    ],
+    "ladder": [
+        ("host_protocol", events.LastReport.note, "+= 1", "= 1"),
+        ("ladder", actions.note_score, "_clamped(run, event.score)", "event.score"),
+        ("ladder", actions.score_answer, ") + 1", ")"),
+        ("ladder", events.Received.note, "run.sent_back = 0", "pass"),
+    ],
+    "stays": [
+        ("budgets", budgets.Budget.is_spent_in_stay, "<= getattr", "< getattr"),
+        ("stop_reason", actions._enter, "tuple(counters)", "()"),
+    ],
+    "longer batches": [
+        ("tool_results", batch._source, "(index - 1, before.call.same_as)", "(index - 1,)"),
+    ],
+    "other modes": [("tool_results", batch.wave, "parallel and ", "")],
+    "sample policies": [
+        ("policy", *FIRST_POLICY),
+        ("policy", tallies.Succeeded.after, "return 1", "return 0"),
+        ("policy", policies._meets, "other in others.earlier or ", "True or "),
+        ("policy", policies.AtMost.forbids, " + company.earlier.count(self.tool)", ""),
+    ],
+    "sample count": [("policy", *STUCK_COUNT), ("policy", tallies.Fewer.after, "+ 1", "+ 2")],
+}
+
+
+@pytest.mark.parametrize(
+    ("search", "wanted", "bug"),
+    [
+        pytest.param(search, wanted, bug, id=f"{bug[0].__name__}: {bug[1]}")
+        for search, bugs in BUGS.items()
+        for wanted, *bug in bugs
+    ],
 )
-
-EXCLUSIVE = "the guards of the two rows never hold together"
-SAME = {
-    "swap AwaitingModel: failed [can_retry] with the next": EXCLUSIVE,
-    "swap Streaming: failed [can_retry] with the next": EXCLUSIVE,
-    "swap Streaming: replied [output_cut] with the next": EXCLUSIVE,
-    "swap ExecutingTools: next [held_up_by_approval] with the next": EXCLUSIVE,
-    "swap ExecutingTools: next [all_answered, not_yet_scored] with the next": EXCLUSIVE,
-}
-
-# How many mutants `verify` catches, how many only the scenarios catch, and how many are the same.
-COUNTS = {
-    mutants.dropped_rows: (96, 9, 0),
-    mutants.dropped_guards: (31, 4, 0),
-    mutants.dropped_actions: (100, 2, 0),
-    mutants.retargeted_rows: (718, 18, 0),
-    mutants.swapped_rows: (12, 9, 5),
-    mutants.seeded_bugs: (60, 6, 0),
-}
+def test_a_seeded_bug_is_found(search, wanted, bug):
+    with seeded(*bug) as machine:
+        assert first_finding(machine, search).property == wanted
 
 
-def tables(spec):
-    """The rows of each state and event, in order."""
-    found = {}
-    for row in spec.rows:
-        found.setdefault((row.source, row.event), []).append(row)
-    return found
+@pytest.mark.parametrize(
+    "bug",
+    [
+        (Timer._match, "fullmatch", "match"),
+        (Timer._match, "fullmatch", "search"),
+        (policies.Patterns.rejects, ", re.DOTALL", ""),
+        (policies.Patterns.rejects, "self.allow is not None and not", "self.allow is not None or"),
+        (policies.rejected_by, "continue", "break"),
+    ],
+    ids=lambda bug: bug[2] or bug[1],
+)
+def test_a_bug_in_matching_arguments_is_found(only, bug):
+    only()
+    assert verify_machine(load_machine(), Settings()).ok
+    with seeded(*bug) as machine:
+        assert [x.property for x in verify_machine(machine, Settings()).violations] == ["policy"]
 
 
-@functools.cache
-def real_steps(name):
-    """For each state of a search, the real machine's steps, and the rows that each consulted."""
-    (search,) = (each for each in DEFAULT_PLAN if each.name == name)
-    real, steps = Exploration(load_machine(), search), {}
-    assert not list(real.findings())
-    for system in real.systems:
-        steps[system] = []
-        for outcome in real.outcomes(system):
-            event, _, rows, after = outcome
-            tried = {(system.control.state, event.name), (after.control.state, "next")}
-            steps[system].append((outcome, tried | {(row.source, row.event) for row in rows}))
-    return steps
+def test_a_users_policies_are_searched_together(only):
+    only("policies together")
+    settings = Settings(policies=[{"tool": "a", "requires": "b"}, {"tool": "a", "at_most": 7}])
+    assert verify_machine(load_machine(), settings).ok
+    with seeded(*FIRST_POLICY) as machine:
+        (violation,) = verify_machine(machine, settings).violations
+    assert violation.trace.count("call('a')") == 8
 
 
-class ReusingExploration(Exploration):
-    """A step that consults no changed row is the real machine's, so it is not taken again."""
-
-    def __init__(self, machine, search):
-        super().__init__(machine, search)
-        real, own = tables(mutants.SPEC), tables(machine.spec)
-        self.changed = {pair for pair, rows in real.items() if own.get(pair) != rows}
-        self.known = real_steps(search.name) if search in DEFAULT_PLAN else {}
-
-    def outcomes(self, system):
-        if (steps := self.known.get(system)) is None:
-            return super().outcomes(system)
-        return [
-            outcome if self.changed.isdisjoint(tried) else self.outcome(system, *outcome[:2])
-            for outcome, tried in steps
-        ]
+def test_a_search_that_stops_early_says_so(only):
+    only("policies together")
+    report = verify_machine(load_machine(), Settings(policies=[AtMost(x, 99) for x in "abc"]))
+    assert report.bounds[0].endswith("as far as the nearest 5,000 states")
 
 
-def behaviour(scenario):
-    """Events, states entered and effects. A row's own text would give any mutant away."""
-    row = r"(?m)^  \w+: \w+(?: \[.*?\])?( -> \w+)?.*\n"
-    return re.sub(row, lambda found: f"{found[1]}\n" if found[1] else "", scenario)
+@pytest.mark.parametrize(("limit", "stuck"), [(5, 4), (5_000, 4_999), (10**12, 10**11)])
+def test_a_count_is_followed_to_its_true_limit(only, limit, stuck):
+    only()
+    settings = Settings(policies=[AtMost("send", limit)])
+    assert verify_machine(load_machine(), settings).ok
+    with seeded(tallies.Fewer.after, "count + 1", f"min(count + 1, {stuck})") as machine:
+        (violation,) = verify_machine(machine, settings).violations
+    assert violation.message.endswith(f"allows call {limit + 1:,}.")
 
 
-def catcher(machine, plan, scenarios):
-    """Neighbouring mutants are alike, so the search that catches one is moved forward."""
-    begun = [0]
-    if next(SearchRunner(machine, plan, lambda done, *_: begun.append(done)).findings(), None):
-        if 0 < begun[-1] < len(plan):  # the first is tiny, and catches the most
-            plan.insert(1, plan.pop(begun[-1]))
-        return "verify"
-    if any(behaviour(play(text, machine)) != behaviour(text) for text in scenarios):
-        return "scenarios"
-    return None
+@pytest.mark.parametrize(
+    "guards",
+    [
+        "steering_queued, follow_up_queued",
+        "last_turn_over, tokens_spent, time_spent",
+        "may_not_finish, steering_queued",
+        "stay_tokens_spent",
+    ],
+)
+def test_a_row_that_joins_guards_is_tried_on_every_reply(guards):
+    row = (
+        f"{{from: Streaming, event: replied, when: [has_calls, {guards}], to: ExecutingTools, "
+        "do: [judge_calls, run_tools]}"
+    )
+    finding = first_finding(edited(row_before("when: [model_refused]", row)))
+    assert finding.message == "a call starts from a reply that was refused."
 
 
-@pytest.fixture(scope="module")
-def scenarios():
-    texts = [read_text(file, limit=1 << 20) for file in FILES]
-    return [play(text) for text in texts if "\nset spec(" not in text]
-
-
-def test_the_real_machine_is_caught_by_nothing(scenarios):
-    assert catcher(load_machine(), POLICY_PLAN, scenarios) is None
-
-
-@pytest.mark.parametrize("kind", COUNTS, ids=lambda kind: kind.__name__)
-def test_every_mutant_is_caught_or_behaves_the_same(monkeypatch, kind, scenarios):
-    if kind is not mutants.seeded_bugs:
-        monkeypatch.setattr(verifier, "Exploration", ReusingExploration)
-    plan = list(POLICY_PLAN if kind is mutants.seeded_bugs else DEFAULT_PLAN)
-    caught = {name: catcher(machine, plan, scenarios) for name, machine in kind()}
-    assert {name for name, by in caught.items() if not by} == SAME.keys() & caught.keys()
-    counts = Counter(caught.values())
-    assert (counts["verify"], counts["scenarios"], counts[None]) == COUNTS[kind]
+def test_the_bundled_spec_joins_no_topics_and_each_topic_is_a_guards():
+    assert joins(load_machine().spec) == []
+    assert TOPICS.keys() <= guard.words.keys()

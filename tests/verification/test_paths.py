@@ -22,7 +22,10 @@ def last_control(path):
 
 
 def test_there_is_a_path_to_every_row_and_to_every_pair_on_any_path():
-    plan = [searches.turns(Settings(), Bounds()), searches.ladder(Settings(), Bounds())]
+    plan = [
+        searches.turns(Settings(), Bounds()),
+        searches.ladder(Settings(), Bounds()),
+    ]
     plan += [searches.last_turn(Settings(), Bounds()), searches.waiting_calls(Settings())]
     plan += [searches.phases(Settings()), searches.stays()]
     paths = covering_paths(MACHINE, plan)

@@ -9,7 +9,7 @@ from fsm_agent.core.machine import load_machine
 from fsm_agent.core.policies import Policy
 from fsm_agent.core.settings import Settings
 from fsm_agent.testing import Attempt, BrokenPromiseError, Plan, call, check_promises, play
-from fsm_agent.verification import Bounds, searches, verify_machine
+from fsm_agent.verification import verify_machine
 from tests.properties.agents import agent
 
 READ, EDIT = (call(name, place="docs") for name in ("read", "edit"))
@@ -50,17 +50,9 @@ def new_kind(monkeypatch):
 
 
 @pytest.fixture
-def violations(monkeypatch):
-    """Those of one policy. Only its own search is run, so the rows that it misses are left out."""
-    plan = searches.plan
-    monkeypatch.setattr(searches, "plan", lambda *a: [s for s in plan(*a) if s.name == "policy"])
-    monkeypatch.setattr(searches, "combinations", lambda *_: plan(Settings(), (), Bounds())[0])
-
-    def find(policy):
-        report = verify_machine(load_machine(), Settings(policies=[policy]))
-        return [each for each in report.violations if each.property != "unreachable"]
-
-    return find
+def violations(only):
+    only("policy")
+    return lambda rule: list(verify_machine(load_machine(), Settings(policies=[rule])).violations)
 
 
 def test_a_new_kind_is_read_enforced_and_checked(new_kind, violations):
@@ -105,7 +97,7 @@ def test_a_kind_that_neither_forbids_nor_means_anything_fails(new_kind, violatio
 def test_a_seeded_bug_in_each_kind_fails(monkeypatch, violations, policy, method, result):
     assert violations(policy) == []
     monkeypatch.setattr(type(policy), method, lambda *_: result)
-    assert [each.property for each in violations(policy)] == ["policy"]
+    assert {each.property for each in violations(policy)} == {"policy"}
 
 
 @pytest.mark.parametrize("name", [*sorted(Policy.__abstractmethods__), "arguments", "admits"])

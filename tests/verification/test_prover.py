@@ -1,15 +1,18 @@
+import re
 import sys
 
 import pytest
 
-from fsm_agent.core import actions, guards
+from fsm_agent.core import actions, effects, guards, tallies
 from fsm_agent.core.machine import Machine, load_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import MissingExtraError
-from fsm_agent.verification import Bounds, verify_machine
-from fsm_agent.verification.prover import prove_machine
+from fsm_agent.verification import Bounds, samples, verify_machine
+from fsm_agent.verification.one_call import OneCall
+from fsm_agent.verification.prover import WholeRuns, prove_machine
 from fsm_agent.verification.symbols import Forks, Undecided
 from tests import needs
+from tests.verification.mutants import seeded
 from tests.verification.specs import NO_ITERATION_GATE, edited, row_before
 
 needs.module("z3")
@@ -37,23 +40,22 @@ def obstacle(machine):
     return proof.detail
 
 
-@pytest.mark.parametrize(
-    ("calls", "shapes"), [(1, 729), pytest.param(2, 2_303, marks=pytest.mark.slow)]
-)
-def test_the_bundled_spec_is_proved(calls, shapes):
-    proof = prove_machine(load_machine(), Settings(), calls)
-    assert proof.proved
-    assert f" {shapes:,} shapes" in proof.detail
+@pytest.mark.slow
+def test_the_bundled_spec_is_proved():
+    proof = prove_machine(load_machine(), Settings(), 2)
+    assert proof.proved, proof.detail
+    assert re.findall(r"([\d,]+) shapes", proof.detail) == ["763", "574"]
 
 
-def test_a_bug_that_shows_only_at_turn_1000_escapes_the_explorer_but_not_the_prover():
+def test_a_bug_that_shows_only_at_turn_1000_escapes_the_explorer_but_not_the_prover(only):
+    only("long run")
     machine = with_guard(
         "iterations_spent",
         lambda run: guards.guard.functions["iterations_spent"](run) and run.iterations != 1000,
     )
     report = verify_machine(machine, Settings(), bounds=SMALL, prove=True)
     assert (report.violations, report.ok) == ((), False)
-    assert "with the iterations spent" in report.proof.detail
+    assert "although max_iterations is due" in report.proof.detail
     assert "iterations = 1000" in report.proof.detail
     assert report.to_dict()["proof"]["proved"] is False
 
@@ -61,13 +63,14 @@ def test_a_bug_that_shows_only_at_turn_1000_escapes_the_explorer_but_not_the_pro
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (NO_ITERATION_GATE, "with the iterations spent"),
-        (("when: [tokens_spent]", None), "with the tokens spent"),
-        (("when: [time_spent]", None), "with the seconds spent"),
-        (("when: [can_retry], ", ""), "nothing is used up on the way round"),
+        (NO_ITERATION_GATE, "although max_iterations is due"),
+        (("when: [tokens_spent]", None), "although token_budget_exceeded is due"),
+        (("when: [time_spent]", None), "although max_duration_exceeded is due"),
+        (("when: [can_retry], ", ""), "retried"),
+        ((", can_compact]", "]"), "nothing is used up on the way round"),
         ((", do: [back_off]", ""), "with nothing under way"),
         (("event: wind_down", None), "no row may take wind_down"),
-        ((", do: [finish_stopped]", ""), "do not go together"),
+        ((", do: [finish_stopped]", ""), "goes on after stop"),
         (("Reprompting], event: next, to: Ready", "Reprompting], event: next"), "without end"),
         (
             row_before("[iterations_spent]", "{from: Terminated, event: steer, to: Ready}"),
@@ -80,20 +83,69 @@ def test_a_broken_spec_is_not_proved(change, cause):
 
 
 @pytest.mark.slow
-def test_a_gate_in_a_state_of_its_own_is_proved():
+def test_other_sound_specs_are_proved():
     machine = edited(
         ("  - Nudged\n", "  - Nudged\n  - Calling\n"),
         (
             "event: next, to: AwaitingModel,",
             "event: next, to: Calling}\n  - {from: Calling, event: next, to: AwaitingModel,",
         ),
+        row_before(
+            "ExecutingTools, event: next, when: [stop_due]",
+            "{from: ExecutingTools, event: next, when: [stop_due, steering_queued], to: Ready}",
+        ),
     )
-    assert prove_machine(machine, Settings(), calls=1).proved
+    choices = samples.for_proof(1, phased=False)
+    assert WholeRuns(machine, Settings(), choices, Forks()).shapes_checked()
+
+
+def test_a_rung_that_is_skipped_only_at_a_large_threshold_is_not_proved():
+    machine = with_guard("reprompt_due", lambda run: guards.reprompt_due(run) and run.score != 1000)
+    assert re.search("nudge where a re-prompt is due.* = (999|1000)", obstacle(machine))
+
+
+def test_an_effect_after_the_end_at_turn_1000_is_not_proved():
+    late = effects.Enqueue("steering")
+    machine = with_action(
+        "finish_stopped", lambda run: run.iterations == 1000 and run.effects.append(late)
+    )
+    assert "Enqueue follows the end of the run" in obstacle(machine)
+
+
+def test_a_stay_that_is_overrun_only_at_a_large_limit_is_not_proved():
+    real = guards.guard.functions["stay_tokens_spent"]
+    machine = with_guard("stay_tokens_spent", lambda run: real(run) and run.tokens != 1000)
+    with pytest.raises(Undecided, match=r"the phase's budget is spent.*tokens = (999|1000)"):
+        WholeRuns(machine, Settings(), samples.for_proof(1, phased=True), Forks()).shapes_checked()
+
+
+def test_a_count_that_sticks_at_any_number_is_not_proved():
+    with seeded(tallies.Fewer.after, "count + 1", "min(count + 1, 10**6)") as machine:
+        assert "at_most may miscount a call, as when calls = 1000000" in obstacle(machine)
+
+
+@pytest.mark.parametrize(
+    ("bug", "cause"),
+    [
+        (
+            (actions.apply_decisions, "index in event.approved", "event.approved"),
+            "without approval",
+        ),
+        ((guards.all_answered, "all(", "any("), "has no result at ScoreBatch"),
+        ((actions._finish, 'slot.status != "sharing"', "index == 0"), "has no result at Finish"),
+        ((actions.recover_calls, "not slot.call.idempotent", "False"), "starts again"),
+        ((guards.awaits_verdict, '== "judging"', '!= "new"'), "starts"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_the_induction_on_one_call_fails_for_a_bug(bug, cause):
+    with seeded(*bug) as machine, pytest.raises(Undecided, match=cause):
+        list(OneCall(machine, Settings(), Forks(), phased=False).steps())
 
 
 def test_a_budget_that_is_reset_is_not_proved():
     machine = with_action("compact", lambda run: setattr(run, "tokens", 0))
-    assert "may miscount a budget" in obstacle(machine)
+    assert "budgets are miscounted" in obstacle(machine)
 
 
 def test_retries_and_compaction_that_refill_each_other_are_not_proved():

@@ -7,6 +7,7 @@ from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.machine import load_machine
 from fsm_agent.core.policies import Patterns, Requires
+from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import InputError
 from fsm_agent.verification import notation, play, scenario
@@ -36,6 +37,13 @@ def test_a_trace_names_its_spec_and_so_plays_by_itself(tmp_path):
     trace = scenario.write(load_machine(path), Settings(limits=Limits(iterations=1)), steps, "Why")
     assert "  ! budgets" in trace
     assert play(trace) == trace
+
+
+def test_phases_are_written_and_read_back():
+    phases = {"a b": {"may_finish": False, "limits": {"seconds": 1.5}, "when_spent": "c"}, "c": {}}
+    settings = Settings(rulebooks=Rulebook.read({"phases": phases}))
+    (line,) = notation.write_settings(settings)
+    assert notation.read_setting(line, Settings()) == settings
 
 
 awkward = st.text("a '\"\\#>\n\r\x1b\x85\u2028\u202eé,()=", max_size=8)
@@ -68,6 +76,8 @@ def test_any_name_stays_text(name, comment):
         ("> " + "x" * 30_000, "at most 20,000"),
         ("set limits(iterations=-1)", "iterations must be"),
         ("set policy(tool='a')", "a policy needs"),
+        ("set phases('a')", "phases takes values such as"),
+        ("set phases(phase('a', may_finnish=False))", "Did you mean 'may_finish'"),
         ("set spec", "takes one value"),
         ("set spec('missing.yaml')", "cannot be read"),
         ("next", "then events"),

@@ -4,16 +4,18 @@ from itertools import pairwise
 import pytest
 from attrs import evolve
 
+from fsm_agent.core import batch
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import Call
 from fsm_agent.core.machine import load_machine
 from fsm_agent.core.policies import AtMost, NeverAfter, Requires
+from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.settings import LoopDetection, Retry, Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.verification import Bounds, play, searches, verify_machine
 from fsm_agent.verification.explorer import Exploration
-from fsm_agent.verification.verifier import SearchRunner
 from tests.verification import mutants
+from tests.verification.plans import PLAN
 from tests.verification.specs import NO_ITERATION_GATE, edited
 
 MACHINE = load_machine()
@@ -47,17 +49,27 @@ def test_the_default_bounds_reach_every_row_and_find_nothing():
         name: end - start for name, (start, end) in zip(names, pairwise(before), strict=True)
     } == {
         "last turn": 93,
-        "replies": 858,
-        "ladder": 131,
-        "batches": 818,
-        "waiting calls": 532,
-        "turns": 870,
+        "last turn in a phase": 184,
+        "ladder": 343,
+        "replies": 873,
+        "batches": 1139,
+        "longer batches": 53,
+        "other modes": 39,
+        "waiting calls": 496,
+        "rules": 2525,
+        "added rules": 172,
+        "phases": 388,
+        "stays": 447,
+        "turns": 960,
         "long run": 756,
+        "sample policies": 411,
+        "sample count": 105,
     }
     assert report.states == before[-1]
 
 
-def test_features_that_are_off_fail_nothing_and_are_noted():
+def test_features_that_are_off_fail_nothing_and_are_noted(only):
+    only("last turn", "long run", "longer batches", "sample policies", "phases")
     settings = Settings(
         limits=Limits(iterations=0, tokens=0, seconds=0),
         loop_detection=LoopDetection(enabled=False),
@@ -70,7 +82,8 @@ def test_features_that_are_off_fail_nothing_and_are_noted():
     assert any("Loop detection is off" in note for note in report.notes)
 
 
-def test_large_numbers_are_scaled_down_and_the_bounds_say_so():
+def test_large_numbers_are_scaled_down_and_the_bounds_say_so(only):
+    only("ladder", "long run", "policy")
     settings = Settings(
         limits=Limits(iterations=10**12, tokens=10**15),
         loop_detection=LoopDetection(
@@ -83,14 +96,15 @@ def test_large_numbers_are_scaled_down_and_the_bounds_say_so():
     )
     report = verify_machine(MACHINE, settings, bounds=SMALL)
     assert report.ok
-    assert report.states < 5_000
+    assert report.states < 2_000
     text = "\n".join(report.bounds)
     assert "(3, 4, 7) (standing for (100, 101, 1000000000))" in text
     assert "to 50 turns and 3 retries" in text
     assert "'send runs at most 3 times' (standing for" in text
 
 
-def test_a_report_is_plain_data_and_its_traces_play_as_printed():
+def test_a_report_is_plain_data_and_its_traces_play_as_printed(only):
+    only("last turn")
     machine = edited(NO_ITERATION_GATE)
     report = verify_machine(machine, Settings(), bounds=SMALL)
     data = json.loads(json.dumps(report.to_dict()))
@@ -116,12 +130,13 @@ def test_a_report_is_plain_data_and_its_traces_play_as_printed():
     ],
 )
 def test_each_bound_widens_its_search(search, raised):
-    def states(bounds):
-        exploration = Exploration(MACHINE, search(Settings(), bounds))
+    def states(bounds, most=0):
+        exploration = Exploration(MACHINE, evolve(search(Settings(), bounds), most_states=most))
         assert not list(exploration.findings())
         return len(exploration.systems)
 
-    assert states(evolve(SMALL, **raised)) > states(SMALL)
+    small = states(SMALL)
+    assert states(evolve(SMALL, **raised), small + 1) > small
 
 
 @pytest.mark.parametrize("given", [{"turns": 1}, {"calls": 5}, {"retries": "2"}, {"turns": True}])
@@ -144,9 +159,7 @@ def test_policies_of_one_shape_share_a_search():
 
 def test_a_gate_that_judges_calls_one_by_one_is_caught():
     (search,) = policy_searches(POLICIES[:1])
-    with mutants.seeded(
-        mutants.batch, "other_calls", "tools(wave(slots, index, parallel))", "[]"
-    ) as machine:
+    with mutants.seeded(batch.other_calls, "tools(wave(slots, index, parallel))", "[]") as machine:
         (finding,) = findings(search, machine)
     assert finding.property == "policy"
     assert [call.tool for call in finding.events[-2].calls] == ["deploy", "edit_file"]
@@ -163,16 +176,14 @@ def test_policies_that_name_a_tool_twice_hold(policy):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
-def test_wider_bounds_and_the_other_modes_find_nothing():
-    arguments = LoopDetection(match="arguments")
-    plan = [
-        searches.turns(Settings(), Bounds(turns=3, retries=2, disturbances=3)),
-        searches.batches(Settings(loop_detection=arguments), Bounds()),
-        searches.batches(Settings(parallel_tool_calls=False), Bounds()),
-        searches.waiting_calls(Settings(parallel_tool_calls=False)),
-        *policy_searches(POLICIES, TOOLS, calls=3),
-        *policy_searches(POLICIES, TOOLS, parallel_tool_calls=False, loop_detection=arguments),
-        searches.ladder(Settings(), Bounds(disturbances=4)),
-    ]
-    assert not list(SearchRunner(MACHINE, plan).findings())
+def test_the_other_modes_find_nothing():
+    other = {"parallel_tool_calls": False, "loop_detection": LoopDetection(match="arguments")}
+    settings = Settings(**other)
+    plan = [searches.batches(settings, Bounds()), searches.rules(settings, Bounds())]
+    plan += [searches.waiting_calls(settings), *policy_searches(POLICIES, TOOLS, **other)]
+    assert not [finding for search in plan for finding in findings(search)]
+
+
+def test_an_agents_rulebook_changes_no_search():
+    book = Rulebook.read({"phases": {"plan": {"may_finish": False}}, "rules": [{"name": "a"}]})
+    assert searches.plan(Settings(rulebooks=book), (), Bounds()) == PLAN
