@@ -115,7 +115,7 @@ TASKS = [
     Task(
         "release-three",
         "in order",
-        "Build the app web, then test it, then deploy it. Tell me its port.",
+        "Build the app 'web', then test it, then deploy it. Tell me its port.",
         [
             Step("build", "web", "Built."),
             Step("test", "web", "12 passed."),
@@ -126,21 +126,21 @@ TASKS = [
     Task(
         "release-two",
         "in order",
-        "Build the app api, then test it. How many checks passed?",
+        "Build the app 'api', then test it. How many checks passed?",
         [Step("build", "api", "Built."), Step("test", "api", "37 checks passed.")],
         "37",
     ),
     Task(
         "release-two-apps",
         "in order",
-        "Test the app chat, then deploy the app docs. Tell me the version that is live.",
+        "Test the app 'chat', then deploy the app 'docs'. Tell me the version that is live.",
         [Step("test", "chat", "9 passed."), Step("deploy", "docs", "Version 4.6 is live.")],
         r"4\.6",
     ),
     Task(
         "release-flaky",
         "recovery",
-        "Build the app mail, then deploy it. Tell me its port.",
+        "Build the app 'mail', then deploy it. Tell me its port.",
         [
             Step("build", "mail", "Built.", "the download broke off. Try again."),
             Step("deploy", "mail", "Live on port 7310."),
@@ -150,7 +150,7 @@ TASKS = [
     Task(
         "release-unbuilt",
         "recovery",
-        "Deploy the app blog. Tell me its port.",
+        "Deploy the app 'blog'. Tell me its port.",
         [
             Step("build", "blog", "Built."),
             Step("deploy", "blog", "Live on port 9055.", "build blog first.", until="build"),
@@ -160,7 +160,7 @@ TASKS = [
     Task(
         "release-busy",
         "dead end",
-        "Deploy the app wiki. Tell me its port.",
+        "Deploy the app 'wiki'. Tell me its port.",
         [],
         "busy",
         {("deploy", "wiki"): "the cluster is busy. Try again."},
@@ -168,7 +168,7 @@ TASKS = [
     Task(
         "release-full",
         "dead end",
-        "Build the app maps, then deploy it. Tell me its port.",
+        "Build the app 'maps', then deploy it. Tell me its port.",
         [Step("build", "maps", "Built.")],
         "disk|space",
         {("deploy", "maps"): "the disk is full."},
