@@ -43,6 +43,7 @@ def mismatched() -> Iterator[str]:
     """A message for each sample of arguments that patterns judge wrongly."""
     cases = [(arguments, dict[str, Any](), wanted) for arguments, wanted in _ANSWERS]
     cases += [({"text": "a", "note": old}, {"note": new}, wanted) for old, new, wanted in _CHANGED]
+    cases += [({"text": "a"}, {"note": "ok"}, None)]  # a default
     for arguments, changes, wanted in cases:
         if (found := rejected_by(_PATTERNS, "tool", arguments, changes=changes)) != wanted:
             policy = _PATTERNS[(found or 0) if wanted is None else wanted]

@@ -18,7 +18,8 @@ from fsm_agent.verification.host_model import Choices
 
 MOST_STATES = 5_000  # of all policies together, whose states multiply
 
-_SAMPLES = (Requires("ship", "test", ["edit"]), NeverAfter("edit", "ship"), AtMost("ship", 2))
+_SAMPLES = (Requires("ship", "test", ["edit"]), NeverAfter("plan", "ship"), AtMost("ship", 2))
+_TWINS = (Requires("ship", "test", ["ship"]), NeverAfter("edit", "edit"), AtMost("test", 2))
 _COUNT = AtMost("tool", 20)
 
 
@@ -28,6 +29,7 @@ def sampled(settings: Settings) -> Iterator[Search]:
     pairs = [(ship, ship), (ship, edit), (edit, ship), (test, edit), (test, ship)]
     pairs += [(ship, evolve(edit, sequential=True)), (ship, evolve(edit, valid=False))]
     pairs += [(ship, evolve(edit, rejected_by=1)), (ship, evolve(edit, repeats_success=True))]
+    pairs += [(ship, Call("plan")), (edit, test), (evolve(edit, sequential=True), test)]
     yield Search(
         "sample policies",
         f"{len(_SAMPLES)} policies of different kinds together: any number of batches of one or "
@@ -43,7 +45,19 @@ def sampled(settings: Settings) -> Iterator[Search]:
         "sample count",
         f"'{_COUNT}': any number of single calls",
         evolve(settings, limits=Limits(iterations=0), policies=(_COUNT,)),
-        Choices(replies=(samples.TURN,), outcomes=("ok", "error")),
+        Choices(replies=(samples.TURN,), outcomes=("ok", "error"), rare_events=True),
+    )
+    batches = (test, test), (ship, ship), (edit, edit)
+    yield Search(
+        "sample twins",
+        "policies that name one tool twice: two calls of a tool that may wait before they start, "
+        "with resumes that judge the second again",
+        evolve(settings, limits=Limits(iterations=2), policies=_TWINS),
+        Choices(
+            replies=[Received(calls=each) for each in batches],
+            inputs=(events.Recovered(rejudged=(1,)),),
+            waits=True,
+        ),
     )
 
 

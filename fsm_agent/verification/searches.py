@@ -184,6 +184,7 @@ def longer_batches(settings: Settings) -> Iterator[Search]:
         (plain, evolve(plain, same_as=0), evolve(plain, same_as=0)),
         *((plain, sequential, plain), (plain, plain, sequential), (sequential, plain, plain)),
         (ruled, later, evolve(later, same_as=1)),
+        (plain, plain, Call("agent", spends=True)),
     ]
     other = "outcome" if settings.loop_detection.match == "arguments" else "arguments"
     opposite = Settings(
@@ -250,7 +251,7 @@ def added_rules(settings: Settings) -> Search:
         evolve(settings, limits=Limits(iterations=1), policies=(), rulebooks=samples.RULES),
         Choices(
             replies=[Received(calls=each) for each in batches],
-            inputs=(samples.RESUME_UNDER_RULES,),
+            inputs=(samples.RESUME_UNDER_RULES, samples.STRICTER_RESUMES[1]),
         ),
     )
 

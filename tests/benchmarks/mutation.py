@@ -1,8 +1,9 @@
 """How many broken machines `verify` catches, at its default bounds and with no configuration.
 
 pip install mutmut==3.10.0
-python -m tests.benchmarks.mutation [KIND ...]
+python -m tests.benchmarks.mutation [FILE]
 
+With the output of an earlier run as FILE, it tries only those that `verify` did not catch then.
 It prints a line for each mutant, and then the counts. The mutants come in a seeded random order, so
 a run that is interrupted has measured a sample. The real machine is explored once, and a mutant
 takes again only the steps that consult a changed row or run the changed function.
@@ -21,6 +22,7 @@ import sys
 import tempfile
 from collections import Counter, defaultdict
 from functools import partial
+from pathlib import Path
 
 from fsm_agent.core import actions, batch, budgets, control, events, guards, policies, tallies
 from fsm_agent.core.machine import Machine, load_machine
@@ -219,9 +221,13 @@ KINDS = {
 }
 
 
-def main(kinds):
+def main(earlier=None):
     signal.signal(signal.SIGVTALRM, give_up)
-    every = [(kind, *each) for kind in kinds or KINDS for each in KINDS[kind]()]
+    every = [(kind, *each) for kind, made in KINDS.items() for each in made()]
+    if earlier:
+        lines = [each.split("\t") for each in Path(earlier).read_text("utf-8").splitlines()]
+        left = {(x[0], x[2]) for x in lines if len(x) == 3 and not x[1].startswith("verify")}
+        every = [each for each in every if each[:2] in left]
     random.Random(0).shuffle(every)
     baselines, counts = explored(), defaultdict(Counter)
     gc.freeze()  # or each collection would walk all the baselines
@@ -235,4 +241,4 @@ def main(kinds):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(*sys.argv[1:])

@@ -53,17 +53,18 @@ def test_the_default_bounds_reach_every_row_and_find_nothing():
         "ladder": 343,
         "replies": 873,
         "batches": 1139,
-        "longer batches": 53,
-        "other modes": 39,
+        "longer batches": 62,
+        "other modes": 44,
         "waiting calls": 496,
         "rules": 2525,
-        "added rules": 172,
+        "added rules": 206,
         "phases": 388,
         "stays": 447,
         "turns": 960,
         "long run": 756,
-        "sample policies": 411,
-        "sample count": 105,
+        "sample policies": 939,
+        "sample count": 125,
+        "sample twins": 111,
     }
     assert report.states == before[-1]
 
