@@ -190,6 +190,14 @@ class CallMonitor:
             self._count_run(slot, ok=False)
         self._answer(slot)
 
+    def spenders_with(self, slot: int) -> int:
+        """How many sub-agents may yet run at the same time as this one, itself included."""
+        return 1 + sum(
+            each.call.spends and each.stage in ("waiting", "running") and not each.shares
+            for at, each in enumerate(self.entries)
+            if self._may_overlap(slot, at)
+        )
+
     def expect_kept(self) -> None:
         for slot, entry in enumerate(self.entries):
             if entry.stage == "finished":

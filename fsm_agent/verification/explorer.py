@@ -128,10 +128,10 @@ class Exploration:
             if number % _STATES_BETWEEN_TICKS == 0:
                 tick(number)
         yield from self._cycles()
-        yield from self._replayed(self.path(len(self.systems) - 1))
+        yield from self.replayed(self.path(len(self.systems) - 1))
 
-    def _replayed(self, path: tuple[Event, ...]) -> Iterator[Finding]:
-        """The longest path once more, with nothing set back to 0."""
+    def replayed(self, path: tuple[Event, ...]) -> Iterator[Finding]:
+        """A path once more, with nothing set back to 0."""
         settings, system = self.search.settings, self.systems[0]
         for length, event in enumerate(path, 1):
             event = numbered(event, system.control)

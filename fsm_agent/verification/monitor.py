@@ -244,9 +244,10 @@ class Monitor(CallMonitor):
         self._expect_moved("a call starts")
         self.start(effect.slot)
         limit, share = self.settings.limits.tokens, effect.allowance
-        within = share is not None and share <= max(limit - self.used[_TOKENS], 0)
-        if self.entries[effect.slot].call.spends and limit and not within:
-            raise Broken("budgets", "a sub-agent may use more tokens than are left.")
+        if self.entries[effect.slot].call.spends and limit:
+            left = max(limit - self.used[_TOKENS], 0)
+            if share is None or share * self.spenders_with(effect.slot) > left:
+                raise Broken("budgets", "sub-agents may use more tokens than are left.")
 
     def _back_off(self) -> None:
         self.retries += 1

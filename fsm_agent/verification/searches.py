@@ -222,6 +222,7 @@ def waiting_calls(settings: Settings) -> Search:
 
 def rules(settings: Settings, bounds: Bounds) -> Search:
     alone = evolve(samples.RULED, sequential=True)
+    more = (samples.RULED, alone), (alone, alone), (samples.RULED_AGENT,) * 2
     replies = samples.related(samples.batches(samples.RULED_KINDS, bounds.calls))
     return Search(
         "rules",
@@ -230,11 +231,7 @@ def rules(settings: Settings, bounds: Bounds) -> Search:
         "duplicates, crashes and a cancel",
         evolve(settings, limits=Limits(iterations=1), policies=(), rulebooks=samples.RULES),
         Choices(
-            replies=[
-                *replies,
-                Received(calls=(samples.RULED, alone)),
-                Received(calls=(alone, alone)),
-            ],
+            replies=[*replies, *(Received(calls=each) for each in more)],
             amendments=(None,),
             inputs=(events.Recovered(), events.Cancel()),
             rare_events=True,
@@ -362,8 +359,9 @@ def joined(join: Join) -> Search:
 
 def _staying(turns: int) -> tuple[Rulebook, ...]:
     limits = {each.field: SOME_LIMIT if each.fact else turns for each in BUDGETS}
+    last = limits | {"iterations": 1}
     first = {"limits": limits, "when_spent": "last", "may_finish": False}
-    return Rulebook.read({"phases": {"first": first, "last": {"limits": limits}}})
+    return Rulebook.read({"phases": {"first": first, "last": {"limits": last}}})
 
 
 def _scaled_ladder(detection: LoopDetection) -> LoopDetection:

@@ -102,7 +102,7 @@ class Baseline:
         real = Exploration(REAL, search)
         assert not list(real.findings())
         self.search, self.outcomes, self.steps = real.search, {}, defaultdict(list)
-        self.rows = real.rows_taken()
+        self.rows, self.longest = real.rows_taken(), real.path(len(real.systems) - 1)
         for system in real.systems:
             self.outcomes[system] = []
             for outcome in real.outcomes(system):
@@ -159,6 +159,8 @@ def verdict(machine, key, baselines):
             continue
         base = base if fitted == search else None
         if base and (rows := base.rows_if_unchanged(machine, key)) is not None:
+            if finding := next(Exploration(machine, search).replayed(base.longest), None):
+                return f"verify: {finding.property}"
             taken |= rows
             continue
         exploration = Reusing(machine, base, key) if base else Exploration(machine, search)

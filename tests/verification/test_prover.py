@@ -119,6 +119,11 @@ def test_a_stay_that_is_overrun_only_at_a_large_limit_is_not_proved():
         WholeRuns(machine, Settings(), samples.for_proof(1, phased=True), Forks()).shapes_checked()
 
 
+def test_a_budget_of_one_token_that_cuts_no_stream_is_not_proved():
+    with seeded(actions._tokens_left, "budget > 0", "budget > 1") as machine:
+        assert re.search("allowance is not what is left.*limits.tokens = 1", obstacle(machine))
+
+
 def test_a_count_that_sticks_at_any_number_is_not_proved():
     with seeded(tallies.Fewer.after, "count + 1", "min(count + 1, 10**6)") as machine:
         assert "at_most may miscount a call, as when calls = 1000000" in obstacle(machine)
