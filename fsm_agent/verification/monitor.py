@@ -225,7 +225,8 @@ class Monitor(CallMonitor):
         if self._spent_in_stay():
             raise Broken("budgets", "a model call starts although the phase's budget is spent.")
         limit = self.settings.limits.tokens
-        if effect.allowance != (limit - self.used[_TOKENS] if limit else None):
+        left = limit - self.used[_TOKENS] if limit else None
+        if (effect.allowance is None) != (left is None) or effect.allowance != left:
             raise Broken("budgets", "a model call's allowance is not what is left of the tokens.")
         if self.winding_down:
             raise Broken("stop_reason", "a model call starts after the run was asked to wind down.")
