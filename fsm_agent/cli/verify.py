@@ -20,7 +20,7 @@ _DEFAULTS = Bounds()
 @common.guard_file_option("--against", "Fail if the agent may do more than that of this file.")
 @common.spec_option
 @click.option("--loop", is_flag=True, help="Check the loop even where it is the bundled one.")
-@click.option("--prove", is_flag=True, help="Also prove termination and the budget gate, with z3.")
+@click.option("--prove", is_flag=True, help="Also prove the six promises, with z3.")
 @click.option("--turns", default=_DEFAULTS.turns, metavar="N", help="Turns with every feature on.")
 @click.option("--retries", default=_DEFAULTS.retries, metavar="N", help="Retries of a model call.")
 @click.option("--calls", default=_DEFAULTS.calls, metavar="N", help="Tool calls in one reply.")

@@ -66,7 +66,7 @@ def test_a_proof_is_reported():
     assert (result.exit_code, json.loads(result.stdout)["proof"]["proved"]) == (0, True)
     result = verify("--prove", spec=edited_text(NO_ITERATION_GATE))
     assert result.exit_code == 1
-    assert "not proved: next in Ready may start a model call" in result.stdout
+    assert "not proved: after next in Ready, a model call starts" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -61,12 +61,12 @@ class ModelCall:
         self._offered = resources.toolbox.schemas  # in some phase
         self._unhooked_size = _size_with_instructions(run.record.view, messages)
         self._limit = rate_limit.shared_by(self._model, self._name)
-        self._work = work
         self._output = 0  # bytes so far
         self._owing = False  # the stream has begun, and its tokens are not yet counted
         work.charge = self.charge  # last, because the previous attempt keeps a shared limit alive
 
-    async def perform(self) -> None:
+    async def perform(self, work: Work) -> None:
+        """`work` refers to this call, which must not refer back, or both would outlive the run."""
         await self._resources.pace.take_turn(self._run.settings.limits.seconds)
         await self._reporter.settle()  # the run may have been stopped meanwhile
         if self._hooks.has("before_model_call"):
@@ -89,9 +89,9 @@ class ModelCall:
         entry = self._entry(outcome)
         if self._resources.check_output is None:
             return self._reporter.post(entry)
-        self._work.charge = lambda: entry.usage  # the run may end during the check
-        entries = await checked(entry, self._work)
-        self._work.charge = self.charge
+        work.charge = lambda: entry.usage  # the run may end during the check
+        entries = await checked(entry, work)
+        work.charge = self.charge
         for each in entries:
             self._reporter.post(each)
 
@@ -237,4 +237,4 @@ class ModelCall:
         return Entry(failed, usage=usage, text=text)
 
 
-HANDLERS = {CallModel: lambda effect, work: ModelCall(effect, work).perform()}
+HANDLERS = {CallModel: lambda effect, work: ModelCall(effect, work).perform(work)}
