@@ -31,6 +31,7 @@ class Dialect:
 
     # Phases
     forced_calls: Literal["always", "without_budget", "never"] = "always"  # a budget for thinking
+    single_calls: bool = True  # a demand for the only tool on offer may ask for just one call
     needs_called_tools: bool = False  # every tool that the history calls must be declared
     allowed_tools: bool = False  # tool_choice can narrow a fixed list of tools
     tool_changes: bool = False  # system messages in the history can add and remove tools
@@ -169,6 +170,7 @@ PHASE_REMEDIES = (
         r"tool_(addition|removal|reference)|defer_loading|mid-conversation|role\W+system",
         {"tool_changes": False},
     ),
+    Remedy(r"parallel_tool_calls", {"single_calls": False}),
     Remedy(_CHOICE, {"forced_calls": "never"}),
     Remedy(r"toolConfig field must be defined|without\W+tools\b", {"needs_called_tools": True}),
 )

@@ -368,3 +368,13 @@ async def test_gemini_gets_the_stand_in_for_a_signature_that_it_refuses():
     run.history += [result("c")]
     assert "skip_thought_signature_validator" in str(await run.send(READ))
     assert len(run.requests) == 2
+
+
+async def test_the_only_tool_is_demanded_once_where_the_server_takes_that():
+    run = Run("groq/m")
+    bodies = [await run.turn(*tools, must_call=True) for tools in ([READ], [READ, EDIT])]
+    assert [body.get("parallel_tool_calls") for body in bodies] == [False, None]
+
+    refusal = (400, "Unsupported parameter: 'parallel_tool_calls'.")
+    run = Run("groq/m", refuses=lambda body: "parallel_tool_calls" in body and refusal)
+    assert (await run.turn(READ, must_call=True))["tool_choice"] == "required"

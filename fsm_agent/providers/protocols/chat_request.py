@@ -1,7 +1,7 @@
 """Writes the requests of OpenAI Chat Completions."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from fsm_agent.conversation.messages import Image, Message, ToolSchema
 from fsm_agent.conversation.roles import AFTER_RESULTS
@@ -21,6 +21,8 @@ _REPLY_TO_RESULTS = {"role": "assistant", "content": AFTER_RESULTS.content}
 
 
 class ChatEncoder(Encoder):
+    ONE_CALL: ClassVar[Json] = {"parallel_tool_calls": False}
+
     def _settings(self) -> Json:
         effort, dialect = self.options.reasoning_effort, self.dialect
         return {

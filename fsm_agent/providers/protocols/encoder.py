@@ -71,6 +71,7 @@ class _Memo:
 class Encoder(ABC):
     """Writes one model's requests. The history comes last, so each extends the one before."""
 
+    ONE_CALL: ClassVar[Json] = {}  # the fields that ask for one call at most
     HISTORY_FIELD: ClassVar[bytes] = b"messages"
 
     def __init__(self, model: str, options: ModelOptions, dialect: Dialect, origin: str) -> None:
@@ -170,6 +171,9 @@ class Encoder(ABC):
             mode = "auto"
         if mode != "auto" or offer.allowed:
             fields.setdefault("tool_choice", self._choice(mode, offer.allowed))
+        # A small model would try to do the whole task with the only tool that it sees.
+        if mode == "required" and len(offered) == 1 and self.dialect.single_calls:
+            fields = {**self.ONE_CALL, **fields}
         return b'%s,"%s":%s' % (
             encode(_without_none(fields))[:-1],
             self.HISTORY_FIELD,
