@@ -1,11 +1,13 @@
 """Everything that the loop itself says to a model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from fsm_agent.conversation.messages import Message, ToolCall
 from fsm_agent.conversation.repeats import BROKE_RULE, DONE_BEFORE, Finding
 from fsm_agent.core.policies import Policy
 from fsm_agent.support.text import clip, preview
+
+QUOTED_RESULTS = 5
 
 NO_RESULT = "Error: no result was recorded for this call, so its outcome is unknown."
 NOT_APPROVED = "Error: this call was not run, because the run was left waiting for approval."
@@ -117,17 +119,35 @@ def nudge(call: ToolCall, result: Message, finding: Finding, *, strong: bool, do
     )
 
 
-def reprompt(call: ToolCall, result: Message, finding: Finding, *, done: bool) -> str:
-    advice = (
-        f"{_WORK_DONE} What happened? Say what the result means for the task. {_GO_ON}"
-        if done
-        else "What happened? Say what the result means for the task, "
-        "and either answer or take a different approach."
-    )
+def reprompt(call: ToolCall, result: Message, finding: Finding) -> str:
     return (
         f"{_repeats(call, finding)} The last result was:\n\n{clip(result.content, 1_000)}\n\n"
-        f"Do not repeat that call. {advice}"
+        "Do not repeat that call. What happened? Say what the result means for the task, "
+        "and either answer or take a different approach."
     )
+
+
+def reprompt_when_done(call: ToolCall, results: Sequence[Message], finding: Finding) -> str:
+    return (
+        f"{_repeats(call, finding)} The last results were:\n\n{_listed(results)}\n\n"
+        f"Do not repeat that call. {_WORK_DONE} What happened? Go on to the next step, or if none "
+        "is left give your answer, with the facts from these results."
+    )
+
+
+def no_tools(results: Sequence[Message]) -> str:
+    """For a call written as text, in a phase that offers no tool."""
+    if not results:
+        return "No tool is on offer now, so nothing ran. Give your answer in plain text."
+    return (
+        "No tool is on offer now, so nothing more ran. The results so far were:\n\n"
+        f"{_listed(results[-QUOTED_RESULTS:])}\n\n"
+        "What happened? Give your answer in plain text, with the facts from these results."
+    )
+
+
+def _listed(results: Sequence[Message]) -> str:
+    return "\n".join(f"{x.name}: {clip(x.content, 2_000 // len(results))}" for x in results)
 
 
 def _repeats(call: ToolCall, finding: Finding) -> str:

@@ -258,6 +258,8 @@ class Record:
             self.answer, text = "", wording.rejected_answer(self._complaint)
         elif isinstance(entry.event, events.Failed):
             text = wording.REPEATING
+        elif self.reply.content.strip() and self._offers_nothing():
+            text = wording.no_tools([each for each in self._messages if each.role == "tool"])
         else:
             text = wording.CALL_AS_TEXT if self.reply.content.strip() else wording.EMPTY_REPLY
         self._add(Message("user", text, name=HARNESS))
@@ -272,6 +274,10 @@ class Record:
                 self._climb("reprompt")
             case effects.Finish(StopReason.TOOL_LOOP_TERMINATED):
                 self._climb("stop")
+
+    def _offers_nothing(self) -> bool:
+        phase = self.settings.phase(self.ledgers.phase)
+        return phase is not None and phase.tools == () and not any(x.choice for x in phase.next)
 
     def _add(self, message: Message) -> None:
         self._messages.append(message)
@@ -317,7 +323,10 @@ class Record:
                     other.name == call.name and self._detector.key(other, outcome) == key
                 )
             )
-            text = wording.reprompt(call, result, finding, done=done)
+            text = wording.reprompt(call, result, finding)
+            if done:
+                batch = sorted(self._results.items())[finding.slot :][: wording.QUOTED_RESULTS]
+                text = wording.reprompt_when_done(call, [each for _, each in batch], finding)
             self._add(Message("user", text, name=HARNESS))
         self.publish(news.LoopDetected(rung, call.name, finding.count, strong))
 

@@ -323,7 +323,7 @@ async def test_a_server_that_needs_the_tools_of_old_calls(words):
     assert names(await run.turn(EDIT)) == ["edit", "read"]
 
 
-@pytest.mark.parametrize(("status", "requests"), [(400, 3), (401, 1), (429, 1), (500, 1)])
+@pytest.mark.parametrize(("status", "requests"), [(400, 4), (401, 1), (429, 1), (500, 1)])
 async def test_another_failure_is_reported_and_changes_nothing(status, requests):
     run = Run("openai/gpt-5", refuses=lambda body: (status, "Not today."))
     with pytest.raises(ModelError, match="Not today"):

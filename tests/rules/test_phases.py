@@ -192,3 +192,13 @@ async def test_a_sub_agent_is_bound_to_the_phases_that_list_its_tools(shop):
     phases = PHASES | {"build": PHASES["build"] | {"tools": ["tests", "delegate"]}}
     result = await shop.agent(delegate(), tools=[below], phases=phases).run("Go")
     assert (shop.ran, result.phase) == (["read a", "tests", "deploy eu"], "ship")
+
+
+async def test_a_call_in_a_phase_without_tools_is_answered_with_the_results(shop):
+    phases = {"work": {"next": [{"after": "tests", "to": "answer"}]}, "answer": {"tools": []}}
+    text = '<tool_call>{"name": "tests", "arguments": {}}</tool_call>'
+    result = await shop.agent(call("tests"), text, phases=phases).run("Go")
+    correction = shop.model.requests[-1].messages[-1].content
+    assert (result.text, shop.ran) == ("Done.", ["tests"])
+    assert "No tool is on offer" in correction
+    assert "tests: 12 passed" in correction
