@@ -106,14 +106,14 @@ async def phases(url, model, prompt, tools):
 
 
 def phases_for(order):
-    """One tool at a time, and then none. After a failure: any tool, or an answer."""
+    """One tool at a time, and the last one's result is the answer. After a failure: any tool, or an answer."""
     plan = {}
-    for name, following in zip(order, [*order[1:], "answer"], strict=True):
+    for name, following in zip(order, [*order[1:], "$finish"], strict=True):
         onward = {"after": name, "to": following}
         failed = {"after_failure": name, "to": f"{name}_failed"}
         plan[name] = {"tools": [name], "may_finish": False, "next": [onward, failed]}
         plan[f"{name}_failed"] = {"next": [onward]}
-    return plan | {"answer": {"tools": []}}
+    return plan
 
 
 ARMS = {"bare": bare, "pydantic-ai": pydantic_ai, "defaults": defaults, "phases": phases}
