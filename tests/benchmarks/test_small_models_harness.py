@@ -62,13 +62,13 @@ async def test_the_arms_send_the_same_task_and_sampling():
     for arm in OWN_ARMS:
         with Server(default=model(SOLVED)) as server:
             row = await attempt(arm, server.url, "m", BY_NAME["release-three"])
-        assert (row["finished"], row["turns"]) == (True, 4)
+        assert (row["finished"], row["turns"]) == (True, 3 if arm == "phases" else 4)
         sent.append([request.json for request in server.requests])
     for key in ("messages", "temperature", "max_completion_tokens"):
         assert sent[0][0][key] == sent[1][0][key] == sent[2][0][key]
     assert sent[0][0]["tools"] == sent[1][0]["tools"]
     offered = [[each["function"]["name"] for each in body.get("tools", [])] for body in sent[2]]
-    assert offered == [["build"], ["test"], ["deploy"], []]
+    assert offered == [["build"], ["test"], ["deploy"]]
 
 
 @pytest.mark.parametrize("arm", OWN_ARMS)
