@@ -106,7 +106,7 @@ async def phases(url, model, prompt, tools):
 
 
 def phases_for(order):
-    """One tool at a time, and the last one's result is the answer. After a failure: any tool, or an answer."""
+    """One tool at a time, up to `$finish`. After a failure: any tool, or an answer."""
     plan = {}
     for name, following in zip(order, [*order[1:], "$finish"], strict=True):
         onward = {"after": name, "to": following}
