@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from fsm_agent.core.phases import Move
+from fsm_agent.core.phases import FINISHED, Move
 from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.rules import PHASE_RULE, Breach, Earlier, Memory, Rule, matches
 from fsm_agent.rules import advice
@@ -79,6 +79,12 @@ def count(ledgers: Sequence[Ledger], facts: Sequence[Facts], phase: int, ok: boo
     """The outcome of a call that has run. There are `facts` for each ledger."""
     marks = tuple(Marks(tuple(_counts(x, ok)), tuple(_notes(x)) if ok else ()) for x in facts)
     return Outcome(ok, marks, _move(ledgers[0], facts[0], marks[0], phase, ok) if ledgers else None)
+
+
+def count_lost(ledgers: Sequence[Ledger], facts: Sequence[Facts], phase: int) -> Outcome:
+    """The outcome of a call whose result never comes: it has failed, and finishes no run."""
+    lost = count(ledgers, facts, phase, ok=False)
+    return msgspec.structs.replace(lost, move=None) if lost.move == FINISHED else lost
 
 
 def moves(book: Rulebook, phase: int, tool: str, ok: bool) -> list[Move]:

@@ -82,8 +82,7 @@ class RuledCall:
         )
 
     def _if_lost(self, facts: list[Facts]) -> engine.Outcome:
-        lost = engine.count(self._ledgers.each, facts, self._ledgers.phase, ok=False)
-        return msgspec.structs.replace(lost, move=None) if lost.move == FINISHED else lost
+        return engine.count_lost(self._ledgers.each, facts, self._ledgers.phase)
 
     def _counted(self, facts: list[Facts], result: ToolResult) -> Ruling:
         for each in facts:

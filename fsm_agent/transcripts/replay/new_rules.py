@@ -7,13 +7,11 @@ record still speaks for the rules, memories and phases that have not changed.
 from collections.abc import Sequence
 
 from attrs import evolve
-from msgspec.structs import replace
 
 from fsm_agent.conversation import wording
 from fsm_agent.conversation.messages import Message
 from fsm_agent.core import events
 from fsm_agent.core.control import Call
-from fsm_agent.core.phases import FINISHED
 from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.rules import PHASE_RULE, Breach
 from fsm_agent.rules import engine, history
@@ -75,8 +73,7 @@ class NewRules:
         verdict, progress = engine.verdict(found), run.control.slots[slot]
         is_held = (verdict == "ask" or progress.call.approval) and not progress.approved
         refusals = [(each.rule, each.advice) for each in found if each.action == "refuse"]
-        lost = None if is_held or refusals else engine.count([ledger], [facts], phase, ok=False)
-        lost = replace(lost, move=None) if lost and lost.move == FINISHED else lost
+        lost = None if is_held or refusals else engine.count_lost([ledger], [facts], phase)
         return Entry(
             events.Ruled(slot=slot, verdict=verdict),
             text=wording.broke(refusals) if refusals else "",
