@@ -9,13 +9,13 @@ import pytest
 
 from tests import needs
 from tests.cli.shell import wait_for
+from tests.ports import free_ports
 
 
 @pytest.fixture(scope="module")
 def url():
     needs.module("starlette"), needs.module("uvicorn")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    [port] = free_ports(1)
 
     def listening():
         assert server.poll() is None

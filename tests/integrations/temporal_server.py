@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import socket
 import subprocess
 import time
 
@@ -13,6 +12,7 @@ from fsm_agent import Agent
 from fsm_agent.runtime.journal.file import restore
 from fsm_agent.runtime.journal.format import Decoder
 from tests import needs
+from tests.ports import LOOPBACK, free_ports
 
 needs.module("temporalio")
 
@@ -20,17 +20,12 @@ from temporalio.client import Client  # noqa: E402
 
 from fsm_agent.integrations import temporal  # noqa: E402
 
-LOOPBACK = "127.0.0.1"
+STARTS = 3
+"""The server chooses its inner ports itself, and dies if another test takes one first."""
 
 
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
-
-
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
+def start(log):
+    """Returns the server's process, and its address or None if it died."""
     port, http, metrics = free_ports(3)
     command = [needs.program("temporal"), "server", "start-dev", "--headless", "--ip", LOOPBACK]
     command += [f"--port={port}", f"--http-port={http}", f"--metrics-port={metrics}"]
@@ -38,18 +33,30 @@ def address(tmp_path_factory):
     # By default a deletion waits for half a minute, and a new workflow for a second.
     command += ["--dynamic-config-value", 'history.transferProcessorUpdateAckInterval="1s"']
     command += ["--dynamic-config-value", 'history.workflowIdReuseMinimalInterval="0s"']
-    log = tmp_path_factory.mktemp("temporal") / "server.log"
     with log.open("w") as output:
         server = subprocess.Popen(command, stdout=output, stderr=output)
-    try:
+    deadline = time.monotonic() + 30
+    while server.poll() is None and time.monotonic() < deadline:
         # It prints its addresses once the default namespace is ready.
-        while f":{metrics}" not in log.read_text():
-            assert server.poll() is None, log.read_text()
-            time.sleep(0.05)
-        yield f"{LOOPBACK}:{port}"
-    finally:
-        server.kill()
-        server.wait()
+        if f":{metrics}/metrics" in log.read_text():
+            return server, f"{LOOPBACK}:{port}"
+        time.sleep(0.05)
+    return server, None
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    log = tmp_path_factory.mktemp("temporal") / "server.log"
+    for _ in range(STARTS):
+        server, listening = start(log)
+        try:
+            if listening:
+                yield listening
+                return
+        finally:
+            server.kill()
+            server.wait()
+    pytest.fail(log.read_text())
 
 
 @pytest.fixture(autouse=True)

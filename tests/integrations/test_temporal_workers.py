@@ -17,12 +17,10 @@ from fsm_agent.testing import ScriptedModel, call
 from tests import needs
 from tests.docs.pages import blocks, run_page
 from tests.integrations.temporal_server import (
-    LOOPBACK,
     Client,
     address,
     checked,
     client,
-    free_ports,
     new_queue,
     no_other_server,
     results_of,
@@ -30,6 +28,7 @@ from tests.integrations.temporal_server import (
     temporal,
     until,
 )
+from tests.ports import LOOPBACK, free_ports
 from tests.providers import server as mock
 
 __all__ = ["address", "client", "no_other_server"]  # fixtures
