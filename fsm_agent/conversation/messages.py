@@ -103,7 +103,10 @@ class Message:
 
 @frozen
 class Usage:
-    """Tokens. Input includes those read from or written to a cache; output includes reasoning."""
+    """Tokens. Input includes those read from or written to a cache; output includes reasoning.
+
+    `dollars` is what they cost, as far as their prices are known. Comparisons leave it out.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -111,6 +114,7 @@ class Usage:
     estimated: bool = False
     reasoning_tokens: int = 0
     cache_write_tokens: int = 0
+    dollars: float = field(default=0.0, eq=False)
 
     @property
     def total_tokens(self) -> int:
@@ -124,4 +128,5 @@ class Usage:
             self.estimated or other.estimated,
             self.reasoning_tokens + other.reasoning_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
+            self.dollars + other.dollars,
         )
