@@ -81,6 +81,9 @@ class _Report:
         if found.divergence:
             say(f"Diverged: {found.file}, {found.divergence}", "red")
             self.status = max(self.status, Status.ERROR)
+        for warning in found.warnings:
+            common.warn(warning)
+            self.status = Status.BAD_INPUT
         if self._as_json:
             return common.print_json(found.to_dict())
         self._summary.add(found)

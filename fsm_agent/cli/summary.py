@@ -48,6 +48,7 @@ class Summary:
             turns=replay.turns,
             calls=len(replay.tool_calls),
             saved=replay.tokens_saved,
+            doubted=bool(replay.warnings),
         )
         self._usage += replay.usage
         self._endings[replay.stop_reason or findings.ending(replay)[0]] += 1
@@ -101,6 +102,9 @@ class Summary:
             f"{counted(totals['calls'], 'tool call')}, {findings.tokens(tokens, self._usage)}",
             "bold",
         )
+        if doubted := totals["doubted"]:
+            amount = counted(doubted, "recording")
+            yield plain(f"The findings on {amount} are incomplete: see the warnings.", "red")
         if saved := totals["saved"]:
             amount = findings.tokens(saved, self._usage)
             yield plain(f"Stopping would have saved {amount} ({saved / max(tokens, saved):.1%}).")

@@ -27,6 +27,7 @@ class Transcript:
     notes: tuple[str, ...] = ()  # what was left out or odd, each with its count
     times: tuple[float | None, ...] = ()  # one a message, in seconds since 1970
     compactions: tuple[int, ...] = ()  # the replies, from 0, that came right after a compaction
+    warnings: tuple[str, ...] = ()  # why calls may be missing, each with its place
 
 
 @frozen

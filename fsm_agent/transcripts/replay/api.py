@@ -61,7 +61,7 @@ def replay(
 
     With a configuration, a spec or any field of `Limits`, it tells what would have happened. It
     raises DivergenceError if a journal disagrees with the machine. A record that cannot be read is
-    a warning, or an error if nothing else could be read.
+    a warning, or an error if nothing else could be read. Each `Replay.warnings` is issued too.
     """
     read = None if config is None else read_config(config)
     limits |= {"iterations": iterations, "tokens": tokens, "seconds": seconds}
@@ -77,7 +77,8 @@ def replay(
     if unreadable and not replays:
         raise unreadable[0]
     unused = name_warnings(overrides, (name for each in replays for name in each.tool_calls))
-    for complaint in (*(read.warnings if read else ()), *unreadable, *unused):
+    doubts = (warning for each in replays for warning in each.warnings)
+    for complaint in (*(read.warnings if read else ()), *unreadable, *doubts, *unused):
         warnings.warn(str(complaint), stacklevel=2)
     found = Replays(replays)
     found.unreadable = tuple(unreadable)

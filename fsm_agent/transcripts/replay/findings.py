@@ -32,6 +32,8 @@ def ending(replay: Replay) -> tuple[str, Tone]:
 
 
 def findings(replay: Replay) -> Iterator[tuple[str, Tone]]:
+    if replay.warnings:
+        yield f"These findings are incomplete. {' '.join(replay.warnings)}", "bad"
     if replay.divergence:
         yield f"The journal disagrees with the machine at {replay.divergence}", "bad"
     elif replay.what_if:
@@ -49,6 +51,7 @@ def severity(replay: Replay) -> tuple[int, ...]:
     return (
         bool(replay.divergence),
         len(replay.violations),
+        bool(replay.warnings),
         bool(replay.stopped_at),
         replay.tokens_saved,
         len(replay.interventions) + len(replay.refusals),

@@ -98,6 +98,7 @@ class Replay:
     divergence: Divergence | None = None
     what_if: WhatIf | None = None
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # why the findings may be incomplete, each with its place
     result: Result[Any] | None = field(default=None, repr=False)  # of a journal
 
     def to_dict(self) -> dict[str, Any]:

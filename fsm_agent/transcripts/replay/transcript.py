@@ -65,6 +65,7 @@ def play_transcript(transcript: Transcript, overrides: Overrides) -> DetailedRep
         violations=tuple(audit.violations),
         success=transcript.success,
         notes=(*transcript.notes, *(f"{what}: {n:,}" for what, n in notes.items() if n)),
+        warnings=transcript.warnings,
     )
     return timeline.complete(replay)
 
