@@ -4,12 +4,14 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from attrs import evolve
 
 from fsm_agent.conversation.messages import Message, ToolCall, Usage
-from fsm_agent.providers.model import Chunk, ModelError, Progress, Reply, Request, TextDelta
+from fsm_agent.providers.model import Chunk, ModelError, Progress, Reply, Request, TextDelta, deltas
+from fsm_agent.providers.playback import Playback, reasoning_of
+from fsm_agent.support.files import StrPath
 
 Part = str | ToolCall | Exception
 Turn: TypeAlias = "Part | Sequence[Part] | Reply | Callable[[Request], Turn]"
@@ -29,6 +31,10 @@ class ScriptedModel:
     """
 
     name = "scripted"
+    prompt: str | None = None  # of a recording: what the person asked first
+    prompts: Sequence[str | None] = ()  # that, and each that followed an answer
+    history: Sequence[Message] = ()  # what came before the first
+    _playback: Playback | None = None
 
     def __init__(
         self,
@@ -43,11 +49,47 @@ class ScriptedModel:
         self._calls = 0
         self.requests: list[Request] = []
 
+    @classmethod
+    def from_recording(
+        cls,
+        path: StrPath,
+        *,
+        run: str | int | None = None,
+        then: "Turn | None" = None,
+        failures: bool = True,
+        strict: bool = True,
+    ) -> Self:
+        """A model that gives the replies of a journal or a transcript, whatever it is sent.
+
+        `run` is the id or the index of one run among several. `then` is the turn for each request
+        past the recorded replies. `failures=False` leaves out the model calls that failed.
+        `strict=False` accepts a recording of which a part was lost or changed.
+        """
+        from fsm_agent.transcripts.recording import read_recording
+
+        playback = read_recording(path, run, strict=strict)
+
+        def turn(request: Request) -> Turn:
+            while isinstance(found := playback.take(request), ModelError) and not failures:
+                pass
+            return found or (playback.overrun() if then is None else then)
+
+        model = cls([turn], repeat=True)
+        model._playback, model.history = playback, playback.history
+        model.prompt, model.prompts = playback.prompts[0], playback.prompts
+        return model
+
+    def steering(self) -> Sequence[str]:
+        """What a person said at this point of a recording. Pass it as `steering_source`."""
+        return self._playback.steering() if self._playback else ()
+
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
         self.requests.append(request)
         turn = self._turn(request)
         if isinstance(turn, Reply):
             parts: Sequence[Part] = [turn.message.content, *turn.message.tool_calls]
+            for thought in deltas(reasoning_of(turn.message), "") if self._playback else ():
+                yield thought
         else:
             parts = [turn] if isinstance(turn, Part) else turn
         text, calls = "", []

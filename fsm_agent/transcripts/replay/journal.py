@@ -46,7 +46,7 @@ def journals_in(source: JournalFile) -> Iterator[JournalFile]:
 
 
 def play_journal(source: JournalFile, overrides: Overrides) -> DetailedReplay:
-    decoder = Decoder(_within_limit(source), source.file)
+    decoder = Decoder(within_limit(source), source.file)
     lines = list(decoder)
     recorded = ComparingHost(decoder.opening, lines)
     divergence, run = recorded.first_divergence(), recorded.run
@@ -136,7 +136,7 @@ def _has_sub_agents(recorded: ComparingHost) -> bool:
     return any(call.spends for x in events if isinstance(x, Received) for call in x.calls)
 
 
-def _within_limit(source: JournalFile) -> Iterable[bytes]:
+def within_limit(source: JournalFile) -> Iterable[bytes]:
     size = 0
     for line in source.lines:
         if (size := size + len(line)) > MAX_BYTES:
