@@ -12,7 +12,7 @@ from fsm_agent.core.control import StopReason
 from fsm_agent.core.phases import Move, Phase
 from fsm_agent.core.policies import AtMost, NeverAfter, Patterns, Requires
 from fsm_agent.core.rules import Breach, Earlier, Memory, Rule
-from fsm_agent.core.settings import LoopDetection, Retry
+from fsm_agent.core.settings import Compaction, LoopDetection, Retry
 from fsm_agent.errors import FsmAgentError
 from fsm_agent.providers import ModelOptions
 from fsm_agent.result import ParsedCall, Result, Snapshot
@@ -39,6 +39,7 @@ __all__ = [
     "AtMost",
     "Breach",
     "CancelSignal",
+    "Compaction",
     "Earlier",
     "FsmAgentError",
     "Image",

@@ -20,9 +20,10 @@ from fsm_agent.core.phases import Phase
 from fsm_agent.core.policies import Policy
 from fsm_agent.core.rulebook import KEYS, Rulebook
 from fsm_agent.core.rules import Memory, Rule
-from fsm_agent.core.settings import LoopDetection, Retry, Settings
+from fsm_agent.core.settings import Compaction, LoopDetection, Retry, Settings
 from fsm_agent.providers import Model, ModelOptions
 from fsm_agent.providers.options import ApiKey
+from fsm_agent.providers.prices import Prices, read_prices
 from fsm_agent.result import Output, Result
 from fsm_agent.runtime import models
 from fsm_agent.runtime.launch import Launch
@@ -73,6 +74,9 @@ class Agent(Generic[Output]):
         phases: Mapping[str, Phase | Mapping[str, Any]] | None = None,
         assertions: Iterable[Rule | Mapping[str, Any]] = (),
         check_output: Callable[[Output], object] | None = None,
+        fallback: Iterable[str | Model] | str | Model = (),
+        prices: Prices | None = None,
+        compaction: Compaction | None = None,
     ) -> None:
         checks.arguments(checks.count, max_concurrent_tools=max_concurrent_tools)
         checks.arguments(checks.seconds, hook_timeout=hook_timeout)
@@ -98,6 +102,7 @@ class Agent(Generic[Output]):
             programs(book)
             model = model or models.of_phases(book)
             coded["rules"] = book.code
+        spares: tuple[str | Model, ...] = checks.several(fallback or ())  # type: ignore[arg-type]
         self._builder = RunBuilder(
             models=models.Models(
                 own=model or models.default_name(),
@@ -106,6 +111,8 @@ class Agent(Generic[Output]):
                 options=options,
                 http_client=http_client,
                 resolver=resolver,
+                fallback=spares,
+                prices=read_prices(prices),
             ),
             machine=load_machine(spec),
             settings=Settings(
@@ -115,6 +122,8 @@ class Agent(Generic[Output]):
                 parallel_tool_calls=parallel_tool_calls,
                 policies=policies,
                 rulebooks=books,
+                fallback=tuple(map(models.name_of, spares)),
+                compaction=compaction,
             ),
             toolbox=Toolbox(each for each in given if not isinstance(each, ToolSource)),
             tool_sources=tuple(each for each in given if isinstance(each, ToolSource)),
@@ -200,7 +209,7 @@ class Agent(Generic[Output]):
     def as_tool(
         self, name: str = "delegate", description: str | None = None, *, approval: bool = False
     ) -> Tool:
-        """This agent as a tool of another, whose token budget, deadline and cancel it shares."""
+        """This agent as a tool of another, whose budgets, pauses and cancel it shares."""
         from fsm_agent.runtime import subagents
 
         return subagents.as_tool(self._builder, name, description, approval)

@@ -17,6 +17,7 @@ __all__ = [
     "Event",
     "InputDelivered",
     "LoopDetected",
+    "ModelSwitched",
     "PhaseChanged",
     "ReasoningDelta",
     "ReplyDropped",
@@ -89,7 +90,18 @@ class RetryScheduled:
 
 @frozen
 class Compacted:
-    """The context overflowed, and what the model sees was shortened."""
+    """What the model sees was shortened. `summary` stands for what was dropped, if one was made."""
+
+    summary: str = ""
+
+
+@frozen
+class ModelSwitched:
+    """The run gave up the model `source`, because of `error`, and goes on with a fallback."""
+
+    source: str
+    target: str
+    error: str
 
 
 @frozen
@@ -173,6 +185,7 @@ Event = (
     | TokensSpent
     | RetryScheduled
     | Compacted
+    | ModelSwitched
     | Corrected
     | ApprovalRequested
     | ToolStarted

@@ -1,4 +1,4 @@
-"""Shortens a conversation that has overflowed the model's context."""
+"""Shortens a conversation for the model."""
 
 from collections.abc import Callable, Sequence
 
@@ -22,7 +22,7 @@ def compact(
     that `keep` names always stays, and so does the last reply.
     """
     shorter = list(messages)
-    last_reply = max((at for at, each in enumerate(shorter) if each.role == "assistant"), default=0)
+    last_reply = _last_reply(shorter)
     excess = sum(map(size, shorter)) - target
 
     def shorten(at: int, content: str) -> int:
@@ -42,18 +42,23 @@ def compact(
             excess -= shorten(
                 at, clip(shorter[at].content, max(room // len(newest), SHORTEST_RESULT))
             )
-    return _without_old_turns(shorter[:last_reply], excess, keep) + shorter[last_reply:]
+    dropped = old_turns(shorter, excess, keep)
+    return [each for at, each in enumerate(shorter) if at not in dropped]
 
 
-def _without_old_turns(
-    messages: list[Message], excess: int, keep: Callable[[Message], bool]
-) -> list[Message]:
-    kept, dropping = [], False
-    for message in messages:
+def old_turns(
+    messages: Sequence[Message], excess: int, keep: Callable[[Message], bool]
+) -> dict[int, Message]:
+    """The oldest turns that make up `excess` bytes, by place. The last reply is never one."""
+    found, dropping = {}, False
+    for at, message in enumerate(messages[: _last_reply(messages)]):
         if message.role != "tool":  # a result is kept or dropped with its call
             dropping = excess > 0 and not keep(message)
         if dropping:
             excess -= size(message)
-        else:
-            kept.append(message)
-    return kept
+            found[at] = message
+    return found
+
+
+def _last_reply(messages: Sequence[Message]) -> int:
+    return max((at for at, each in enumerate(messages) if each.role == "assistant"), default=0)

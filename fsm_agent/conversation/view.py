@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 
 from attrs import evolve
 
-from fsm_agent.conversation.compaction import compact
-from fsm_agent.conversation.estimates import size
-from fsm_agent.conversation.messages import Message, ToolCall
+from fsm_agent.conversation import wording
+from fsm_agent.conversation.compaction import compact, old_turns
+from fsm_agent.conversation.estimates import BYTES_A_TOKEN, size
+from fsm_agent.conversation.messages import HARNESS, Message, ToolCall
 
 
 class View:
@@ -16,6 +17,8 @@ class View:
         self.messages: list[Message] = []
         self.size = 0
         self._accepted_size = 0  # the size of the last request that the model accepted
+        self._accepted_tokens = 0  # its input, as the provider counted it
+        self.shortened = False
         first = next((at for at, message in enumerate(messages) if message.from_person), 0)
         self._expendable = {id(each): each for each in messages[first + 1 : task]}
         for message in instructed(messages, instruction):
@@ -27,8 +30,13 @@ class View:
         self.messages.append(_with_nudge(message))
         self.size += size(self.messages[-1])
 
-    def mark_accepted(self) -> None:
-        self._accepted_size = self.size
+    def mark_accepted(self, tokens: int = 0) -> None:
+        self._accepted_size, self._accepted_tokens = self.size, tokens
+
+    def context(self) -> list[Message]:
+        """The messages as a history for a later run, without the system prompt."""
+        has_prompt = bool(self.messages) and self.messages[0].role == "system"
+        return [_without_nudge(x, keep=True) for x in self.messages[has_prompt:]]
 
     def replace(self, old: Message, new: Message) -> None:
         for at in reversed(range(len(self.messages))):
@@ -58,16 +66,45 @@ class View:
                 messages[at:end] = [evolve(reply, tool_calls=calls, native=None), *results]
         self._set_messages(messages)
 
-    def can_compact(self) -> bool:
-        return sum(map(size, self._compacted())) < self.size
+    def room(self, at_tokens: int, overhead: int) -> int | None:
+        """The size to come down to, if a request with `overhead` more bytes would pass `at_tokens`.
 
-    def compact(self) -> None:
-        self._set_messages(self._compacted())
+        It is about half of that, so that many turns go by before the next time.
+        """
+        counted = self._accepted_tokens * BYTES_A_TOKEN - self._accepted_size
+        whole, limit = self.size + max(overhead, counted), at_tokens * BYTES_A_TOKEN
+        if whole <= limit:
+            return None
+        return max(min(self.size * limit // whole, limit - overhead) // 2, 0)
 
-    def _compacted(self) -> list[Message]:
-        """The shortened messages. Only one retry follows, so they aim at a size known to fit."""
-        target = min(self.size // 2, self._accepted_size) if self._accepted_size else self.size // 4
-        return compact(self.messages, target, self._is_essential)
+    def can_compact(self, room: int | None = None) -> bool:
+        return sum(map(size, self._compacted(room))) < self.size
+
+    def compact(self, room: int | None = None) -> None:
+        self._set_messages(self._compacted(room))
+        self.shortened = True
+
+    def old_turns(self, room: int) -> dict[int, Message]:
+        """What a summary would replace, by place. An earlier summary alone is not worth one."""
+        found = old_turns(self.messages, self.size - room, self._is_essential)
+        return {} if all(map(_is_summary, found.values())) else found
+
+    def sum_up(self, room: int, summary: str) -> None:
+        """Put the summary in the place of the old turns. If that is not enough, prune."""
+        dropped, note = (
+            self.old_turns(room),
+            Message("user", wording.SUMMARY + summary, name=HARNESS),
+        )
+        kept = [each for at, each in enumerate(self.messages) if at not in dropped]
+        kept.insert(min(dropped, default=len(kept)), note)
+        self._set_messages(kept)
+        self.compact(room * 3 // 2)
+
+    def _compacted(self, room: int | None) -> list[Message]:
+        """The shortened messages. After an overflow, they aim at a size that is known to fit."""
+        if room is None:
+            room = min(self.size // 2, self._accepted_size) or self.size // 4
+        return compact(self.messages, room, lambda x: self._is_essential(x) or _is_summary(x))
 
     def _is_essential(self, message: Message) -> bool:
         person = message.from_person and id(message) not in self._expendable
@@ -86,6 +123,10 @@ def instructed(messages: Sequence[Message], instruction: str) -> Sequence[Messag
     return [Message("system", instruction), *messages]
 
 
+def _is_summary(message: Message) -> bool:
+    return message.name == HARNESS and message.content.startswith(wording.SUMMARY)
+
+
 def _is_empty(reply: Message) -> bool:
     return not (reply.content.strip() or reply.tool_calls or reply.native)
 
@@ -94,7 +135,9 @@ def _with_nudge(result: Message) -> Message:
     return evolve(result, content=f"{result.content}\n\n{result.nudge}") if result.nudge else result
 
 
-def _without_nudge(result: Message) -> Message:
+def _without_nudge(result: Message, *, keep: bool = False) -> Message:
+    """The result with its own content. With `keep`, the nudge stays in its field."""
     if not result.nudge:
         return result
-    return evolve(result, content=result.content.removesuffix(f"\n\n{result.nudge}"), nudge="")
+    content = result.content.removesuffix(f"\n\n{result.nudge}")
+    return evolve(result, content=content, nudge=result.nudge if keep else "")

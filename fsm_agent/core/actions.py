@@ -11,6 +11,7 @@ from fsm_agent.core.control import Status, StopReason
 from fsm_agent.core.cursor import Cursor
 from fsm_agent.core.events import (
     Amended,
+    CallPaused,
     CallWaits,
     CheckFailed,
     Clear,
@@ -21,6 +22,7 @@ from fsm_agent.core.events import (
     Ruled,
     Scored,
     Steer,
+    Summarized,
     SwitchRetry,
     ToolDone,
     Unattended,
@@ -42,7 +44,44 @@ def begin(run: Cursor) -> None:
 def call_model(run: Cursor) -> None:
     """Start a model call, and with it a new turn."""
     run.reply, run.slots, run.scoring, run.score = None, (), "not yet", 0
-    run.effects.append(effects.CallModel(run.operation, _tokens_left(run)))
+    compaction = run.settings.compaction if run.shortening == "not yet" else None
+    size = compaction.at_tokens if compaction else None
+    run.effects.append(effects.CallModel(run.operation, *_left(run), size))
+
+
+@action
+def fall_back(run: Cursor) -> None:
+    """Go on with the next fallback model, if there is one. It gets its own retries."""
+    if run.fallback < len(run.settings.fallback):
+        run.fallback, run.retries = run.fallback + 1, 0
+        run.compacted = run.corrected = False
+        run.effects.append(effects.FallBack(run.fallback))
+
+
+@action
+def plan_summary(run: Cursor) -> None:
+    """Make a summary due, so that its call passes the budget gate."""
+    run.shortening = "due"
+
+
+@action
+def summarize(run: Cursor) -> None:
+    """Start a model call that sums up the old turns. It is no iteration."""
+    run.effects.append(effects.Summarize(run.operation, *_left(run)))
+
+
+@action.on(Summarized)
+def keep_summary(run: Cursor, event: Summarized) -> None:
+    """Put the summary in the place of the old turns, in what the model sees."""
+    run.shortening = "done"
+    run.effects.append(effects.Shorten(with_summary=True))
+
+
+@action
+def prune(run: Cursor) -> None:
+    """Shorten what the model sees ahead of time, with no summary."""
+    run.shortening = "done"
+    run.effects.append(effects.Shorten(with_summary=False))
 
 
 @action
@@ -100,7 +139,7 @@ def ask(run: Cursor) -> None:
     """Ask a person about the calls that wait for approval. On `recovered`, `judge_calls` first."""
     if isinstance(run.event, Recovered):
         judge_calls(run)
-    waiting = [index for index, slot in enumerate(run.slots) if slot.status == "unapproved"]
+    waiting = [index for index, slot in enumerate(run.slots) if slot.awaits_decision]
     run.effects.append(effects.Ask(run.operation, tuple(waiting)))
 
 
@@ -118,9 +157,11 @@ def deny_waiting(run: Cursor, event: Unattended) -> None:
 
 @action.on(Decided)
 def apply_decisions(run: Cursor, event: Decided) -> None:
-    """Refuse the denied calls, and release the approved."""
+    """Refuse the denied calls, and release the approved. A paused sub-agent goes on either way."""
     for index, slot in enumerate(run.slots):
-        if slot.status == "unapproved" and index in event.denied:
+        if slot.status == "paused" and index in (*event.approved, *event.denied):
+            _start(run, index)
+        elif slot.status == "unapproved" and index in event.denied:
             _decline(run, index, "denied")
         elif slot.status == "unapproved" and index in event.approved:
             _update(run, index, status="queued", approved=True)
@@ -150,7 +191,14 @@ def start_call(run: Cursor, event: Ruled) -> None:
 def hold_call(run: Cursor, event: Ruled) -> None:
     """Make the call that was judged wait for approval."""
     if event.slot in range(len(run.slots)):
-        _update(run, event.slot, status="unapproved")
+        _update(run, event.slot, status="unapproved", approved=False)
+
+
+@action.on(CallPaused)
+def pause_call(run: Cursor, event: CallPaused) -> None:
+    """Make a sub-agent's call wait for decisions on the calls below it."""
+    if event.slot in range(len(run.slots)):
+        _update(run, event.slot, status="paused", waiting=False)
 
 
 @action.on(Ruled)
@@ -349,6 +397,8 @@ def _enter(run: Cursor, place: int) -> None:
     run.move = None
     if place != FINISHED and (phase := run.settings.phase(place)):
         counters = (getattr(run, each.counter) for each in BUDGETS)
+        if (left := run.settings.phase(run.phase)) and left.model != phase.model:
+            run.fallback = 0  # this phase's own model has not failed
         run.phase, run.sent_back = place, 0
         run.entered = () if phase.limits == NO_LIMITS else tuple(counters)
     run.effects.append(effects.ChangePhase(place))
@@ -356,23 +406,31 @@ def _enter(run: Cursor, place: int) -> None:
 
 def _start(run: Cursor, index: int) -> None:
     slot = run.slots[index]
-    share = _share_of_tokens(run) if slot.call.spends else None
+    shares = _shares(run) if slot.call.spends else (None, None)
     _update(run, index, status="running")
-    run.effects.append(effects.StartTool(run.operation, index, slot.amended, share))
+    resumes = slot.status == "paused"
+    run.effects.append(effects.StartTool(run.operation, index, slot.amended, *shares, resumes))
 
 
-def _tokens_left(run: Cursor) -> int | None:
-    budget = run.settings.limits.tokens
-    return max(budget - run.tokens, 0) if budget > 0 else None
+def _left(run: Cursor) -> tuple[int | None, float | None]:
+    """The tokens and the dollars left, each if it has a budget."""
+    tokens, dollars = run.settings.limits.tokens, run.settings.limits.dollars
+    return (
+        max(tokens - run.tokens, 0) if tokens > 0 else None,
+        max(dollars - run.dollars, 0) if dollars > 0 else None,
+    )
 
 
-def _share_of_tokens(run: Cursor) -> int | None:
-    """The sub-agents of a wave get equal shares of the tokens left."""
+def _shares(run: Cursor) -> tuple[int | None, float | None]:
+    """The sub-agents of a wave get equal shares of what is left."""
     slots = [run.slots[index] for index in batch.current_wave(run)]
-    waiting = ("unapproved", "queued", "judging", "running")
-    spenders = sum(each.call.spends and each.status in waiting for each in slots)
-    left = _tokens_left(run)
-    return None if left is None else left // max(spenders, 1)
+    waiting = ("unapproved", "queued", "judging", "running", "paused")
+    spenders = max(sum(each.call.spends and each.status in waiting for each in slots), 1)
+    tokens, dollars = _left(run)
+    return (
+        None if tokens is None else tokens // spenders,
+        None if dollars is None else dollars / spenders,
+    )
 
 
 def _update(run: Cursor, index: int, **changes: Any) -> None:

@@ -13,6 +13,7 @@ class Limits:
     iterations: int = field(default=50, validator=checks.count)
     tokens: int = field(default=500_000, validator=checks.count)
     seconds: float = field(default=300, validator=checks.seconds)
+    dollars: float = field(default=0, validator=checks.dollars)
 
 
 @frozen(kw_only=True)
@@ -100,5 +101,18 @@ BUDGETS = (
         label="Duration",
         help="Running time, such as 90s or 5m",
         note="Give a unit, as in 90s or 10m: a bare number is milliseconds.",
+    ),
+    Budget(
+        field="dollars",
+        counter="dollars",
+        fact="dollars",
+        guard="dollars_spent",
+        meaning="The dollar budget is used up.",
+        action="finish_cost_budget",
+        reason=StopReason.COST_BUDGET_EXCEEDED,
+        event="overspent",
+        key="max_cost",
+        label="Cost",
+        help="Dollars, such as 0.50",
     ),
 )

@@ -27,6 +27,11 @@ def seconds(_: object, field: Any, value: Any) -> None:
         raise refuse(field.name, "a number of seconds, 0 or more", value)
 
 
+def dollars(_: object, field: Any, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < MAX_COUNT:
+        raise refuse(field.name, "a number of dollars, 0 or more", value)
+
+
 def flag(_: object, field: Any, value: Any) -> None:
     if not isinstance(value, bool):
         raise refuse(field.name, "true or false", value)

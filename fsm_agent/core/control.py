@@ -6,7 +6,9 @@ from typing import Literal
 from attrs import define, frozen
 
 Ending = Literal["stop", "length", "refused", "continue"]
-Status = Literal["new", "unapproved", "queued", "judging", "running", "sharing", "done", "refused"]
+Status = Literal[
+    "new", "unapproved", "queued", "judging", "running", "paused", "sharing", "done", "refused"
+]
 
 
 class StopReason(StrEnum):
@@ -23,6 +25,7 @@ class StopReason(StrEnum):
     REFUSED = "refused"
     ERROR = "error"
     PAUSED = "paused"
+    COST_BUDGET_EXCEEDED = "cost_budget_exceeded"
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -64,7 +67,16 @@ class Slot:
 
     @property
     def may_have_run(self) -> bool:
-        return self.crashed or (self.status == "running" and not self.waiting)
+        return self.crashed or self.is_under_way
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.status == "paused" or (self.status == "running" and not self.waiting)
+
+    @property
+    def awaits_decision(self) -> bool:
+        """A person must decide on the call, or, if it is `paused`, on calls of its sub-agent."""
+        return self.status in ("unapproved", "paused")
 
 
 @frozen
@@ -104,6 +116,9 @@ class Counters:
     move: int | None = None  # the phase that a call has led to, until a row goes there
     entered: tuple[float, ...] = ()  # each budget's counter when this stay began, if it has limits
     sent_back: int = 0  # answers in a row that were not accepted
+    dollars: float = 0
+    fallback: int = 0  # how many models have been given up
+    shortening: Literal["not yet", "due", "done"] = "not yet"  # ahead of time, since the last reply
 
 
 @frozen

@@ -57,7 +57,10 @@ class Begin(Operation):
 
 @frozen
 class CallModel(Operation):
-    """Call the model. `allowance` is what is left of the token budget, if there is one."""
+    """Call the model. `allowance` is what is left of the token budget, if there is one.
+
+    `dollars` is the same for money. A request above `at_tokens` is reported as `oversized`.
+    """
 
     name = "CallModel"
     answers = (events.Received(), events.Failed(), events.Overspent())
@@ -65,6 +68,21 @@ class CallModel(Operation):
 
     operation: int
     allowance: int | None
+    dollars: float | None = None
+    at_tokens: int | None = None
+
+
+@frozen
+class Summarize(Operation):
+    """Have the model sum up the old turns, within what is left of the budgets."""
+
+    name = "Summarize"
+    answers = (events.Summarized(), events.Failed(), events.Overspent())
+    lost = events.Failed(kind="retry")
+
+    operation: int
+    allowance: int | None
+    dollars: float | None
 
 
 @frozen
@@ -122,6 +140,8 @@ class StartTool(Operation):
     slot: int
     amended: bool = False
     allowance: int | None = None  # a sub-agent's share of the token budget
+    dollars: float | None = None  # and of the dollar budget
+    resumes: bool = False  # the sub-agent had paused, and goes on with a person's decisions
 
 
 @frozen
@@ -196,6 +216,24 @@ class Compact(Effect):
     """Shorten what the model sees."""
 
     name = "Compact"
+
+
+@frozen
+class Shorten(Effect):
+    """Bring what the model sees down to the last `oversized` event's room, perhaps by a summary."""
+
+    name = "Shorten"
+
+    with_summary: bool  # which came with this event
+
+
+@frozen
+class FallBack(Effect):
+    """Go on with the fallback at this place, counted from 1."""
+
+    name = "FallBack"
+
+    model: int
 
 
 @frozen

@@ -25,6 +25,7 @@ class Event:
 
     elapsed: float = 0  # seconds of the duration budget used so far
     tokens: int = 0  # used since the last event
+    dollars: float = 0  # likewise
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -42,6 +43,7 @@ class Event:
 
     def note(self, run: Counters) -> None:
         run.tokens += self.tokens
+        run.dollars += self.dollars
         if self.elapsed > run.elapsed:
             run.elapsed = self.elapsed
 
@@ -94,7 +96,7 @@ class Received(Report):
     def note(self, run: Counters) -> None:
         Event.note(self, run)
         run.iterations += 1
-        run.retries, run.compacted = 0, False
+        run.retries, run.compacted, run.shortening = 0, False, "not yet"
         run.corrected = run.corrected and self.unusable
         run.reply = Verdict(self.finish, self.unusable, self.invalid_answer)
         run.slots = tuple([Slot(call) for call in self.calls])
@@ -120,9 +122,25 @@ class Failed(LastReport):
 
 
 class Overspent(LastReport):
-    """The stream's output has passed what was left of the token budget, and was cut."""
+    """The stream's output has passed what was left of the tokens or dollars, and was cut."""
 
     name = "overspent"
+
+
+@frozen(kw_only=True)
+class Oversized(LastReport):
+    """The request would pass the size set for compaction, and can be shortened. It was not sent."""
+
+    name, optional = "oversized", True
+
+    room: int = 0  # the bytes that the messages should come down to
+    has_old_turns: bool = False  # that a summary could stand for
+
+
+class Summarized(LastReport):
+    """The model has summed up the turns that are to be dropped."""
+
+    name, optional = "summarized", True
 
 
 class RetryDue(LastReport):
@@ -177,6 +195,7 @@ class Ruled(CallReport):
     name, optional = "ruled", True
 
     verdict: Literal["allow", "ask", "refuse"] = "allow"
+    anew: bool = False  # a rule of an agent above asks, and the call's approval is not from there
 
 
 class CheckFailed(CallReport):
@@ -204,6 +223,12 @@ class CallWaits(CallReport):
     name, optional = "call_waits", True
 
     waiting: bool = True
+
+
+class CallPaused(CallReport):
+    """A sub-agent has paused, because calls of its own wait for approval."""
+
+    name, optional = "call_paused", True
 
 
 class Spent(Report):

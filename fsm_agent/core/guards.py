@@ -5,7 +5,7 @@ from functools import partial
 from fsm_agent.core import batch
 from fsm_agent.core.budgets import BUDGETS, Budget
 from fsm_agent.core.cursor import Cursor
-from fsm_agent.core.events import CallReport, Failed, Ruled
+from fsm_agent.core.events import CallReport, Failed, Oversized, Ruled
 from fsm_agent.core.phases import FINISHED
 from fsm_agent.core.registry import Registry
 from fsm_agent.spec.table import Word
@@ -79,7 +79,9 @@ def rule_refuses(run: Cursor, event: Ruled) -> bool:
 def approval_missing(run: Cursor, event: Ruled) -> bool:
     """A rule or the tool asks for a person's approval, and the call does not have it."""
     slot = run.slots[event.slot] if 0 <= event.slot < len(run.slots) else None
-    return slot is not None and (event.verdict == "ask" or slot.call.approval) and not slot.approved
+    if slot is None or not (event.verdict == "ask" or slot.call.approval):
+        return False
+    return event.anew or not slot.approved
 
 
 @guard
@@ -117,6 +119,25 @@ def stream_repeats(run: Cursor, event: Failed) -> bool:
 def can_compact(run: Cursor, event: Failed) -> bool:
     """This request has not been compacted yet, and compaction would shorten it."""
     return event.compactable and not run.compacted
+
+
+@guard
+def can_fall_back(run: Cursor) -> bool:
+    """A fallback model is left."""
+    return run.fallback < len(run.settings.fallback)
+
+
+@guard.on(Oversized)
+def summary_wanted(run: Cursor, event: Oversized) -> bool:
+    """Summaries are on, and there are old turns to sum up."""
+    compaction = run.settings.compaction
+    return compaction is not None and compaction.summarize and event.has_old_turns
+
+
+@guard
+def summary_due(run: Cursor) -> bool:
+    """A summary is planned, and has neither come nor failed."""
+    return run.shortening == "due"
 
 
 @guard
@@ -206,9 +227,10 @@ def call_is_open(run: Cursor) -> bool:
 
 @guard
 def held_up_by_approval(run: Cursor) -> bool:
-    """Nothing is running or being judged, and a call still needs approval."""
+    """Nothing is running or being judged, and a call, or a sub-agent's, still needs approval."""
     statuses = [slot.status for slot in run.slots]
-    return "unapproved" in statuses and "running" not in statuses and "judging" not in statuses
+    is_held = "unapproved" in statuses or "paused" in statuses
+    return is_held and "running" not in statuses and "judging" not in statuses
 
 
 @guard

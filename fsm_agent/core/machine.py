@@ -25,6 +25,7 @@ VOCABULARY = Vocabulary(tuple(EVENTS), guard.words, action.words)
 MAX_ROWS_IN_A_STEP = 100
 RULE_GUARDS = ("rule_refuses", "approval_missing")
 PHASE_GUARDS = ("move_due", "finish_due", "may_not_finish", "spent_phase_leads_on")
+COMPACTION_GUARDS = ("summary_wanted", "summary_due")
 
 Test = Callable[[Cursor], bool]
 Guards = Mapping[str, Test]
@@ -128,6 +129,10 @@ def _needs(settings: Settings) -> Iterator[tuple[str, str]]:
     for budget in BUDGETS:
         if budget.optional and budget.limit(settings.limits):
             yield budget.guard, f"the limit on {budget.field}"
+    if settings.fallback:
+        yield "can_fall_back", "the fallback to other models"
+    if settings.compaction:
+        yield from ((each, "compaction ahead of time") for each in COMPACTION_GUARDS)
     if any(book.judges for book in settings.rulebooks):
         yield from ((each, "rules and phases") for each in RULE_GUARDS)
     if book := settings.phased:

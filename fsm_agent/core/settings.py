@@ -55,6 +55,22 @@ class Retry:
     idle_seconds: float = field(default=120, validator=checks.seconds)
 
 
+@frozen(kw_only=True)
+class Compaction:
+    """Shortens what the model sees before a request would pass `at_tokens`.
+
+    With `summarize`, the model sums up what is dropped.
+    """
+
+    at_tokens: int = field(default=100_000, validator=checks.count)
+    summarize: bool = field(default=False, validator=checks.flag)
+
+    @at_tokens.validator
+    def _check_size(self, _: object, value: int) -> None:
+        if value < 1:
+            raise checks.refuse("at_tokens", "1 or more", value)
+
+
 Part = TypeVar("Part", Limits, LoopDetection)
 
 
@@ -75,6 +91,13 @@ class Settings:
     policies: tuple[Policy, ...] = field(default=(), converter=_policies)
     need_approval: tuple[str, ...] = field(default=(), converter=checks.several)  # tools
     rulebooks: tuple[Rulebook, ...] = ()  # a resume may add one; only the first can have phases
+    fallback: tuple[str, ...] = field(default=(), converter=checks.several, validator=checks.texts)
+    compaction: Compaction | None = field(default=None)
+
+    @compaction.validator
+    def _check_compaction(self, _: object, value: object) -> None:
+        if not isinstance(value, Compaction | None):
+            raise checks.refuse("compaction", "a Compaction(...)", value)
 
     @limits.validator
     @loop_detection.validator
@@ -107,7 +130,8 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         books = {"rulebooks": [each.to_dict() for each in self.rulebooks]} if self.rulebooks else {}
-        return asdict(self, filter=lambda part, _: part.name != "rulebooks") | books
+        unset = [name for name in ("fallback", "compaction") if not getattr(self, name)]
+        return asdict(self, filter=lambda part, _: part.name not in ("rulebooks", *unset)) | books
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
@@ -119,6 +143,8 @@ class Settings:
             policies=data["policies"],
             need_approval=data.get("need_approval", ()),
             rulebooks=tuple(x for each in data.get("rulebooks", ()) for x in Rulebook.read(each)),
+            fallback=data.get("fallback", ()),
+            compaction=Compaction(**data["compaction"]) if data.get("compaction") else None,
         )
 
 

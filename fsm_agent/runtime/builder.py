@@ -12,10 +12,11 @@ from fsm_agent.conversation import history as histories
 from fsm_agent.conversation.history import Prompt
 from fsm_agent.conversation.repeats import Traits
 from fsm_agent.core import checks
-from fsm_agent.core.declarations import placed
+from fsm_agent.core.budgets import Limits
 from fsm_agent.core.machine import RULE_GUARDS, Machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import FsmAgentError
+from fsm_agent.providers.prices import Price
 from fsm_agent.result import Result
 from fsm_agent.rules.history import carried, thinned
 from fsm_agent.runtime import models
@@ -25,7 +26,9 @@ from fsm_agent.runtime.journal import resume
 from fsm_agent.runtime.journal.file import Journal
 from fsm_agent.runtime.journal.resume import Approvals, Denials, Resumption
 from fsm_agent.runtime.launch import Launch
+from fsm_agent.runtime.lineup import Candidate, Lineup, limits_dollars
 from fsm_agent.runtime.listeners import Listeners, Tracer
+from fsm_agent.runtime.loop import Log
 from fsm_agent.runtime.models import Models
 from fsm_agent.runtime.options import ResumeOptions, RunOptions
 from fsm_agent.runtime.phases import with_choices
@@ -47,6 +50,8 @@ from fsm_agent.support.text import suggestion
 from fsm_agent.tools import Toolbox, ToolSource
 from fsm_agent.tools.answers import AnswerType
 
+_NO_MODELS = Lineup(Candidate(models.NO_MODEL, ""))
+
 
 @define(kw_only=True, eq=False, repr=False)
 class RunBuilder:
@@ -67,25 +72,22 @@ class RunBuilder:
     launch: Launch
     tracer: Tracer = field(factory=Tracer)
 
-    def start(
-        self,
-        prompt: Prompt | None,
-        options: RunOptions,
-        *,
-        backlog: bool,
-        parent: ParentRun = NO_PARENT,
-    ) -> Run[Any]:
+    def start(self, prompt: Prompt | None, options: RunOptions, *, backlog: bool) -> Run[Any]:
         _check_options(options, RunOptions)
-        run = RunState(self.opening(prompt, options))
-        if not self.tool_sources:
-            check_tools(run.settings, run, self.tools_for(run.settings))
-        for needed in RULE_GUARDS if parent.ruled_by else ():
-            self.machine.require(needed, "the rules of the agent above")
-        resources = self.resources(options, options.get("approve") or self.approve)
-        resources.is_orphaned, resources.parent = parent.has_ended, parent
+        run, resources = self.prepare(self.opening(prompt, options), options)
         path = options.get("journal")
         journal = None if path is None else Journal.create(path, run.opening, resources.secrets)
-        return _start_run(run, resources, journal, None, options, backlog=backlog)
+        return start_run(run, resources, journal, None, options, backlog=backlog)
+
+    def prepare(
+        self, opening: Opening, options: RunOptions, parent: ParentRun = NO_PARENT
+    ) -> tuple[RunState, Resources]:
+        """A new run and what it uses, checked. Nothing is started or written."""
+        run = RunState(opening)
+        if not self.tool_sources:
+            check_tools(run.settings, run, self.tools_for(run.settings))
+        approver = options.get("approve") or self.approve
+        return run, self.resources(options, approver, True, run.settings, parent)
 
     def resume(
         self,
@@ -98,29 +100,46 @@ class RunBuilder:
         journal, run, options = resume.pick_up(source)
         try:
             options.update({k: v for k, v in given.items() if v is not None})  # type: ignore[typeddict-item]
-            if callable(approve):
-                options["approve"], approve = approve, ()
-            decisions = resume.decisions_on(run, approve, deny)
-            guards = Settings() if run.ended else resume.guards_of(self.settings, self.machine, run)
-            resume.check_folder(run, self.launch)
-            launch = run.opening.launch
-            if launch.model_chosen and not options.get("model"):
-                options["model"] = run.opening.model
-            # An approver that the run had put aside must not take over.
-            approver = options.get("approve") or (None if launch.approver_chosen else self.approve)
-            resources = self.resources(options, approver, not run.ended, run.settings)
+            resources, resumed = self.prepare_resume(run, approve, deny, options)
             if journal is not None:
                 journal.blank(run.opening, resources.secrets)
         except BaseException:
             if journal is not None:
                 journal.close()
             raise
-        return _start_run(
-            run, resources, journal, Resumption(decisions, guards), options, backlog=True
-        )
+        return start_run(run, resources, journal, resumed, options, backlog=True)
+
+    def prepare_resume(
+        self,
+        run: RunState,
+        approve: Approvals | Approver,
+        deny: Denials,
+        options: RunOptions,
+        parent: ParentRun = NO_PARENT,
+        within: Limits | None = None,  # further limits
+    ) -> tuple[Resources, Resumption]:
+        """What a run that was picked up goes on with, checked. It completes `options`."""
+        if callable(approve):
+            options["approve"], approve = approve, ()
+        decisions = resume.decisions_on(run, approve, deny)
+        guards = Settings() if run.ended else resume.guards_of(self.settings, self.machine, run)
+        guards = guards if within is None else guards.tightened(Settings(limits=within))
+        resume.check_folder(run, self.launch)
+        launch = run.opening.launch
+        if launch.model_chosen and not options.get("model"):
+            options["model"] = run.opening.model
+        # An approver that the run had put aside must not take over.
+        approver = options.get("approve") or (None if launch.approver_chosen else self.approve)
+        settings = evolve(run.settings, limits=run.settings.tightened(guards).limits)
+        resources = self.resources(options, approver, not run.ended, settings, parent)
+        return resources, Resumption(decisions, guards)
 
     def opening(self, prompt: Prompt | None, options: RunOptions) -> Opening:
-        messages, task = histories.opening(self.system, options.get("history") or (), prompt)
+        system, history = options.get("system"), options.get("history") or ()
+        checks.arguments(checks.text, system=system)
+        messages, task = histories.opening(
+            self.system if system is None else system, history, prompt
+        )
         ledger = None
         for book in self.settings.rulebooks:
             ledger = carried(
@@ -164,25 +183,26 @@ class RunBuilder:
         options: ResumeOptions,
         approve: Approver | None,
         needs_model: bool = True,
-        settings: Settings | None = None,  # of a resumed run
+        settings: Settings | None = None,  # of the run
+        parent: ParentRun = NO_PARENT,
     ) -> Resources:
         settings = settings or self.settings
-        wanted = options.get("model") or self.models.own
-        model = self.models.get(wanted, options.get("resolver")) if needs_model else models.NO_MODEL
+        for needed in RULE_GUARDS if parent.ruled_by else ():
+            self.machine.require(needed, "the rules of the agent above")
+        prices, lineup = {**parent.prices, **self.models.prices}, _NO_MODELS
+        if needs_model:
+            chosen, resolver = options.get("model"), options.get("resolver")
+            lineup = self.models.lineup(settings, prices, chosen, resolver)
+            if parent.needs_prices or limits_dollars(settings):
+                self.check_prices(lineup, settings, prices)
         of_sources = (key for each in self.tool_sources for key in getattr(each, "secrets", ()))
-        fixed = models.secrets_of(model, (*self.toolbox.secrets, *of_sources))
-        secrets = Secrets(model, fixed, PARENT_RUN.get().secrets)
-        phases = settings.phased.phases.values() if settings.phased and needs_model else ()
-        phase_models = {}
-        for place, phase in enumerate(phases):
-            if phase.model:
-                with placed(phase.model):
-                    found = self.models.get(models.chosen_by(phase), options.get("resolver"))
-                phase_models[place] = found
-                secrets.add(found)
+        fixed = models.secrets_of(lineup.own.model, (*self.toolbox.secrets, *of_sources))
+        secrets = Secrets([each.model for each in lineup], fixed, PARENT_RUN.get().secrets)
         return Resources(
-            model=model,
-            phase_models=phase_models,
+            lineup=lineup,
+            prices=prices,
+            parent=parent,
+            is_orphaned=parent.has_ended,
             toolbox=self.tools_for(settings),
             tool_sources=self.tool_sources,
             tool_places=self.tool_cap.places() if self.tool_cap else None,
@@ -198,6 +218,16 @@ class RunBuilder:
             secrets=secrets,
         )
 
+    def check_prices(self, lineup: Lineup, settings: Settings, prices: Mapping[str, Price]) -> None:
+        """Raise `ConfigError` if a model of this run, or of any sub-agent, has no price."""
+        lineup.check_prices(settings)
+        for each in self.toolbox.tools.values():
+            if isinstance(agent := each.agent, RunBuilder):
+                known = {**prices, **agent.models.prices}
+                agent.check_prices(
+                    agent.models.lineup(agent.settings, known), agent.settings, known
+                )
+
 
 def _check_options(options: Mapping[str, object], kind: type) -> None:
     for key in options.keys() - kind.__annotations__.keys():
@@ -210,10 +240,10 @@ def _check_options(options: Mapping[str, object], kind: type) -> None:
         ) from None
 
 
-def _start_run(
+def start_run(
     run: RunState,
     resources: Resources,
-    journal: Journal | None,
+    journal: Log | None,
     resumed: Resumption | None,
     options: RunOptions,
     *,

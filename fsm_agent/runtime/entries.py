@@ -1,5 +1,6 @@
 """The inputs of a run: an `Opening`, then entries. The same inputs always give the same run."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from fsm_agent.core.events import Event
 from fsm_agent.core.machine import Machine
 from fsm_agent.core.rules import Breach
 from fsm_agent.core.settings import Settings
+from fsm_agent.result import ParsedCall
 from fsm_agent.rules.engine import Outcome
 from fsm_agent.rules.ledger import Saved
 from fsm_agent.runtime.launch import Launch
@@ -46,13 +48,20 @@ class Ruling(msgspec.Struct, frozen=True, omit_defaults=True):
     ledger: Saved | None = None  # of the rules that a resume adds
 
 
+class Child(msgspec.Struct, frozen=True):
+    """A sub-agent that has paused: its journal's lines since its last pause, and its open calls."""
+
+    lines: tuple[str, ...]
+    pending: tuple[ParsedCall, ...]
+
+
 @frozen
 class Entry:
     """An event for the machine, with the text and other data that only the record needs."""
 
     event: Event
     message: Message | None = None  # a reply, a result, or queued input
-    usage: Usage | None = None  # the event's `tokens`, itemised
+    usage: Usage | None = None  # the event's `tokens` and `dollars`, itemised
     text: str = ""  # an error, a reason, or amended arguments
     notes: Mapping[int, str] | None = None  # by slot: why a call is invalid, or was denied
     finding: Finding | None = None
@@ -60,3 +69,16 @@ class Entry:
     changes: Mapping[int, dict[str, Any]] | None = None
     guards: Settings | None = None  # which hold from this step on, beside those of the run
     ruling: Ruling | None = None
+    child: Child | None = None
+    below: Mapping[str, bool | str] | None = None  # decisions on sub-agents' calls, by pending id
+
+
+def charged(usage: Usage | None) -> dict[str, Any]:
+    """The facts with which an event counts this usage.
+
+    Dollars are rounded up to a binary fraction, so that sums are exact and 8 x 0.1 reaches 0.8.
+    """
+    if usage is None:
+        return {}
+    dollars = math.ceil(usage.dollars * 2**40) / 2**40 if usage.dollars else 0
+    return {"tokens": usage.total_tokens, "dollars": dollars}

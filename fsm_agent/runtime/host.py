@@ -2,25 +2,28 @@
 
 import asyncio
 import random
+from operator import attrgetter
 
-from attrs import evolve
+from attrs import evolve, fields
 
 from fsm_agent import events as news
 from fsm_agent.conversation.messages import Message
 from fsm_agent.core import effects, events
 from fsm_agent.core.machine import Step
 from fsm_agent.runtime import handlers
-from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.entries import Entry, charged
 from fsm_agent.runtime.handlers import Job, countdown, decided
-from fsm_agent.runtime.journal.file import Journal
 from fsm_agent.runtime.journal.resume import Resumption
 from fsm_agent.runtime.listeners import Listeners
+from fsm_agent.runtime.loop import Log
 from fsm_agent.runtime.mailbox import Mailbox
 from fsm_agent.runtime.resources import Resources, Work
 from fsm_agent.runtime.state import RunState, ends_wait
 from fsm_agent.runtime.timing import Stopwatch
 
 GRACE_SECONDS = 0.08  # how long cancelled work is waited for
+
+_the_rest = attrgetter(*(each.name for each in fields(Entry)[3:]))
 
 
 class AsyncioHost:
@@ -31,10 +34,10 @@ class AsyncioHost:
         run: RunState,
         resources: Resources,
         listeners: Listeners,
-        journal: Journal | None,
+        journal: Log | None,
         resumption: Resumption | None,
     ) -> None:
-        self._run, self._journal = run, journal
+        self._run, self._journal, self._above = run, journal, resources.parent
         self.mailbox = mailbox = Mailbox()
         settings = run.settings.tightened(resumption.guards) if resumption else run.settings
         self.stopwatch = Stopwatch(
@@ -47,7 +50,7 @@ class AsyncioHost:
         self._tasks: set[asyncio.Task[None]] = set()
         self._given = dict(resumption.decisions) if resumption else {}  # by pending id
         self._just_resumed = resumption is not None
-        self._asked: set[tuple[int, int, bool]] = set()  # the approver is asked once about a call
+        self._asked: set[tuple[int, str, bool]] = set()  # the approver is asked once about a call
         self._consults = resources.approve is not None
         for queue, messages in run.record.queues.items():
             mailbox.hold(queue, messages)
@@ -63,9 +66,8 @@ class AsyncioHost:
             return None
         event, usage = evolve(entry.event, elapsed=self.stopwatch.elapsed), entry.usage
         if isinstance(event, events.INTERRUPTIONS) and (usage := self.work.charge()):
-            event = evolve(event, tokens=usage.total_tokens)
-        payload = (entry.text, entry.notes, entry.finding, entry.changes, entry.guards)
-        return Entry(event, entry.message, usage, *payload, entry.ruling)  # quicker than `evolve`
+            event = evolve(event, **charged(usage))
+        return Entry(event, entry.message, usage, *_the_rest(entry))  # quicker than `evolve`
 
     def write(self, entry: Entry, step: Step) -> None:
         if self._journal is not None:
@@ -127,27 +129,29 @@ class AsyncioHost:
     async def make_durable(self) -> None:
         if self._journal is not None:
             await self._journal.sync()
+        await self._above.make_durable()
 
     async def _count_down(self, effect: effects.BackOff, seconds: float) -> None:
         await asyncio.sleep(seconds)
         self.spawn(handlers.start(effect, self.work))
 
     async def _ask(self, effect: effects.Ask) -> None:
-        ids = {slot: self._run.record.pending_id(slot) for slot in effect.slots}
-        decisions = {slot: self._given.pop(ids[slot]) for slot in ids if ids[slot] in self._given}
+        run = self._run
+        questions = {key: each for key, each in run.questions().items() if each[0] in effect.slots}
+        decisions = {key: self._given.pop(key) for key in questions if key in self._given}
         somebody_is_there, self._just_resumed = self._consults or self._just_resumed, False
         calls = {
-            (effect.operation, slot, self._run.control.slots[slot].amended): slot
-            for slot in effect.slots
-            if slot not in decisions
+            (effect.operation, key, run.control.slots[slot].amended): call
+            for key, (slot, call) in questions.items()
+            if key not in decisions
         }
-        fresh = tuple(slot for call, slot in calls.items() if call not in self._asked)
+        fresh = tuple(call for key, call in calls.items() if key not in self._asked)
         self._asked.update(calls)
         if fresh:
-            self.publish(news.ApprovalRequested(tuple(map(self._run.pending_call, fresh))))
+            self.publish(news.ApprovalRequested(fresh))
             decisions |= await handlers.consult_approver(fresh, self.work)
         if decisions or (somebody_is_there and not effect.slots):
-            self.post(decided(effect.operation, decisions))
+            self.post(decided(effect.operation, decisions, run))
         else:  # under a spec without this event, the run is suspended
             event = events.Unattended(operation=effect.operation)
             known = event.for_spec(self._run.opening.machine.spec)

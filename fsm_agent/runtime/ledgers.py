@@ -1,6 +1,6 @@
 """The part of a run's record that rules and phases add. It only applies what entries bring."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Sequence
 
 from fsm_agent import events as news
 from fsm_agent.core import effects, events
@@ -39,21 +39,20 @@ class Ledgers:
         phase = self.phase if self._next_phase is None else self._next_phase
         return history.saved(self.each, phase, self._unseen)
 
-    def lost(self, slots: Iterable[Slot]) -> list[Outcome]:
-        """The outcomes of the calls that may have run, if their results never come."""
-        slots = list(slots)
-        return [
-            outcome
-            for call, outcome in self.if_lost.items()
-            if "/" in call
-            or (slots[int(call)].status == "running" and not slots[int(call)].waiting)
-        ]
+    def lost(self, slots: Sequence[Slot], *, at_end: bool = False) -> list[Outcome]:
+        """The outcomes of the calls that may have run, if their results never come.
+
+        A sub-agent that is paused is lost only when the run ends.
+        """
+        running = {str(at) for at, slot in enumerate(slots) if slot.is_under_way}
+        running -= set() if at_end else _paused(slots)
+        return [each for call, each in self.if_lost.items() if "/" in call or call in running]
 
     def apply(
         self,
         entry: Entry,
         step: Step,
-        before: Collection[Slot],
+        before: Sequence[Slot],
         settings: Settings,
         publish: Callable[[news.Event], None],
     ) -> None:
@@ -82,11 +81,12 @@ class Ledgers:
             if isinstance(effect, effects.ChangePhase):
                 self._go(effect.phase, publish)
         if isinstance(event, events.Recovered) or step.control.stop_reason is not None:
-            for outcome in self.lost(before):
+            for outcome in self.lost(before, at_end=step.control.stop_reason is not None):
                 self._count(outcome)
                 if step.control.stop_reason is not None and self._next_phase is None:
                     self._next_phase = outcome.move
-            self.if_lost.clear()
+            paused = _paused(step.control.slots)
+            self.if_lost = {call: each for call, each in self.if_lost.items() if call in paused}
         for book in settings.rulebooks[len(self.each) :]:
             self.each.append(Ledger(book).restore(ruling.ledger or Saved()))
 
@@ -101,3 +101,7 @@ class Ledgers:
         elif self._names:
             self.phase = place
         publish(news.PhaseChanged(source, FINISH if place == FINISHED else self.phase_name or ""))
+
+
+def _paused(slots: Sequence[Slot]) -> set[str]:
+    return {str(at) for at, slot in enumerate(slots) if slot.status == "paused"}

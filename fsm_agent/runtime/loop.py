@@ -1,5 +1,6 @@
 """The loop that steps a run, and its interfaces. Live runs, replays and workflows all use it."""
 
+from pathlib import Path
 from typing import Protocol
 
 from fsm_agent import events as news
@@ -21,6 +22,24 @@ class Host(Protocol):
 
     def start(self, effect: Effect) -> None:
         """Start an effect, without waiting for it."""
+
+
+class Log(Protocol):
+    """Where a live run's steps go, such as a journal file."""
+
+    @property
+    def path(self) -> Path | None: ...
+
+    def append(self, number: int, entry: Entry, step: Step) -> None:
+        """Add a step. If this raises, the step is not taken."""
+
+    async def sync(self) -> None:
+        """Wait until the steps so far would survive a power cut."""
+
+    def close(self) -> None: ...
+
+    def discard(self) -> None:
+        """Close, and leave no trace of a run that could not start."""
 
 
 async def drive(run: RunState, host: Host) -> None:

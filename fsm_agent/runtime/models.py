@@ -2,20 +2,23 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from attrs import define, evolve, field
 
-from fsm_agent.core.declarations import Code
+from fsm_agent.core.declarations import Code, placed
 from fsm_agent.core.phases import Phase
 from fsm_agent.core.rulebook import Rulebook
+from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import Model, ModelOptions, resolve
 from fsm_agent.providers.options import ApiKey
 from fsm_agent.providers.presets import KEY_VARIABLES
+from fsm_agent.providers.prices import Price, listed_price
 from fsm_agent.providers.scripted import ScriptedModel
 from fsm_agent.runtime.launch import Launch
+from fsm_agent.runtime.lineup import Candidate, Lineup
 
 if TYPE_CHECKING:
     import httpx
@@ -73,9 +76,14 @@ class Models:
     options: ModelOptions | None
     http_client: "httpx.AsyncClient | None"
     resolver: Resolver | None
+    fallback: tuple[str | Model, ...] = ()
+    prices: Mapping[str, Price] = field(factory=dict)
     _resolved: dict[str, Model] = field(factory=dict, init=False)
 
     def __attrs_post_init__(self) -> None:
+        for each in self.fallback:
+            if not isinstance(each, str):
+                _checked(each)
         if not isinstance(self.own, str):
             _checked(self.own)
             for name in ("base_url", "api_key", "options", "http_client"):
@@ -96,11 +104,49 @@ class Models:
     ) -> Launch:
         """The launch record, corrected for a run that has its own model or resolver."""
         model = chosen or self.own
-        if resolver or self.resolver or not isinstance(model, str):
+        if (
+            resolver
+            or self.resolver
+            or not all(isinstance(x, str) for x in (model, *self.fallback))
+        ):
             launch = evolve(launch, base_url=None, in_code=("model", *launch.in_code))
         elif not same_provider(model, self.own):
             launch = evolve(launch, base_url=None)
         return evolve(launch, model_chosen=True) if isinstance(chosen, str) else launch
+
+    def lineup(
+        self,
+        settings: Settings,
+        prices: Mapping[str, Price],
+        chosen: str | Model | None = None,
+        resolver: Resolver | None = None,
+    ) -> Lineup:
+        """The models of a run with these settings, which may be those of an earlier agent."""
+
+        def candidate(wanted: str | Model) -> Candidate:
+            model = self.get(wanted, resolver)
+            name, known_as = name_of(wanted), name_of(model)
+            return Candidate(
+                model, name, prices.get(name) or prices.get(known_as) or listed_price(known_as)
+            )
+
+        own, of_phases = candidate(chosen or self.own), {}
+        for place, phase in enumerate(settings.phased.phases.values() if settings.phased else ()):
+            if phase.model:
+                with placed(phase.model):
+                    of_phases[place] = candidate(chosen_by(phase))
+        return Lineup(own, of_phases, [*map(candidate, self._fallback_of(settings))])
+
+    def _fallback_of(self, settings: Settings) -> list[str | Model]:
+        """A run keeps the number of its fallbacks. Each is the agent's, or the one it named."""
+        named = settings.fallback[len(self.fallback) :]
+        for name in named if self.resolver is None else ():
+            if "/" not in name:
+                raise ConfigError(
+                    f"This run has the fallback model {name!r}, which this agent does not have. "
+                    "Resume it with the agent as it was."
+                )
+        return [*self.fallback[: len(settings.fallback)], *named]
 
     def get(self, model: str | Model, resolver: Resolver | None) -> Model:
         if not isinstance(model, str):

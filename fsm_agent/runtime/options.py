@@ -31,4 +31,5 @@ class RunOptions(ResumeOptions, total=False):
     history: Iterable[Input] | None
     journal: StrPath | None
     limits: Limits | None
+    system: str | None
     approve: Approver | None

@@ -18,8 +18,9 @@ from fsm_agent.core import effects, events
 from fsm_agent.core.control import Slot, StopReason
 from fsm_agent.core.machine import Step
 from fsm_agent.core.phases import FINISHED
+from fsm_agent.result import ParsedCall
 from fsm_agent.rules import advice
-from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.entries import Child, Entry, Opening
 from fsm_agent.runtime.ledgers import Ledgers
 
 CHANGED = "_changed"  # ends the pending id of a call that is put up for approval a second time
@@ -66,11 +67,15 @@ class Record:
         self.ran: list[tuple[tuple[Slot, ...], int, bool]] = []  # batch, slot, and if it succeeded
         self.finding: Finding | None = None  # what the detector made of them
         self.done_once: dict[str, Message] = {}  # the results of `once` calls, by `identities`
+        self.children: dict[int, Child] = {}  # the sub-agents that have paused, by slot
+        self.below: dict[str, bool | str] = {}  # the last decisions on their calls
+        self.room = 0  # the size that the view is to come down to
         self.ledgers = Ledgers(opening)
         self.said = next((x.content for x in reversed(opening.messages) if x.from_person), "")
 
         self.settings = opening.settings
         self._detector, self._traits = _detector(opening), opening.traits
+        self._model = opening.model
         self._messages = list(opening.messages)
         self._slots: tuple[Slot, ...] = ()
         self._results: dict[int, Message] = {}
@@ -78,6 +83,7 @@ class Record:
         self._notes: dict[int, str] = {}
         self._originals: dict[int, originals.Original] = {}  # of the repaired calls
         self._interrupted: set[int] = set()  # the calls that were running at a crash
+        self._paused: list[int] = []  # the sub-agents that were paused before this step
         self._complaint = ""  # why the last reply's answer is not of the output type
         self._sent_back = 0  # answers in a row
         self.streaming = False
@@ -90,6 +96,14 @@ class Record:
     def pending_id(self, slot: int) -> str:
         """The id by which a person decides on a call."""
         return self.pending_ids.get(slot, self.calls[slot].id)
+
+    def pending_below(self, slot: int) -> list[ParsedCall]:
+        """The calls that a paused sub-agent waits on. Each id begins with that of its own call."""
+        calls = self.children[slot].pending
+        return [
+            ParsedCall(f"{self.calls[slot].id}/{x.id}", x.name, deepcopy(x.arguments))
+            for x in calls
+        ]
 
     def arguments(self, slot: int) -> dict[str, Any]:
         """A new copy of the arguments that a valid call is judged by, and runs with."""
@@ -110,6 +124,7 @@ class Record:
     def apply(self, entry: Entry, step: Step) -> None:
         before, self._slots = self._slots, step.control.slots
         self._sent_back = step.control.sent_back
+        self._paused = [at for at in self.children if before[at].status == "paused"]
         self._note(entry, step)
         for row in step.rows:
             if row.target is not None:
@@ -154,6 +169,14 @@ class Record:
                 self.finding = entry.finding
             case events.Decided():
                 self._notes.update(entry.notes or {})
+                self.below = dict(entry.below or {})
+            case events.Unattended():
+                self.below = {}
+            case events.CallPaused(slot=slot) if entry.child is not None:
+                earlier = self.children[slot].lines if slot in self.children else ()
+                self.children[slot] = Child(earlier + entry.child.lines, entry.child.pending)
+            case events.Oversized(room=room):
+                self.room = room
             case events.Recovered():
                 slots = enumerate(step.control.slots)
                 self._interrupted = {at for at, slot in slots if slot.crashed}
@@ -168,7 +191,7 @@ class Record:
     def _receive(self, event: events.Received, entry: Entry) -> None:
         self.reply = reply = _payload(entry)
         self.answer = "" if reply.tool_calls or event.unusable else reply.content
-        self.finding, self.streaming = None, False
+        self.finding, self.streaming, self.children = None, False, {}
         for call in self.calls:
             self.call_ids.setdefault(call.id, False)
         self._results, self._results_at, self._notes = {}, None, dict(entry.notes or {})
@@ -177,7 +200,7 @@ class Record:
         if event.unusable:
             fault = "a tool call written as text" if reply.content.strip() else "empty"
             self.trouble = f"The model's reply was {fault}, also after a correction."
-        self.view.mark_accepted()
+        self.view.mark_accepted(entry.usage.input_tokens if entry.usage else 0)
         self._messages.append(reply)
         # Reasoning with nothing after it is refused by some providers.
         self.view.add(evolve(reply, native=None) if event.unusable else reply)
@@ -197,6 +220,9 @@ class Record:
                 self.done_once |= dict.fromkeys(same, _payload(entry))
         if effect.slot in self._interrupted and not _has_run(effect, entry):
             self._answer(effect.slot, answer(call, wording.CRASHED))
+        elif isinstance(effect, effects.Decline) and effect.slot in self._paused:
+            waiting = [each.name for each in self.children[effect.slot].pending]
+            self._answer(effect.slot, answer(call, wording.left_waiting(waiting)))
         elif isinstance(effect, effects.Decline):
             told = answer(call, self._explain(effect, entry))
             self._answer(effect.slot, evolve(told, is_error=effect.cause != "repeated"))
@@ -219,6 +245,9 @@ class Record:
     @_applies(effects.Ask)
     def _note_asked(self, effect: effects.Ask, entry: Entry) -> None:
         self.call_ids |= {self.pending_id(slot): True for slot in effect.slots}
+        for slot in self.children.keys() & effect.slots:
+            self.call_ids |= {call.id: True for call in self.pending_below(slot)}
+            self.call_ids[self.calls[slot].id] = True
 
     @_applies(effects.Enqueue)
     def _enqueue(self, effect: effects.Enqueue, entry: Entry) -> None:
@@ -242,6 +271,22 @@ class Record:
         self.view.compact()
         self._detector.clear()  # asking again for a result that is gone is no loop
         self.publish(news.Compacted())
+
+    @_applies(effects.Shorten)
+    def _shorten(self, effect: effects.Shorten, entry: Entry) -> None:
+        """The detector keeps its count, or a loop with long results would never be seen."""
+        if effect.with_summary:
+            self.view.sum_up(self.room, entry.text)
+        else:
+            self.view.compact(self.room)
+        self.publish(news.Compacted(entry.text if effect.with_summary else ""))
+
+    @_applies(effects.FallBack)
+    def _fall_back(self, effect: effects.FallBack, entry: Entry) -> None:
+        phase = self.settings.phase(self.ledgers.phase)
+        names = (phase.model if phase and phase.model else self._model, *self.settings.fallback)
+        source, target = map(str, names[effect.model - 1 : effect.model + 1])
+        self.publish(news.ModelSwitched(source, target, self.trouble))
 
     @_applies(effects.ChangePhase)
     def _change_phase(self, effect: effects.ChangePhase, entry: Entry) -> None:

@@ -1,7 +1,7 @@
 """The model, tools, hooks and callbacks that one run uses, and connecting to them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from typing import Any
@@ -14,10 +14,13 @@ from fsm_agent.core.policies import unknown_names
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers.model import Model
+from fsm_agent.providers.prices import Price
 from fsm_agent.result import ParsedCall
 from fsm_agent.rules.facts import Facts
 from fsm_agent.rules.names import check_names
+from fsm_agent.runtime.entries import Child
 from fsm_agent.runtime.hooks import HookChain, Methods
+from fsm_agent.runtime.lineup import Lineup
 from fsm_agent.runtime.listeners import Tracer
 from fsm_agent.runtime.loop import Reporter
 from fsm_agent.runtime.state import RunState
@@ -37,17 +40,20 @@ class Secrets:
     A run and its sub-agents share their models, so each blanks the keys of all.
     """
 
-    def __init__(self, model: Model, fixed: Iterable[str], parent: "Secrets | None") -> None:
+    def __init__(
+        self, models: Iterable[Model], fixed: Iterable[str], parent: "Secrets | None"
+    ) -> None:
         self._fixed: set[str] = {*fixed, *(parent._fixed if parent else ())}
         self._models: dict[int, Model] = parent._models if parent else {}
-        self.add(model)
-
-    def add(self, model: Model) -> None:
-        self._models[id(model)] = model
+        self._models.update({id(each): each for each in models})
 
     def __iter__(self) -> Iterator[str]:
         live = (getattr(model, "secrets", ()) for model in list(self._models.values()))
         return iter(sorted(self._fixed.union(*live) - {""}, key=len, reverse=True))
+
+
+async def _nothing() -> None:
+    pass
 
 
 @frozen
@@ -62,6 +68,16 @@ class ParentRun:
     # Each run above that has rules, with the slots of the calls that lead down from it: "2/".
     ruled_by: tuple[tuple["Work", str], ...] = ()
     said: str | None = None  # by a person, to the topmost run
+    dollars: float | None = None  # its share of the parent's, if the parent has a budget
+    prices: Mapping[str, Price] = field(factory=dict)
+    needs_prices: bool = False  # an agent above limits dollars
+    make_durable: Callable[[], Awaitable[None]] = _nothing  # the journals above
+    pause: Callable[[Child], None] | None = None  # if every spec above lets a sub-agent pause
+    # If it had paused: its journal, the decisions on its calls, and those of them that were
+    # approved for the topmost run, which alone can answer for the rules of every agent.
+    lines: Sequence[str] = ()
+    decisions: Mapping[str, bool | str] = field(factory=dict)
+    approved: Collection[str] = ()
 
 
 NO_PARENT = ParentRun()
@@ -80,7 +96,8 @@ Source = Callable[[], Batch | Awaitable[Batch]]
 class Resources:
     """What one run uses that is not in its journal."""
 
-    model: Model
+    lineup: Lineup
+    prices: Mapping[str, Price]  # those that this agent, or one above, was given
     toolbox: Toolbox  # grows once, when the tool sources have connected
     tool_sources: tuple[ToolSource, ...]
     tool_places: asyncio.Semaphore | None  # shared by the runs of one agent
@@ -100,7 +117,6 @@ class Resources:
     timer: Timer = field(factory=Timer)  # for the patterns, anew at each reply
     cache: dict[Any, Any] = field(factory=dict)  # for the provider: see `Request`
     prepared: dict[ToolCall, Prepared] = field(factory=dict)  # the open calls of the last reply
-    phase_models: dict[int, Model] = field(factory=dict)  # by the phase's place
     parent: ParentRun = NO_PARENT
     once_started: dict[str, tuple[int, int]] = field(factory=dict)  # their operations and slots
     facts: dict[str, list[Facts]] = field(factory=dict)  # of the calls between verdict and result
@@ -131,7 +147,7 @@ async def connect(
     release: asyncio.Event,
 ) -> None:
     """Load the model and connect the tool sources, then disconnect, in this task, at `release`."""
-    models = {id(each): each for each in (resources.model, *resources.phase_models.values())}
+    models = {id(each.model): each.model for each in resources.lineup}
     for model in models.values():
         if prepare := getattr(model, "prepare", None):
             await prepare()

@@ -12,12 +12,12 @@ from fsm_agent.conversation import estimates
 from fsm_agent.core import effects
 from fsm_agent.core.control import StopReason
 from fsm_agent.result import Result
+from fsm_agent.runtime.entries import charged
 from fsm_agent.runtime.hooks import attempt
 from fsm_agent.runtime.host import AsyncioHost
-from fsm_agent.runtime.journal.file import Journal
 from fsm_agent.runtime.journal.resume import Paused, Resumption
 from fsm_agent.runtime.listeners import Listeners, Reader, report_failure
-from fsm_agent.runtime.loop import drive
+from fsm_agent.runtime.loop import Log, drive
 from fsm_agent.runtime.options import RunOptions
 from fsm_agent.runtime.resources import Resources, connect
 from fsm_agent.runtime.state import RunState
@@ -40,7 +40,7 @@ class Session:
         run: RunState,
         resources: Resources,
         listeners: Listeners,
-        journal: Journal | None,
+        journal: Log | None,
         resumption: Resumption | None,
         options: RunOptions,
     ) -> None:
@@ -127,8 +127,8 @@ class Session:
             usage = estimates.usage(
                 record.view.size + estimates.schemas_size(self._resources.toolbox.schemas), 0
             )
-        event = evolve(entry.event, tokens=usage.total_tokens if usage else 0)
-        self._host.post(evolve(entry, event=event, usage=usage))
+            usage = self._resources.lineup.at(self._run.control).priced(usage)
+        self._host.post(evolve(entry, event=evolve(entry.event, **charged(usage)), usage=usage))
 
     def _connection_done(self, task: asyncio.Task[None]) -> None:
         if task.cancelled() or (error := task.exception()) is None:

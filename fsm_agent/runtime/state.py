@@ -63,8 +63,19 @@ class RunState:
         return evolve(self.parsed_call(slot), id=self.record.pending_id(slot))
 
     def pending(self) -> dict[int, ParsedCall]:
+        """This run's own calls that wait for approval, by slot."""
         slots = enumerate(self.control.slots)
         return {at: self.pending_call(at) for at, slot in slots if slot.status == "unapproved"}
+
+    def questions(self) -> dict[str, tuple[int, ParsedCall]]:
+        """Every call that waits for approval, those of sub-agents too, with its slot, by id."""
+        found = {}
+        for at, slot in enumerate(self.control.slots):
+            if slot.status == "unapproved":
+                found[self.record.pending_id(at)] = at, self.pending_call(at)
+            elif slot.status == "paused":
+                found |= {call.id: (at, call) for call in self.record.pending_below(at)}
+        return found
 
     def snapshot(self) -> Snapshot:
         control = self.control
@@ -100,7 +111,7 @@ class RunState:
             seconds=self.control.elapsed,
             path=list(record.path),
             messages=messages,
-            pending=list(self.pending().values()),
+            pending=[call for _, call in self.questions().values()],
             undelivered=[message for queue in record.queues.values() for message in queue],
             error=record.trouble if reason == StopReason.ERROR else None,
             stop_detail=record.trouble if reason == StopReason.STOPPED else None,

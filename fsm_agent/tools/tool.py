@@ -76,6 +76,7 @@ class Tool:
     secrets: tuple[str, ...] = field(default=(), kw_only=True, converter=_names, repr=False)
     instructions: str = field(default="", kw_only=True, repr=False)
     reaches: tuple[str, ...] = field(default=(), kw_only=True, converter=_names, repr=False)
+    agent: object = field(default=None, kw_only=True, repr=False, eq=False)  # if it is a sub-agent
     once: bool = field(default=False, kw_only=True)
     strict: bool = field(default=False, kw_only=True)
 

@@ -43,7 +43,8 @@ class Approvals:
         ask, decisions = self._question.ask, self._question.decisions
         if ask is None or not (decisions or self._answered):
             return None
-        return decided(ask.operation, dict(decisions))
+        by_id = {self._run.record.pending_id(slot): each for slot, each in decisions}
+        return decided(ask.operation, by_id, self._run)
 
     def close(self) -> None:
         self._question.ask, self._answered = None, False

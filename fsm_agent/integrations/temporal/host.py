@@ -14,7 +14,7 @@ from fsm_agent.integrations.temporal.approvals import Approvals
 from fsm_agent.integrations.temporal.jobs import NO_LIMIT, Jobs
 from fsm_agent.integrations.temporal.signals import Decision, Keyed
 from fsm_agent.integrations.temporal.workflow_state import WorkflowState
-from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.entries import Entry, charged
 from fsm_agent.runtime.handlers import countdown
 from fsm_agent.runtime.journal.format import Encoder
 from fsm_agent.runtime.mailbox import CAPACITY
@@ -76,7 +76,7 @@ class TemporalHost:
         self._key, entry = taken.key, taken.entry
         event, usage = evolve(entry.event, elapsed=self._stopwatch.elapsed), entry.usage
         if isinstance(event, events.INTERRUPTIONS) and (owed := self._jobs.charge()):
-            event, usage = evolve(event, tokens=owed.total_tokens), owed
+            event, usage = evolve(event, **charged(owed)), owed
         return evolve(entry, event=event, usage=usage)
 
     def write(self, entry: Entry, step: Step) -> None:

@@ -14,7 +14,7 @@ from fsm_agent.conversation.messages import Usage
 from fsm_agent.core import effects, events
 from fsm_agent.integrations.temporal import wire
 from fsm_agent.integrations.temporal.signals import Keyed
-from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.entries import Entry, charged
 from fsm_agent.runtime.journal.format import read_entry
 
 # The largest results of this many activities still fit in the history of a full workflow.
@@ -126,14 +126,13 @@ class Jobs:
 
     def _fail(self, effect: effects.Operation | None, cause: BaseException) -> None:
         usage = self.charge()
-        tokens = usage.total_tokens if usage else 0
         event: events.Event
         if isinstance(cause, exceptions.FailureError) and not _is_loss(cause):
-            event, text = events.HookFailed(tokens=tokens), cause.message[:4_000]
+            event, text = events.HookFailed(**charged(usage)), cause.message[:4_000]
         elif effect is None:
             return
         elif effect.lost is not None:
-            event = effect.answer(effect.lost, tokens=tokens)
+            event = effect.answer(effect.lost, **charged(usage))
             text = "The worker that was calling the model was lost."
         else:
             self._saved.lost = True

@@ -6,7 +6,8 @@ it has already reported the answer. A module in this package adds handlers with 
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from copy import deepcopy
 from typing import Any
 
 from fsm_agent.conversation.history import as_message
@@ -15,6 +16,7 @@ from fsm_agent.core import effects, events
 from fsm_agent.core.settings import Retry
 from fsm_agent.errors import InputError
 from fsm_agent.hooks import Context, ResponseContext
+from fsm_agent.result import ParsedCall
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.hooks import attempt
 from fsm_agent.runtime.record import APPLIERS
@@ -54,24 +56,25 @@ def end_countdown(effect: effects.BackOff, work: Work) -> Job | None:
 
 async def ask(effect: effects.Ask, work: Work) -> None:
     """Report the approver's decisions. If there are none, the host goes on waiting."""
-    decisions = await consult_approver(effect.slots, work)
+    calls = [call for slot, call in work.run.questions().values() if slot in effect.slots]
+    decisions = await consult_approver(calls, work)
     if decisions or not effect.slots:
-        work.reporter.post(decided(effect.operation, decisions))
+        work.reporter.post(decided(effect.operation, decisions, work.run))
 
 
-async def consult_approver(slots: tuple[int, ...], work: Work) -> dict[int, bool | str]:
-    """The approver's decision on each call that it decides. A person may take any time."""
-    decisions: dict[int, bool | str] = {}
+async def consult_approver(calls: Iterable[ParsedCall], work: Work) -> dict[str, bool | str]:
+    """The approver's decision on each call that it decides, by id. A person may take any time."""
+    decisions: dict[str, bool | str] = {}
     if (approve := work.resources.approve) is None:
         return decisions
-    for slot in slots:
-        decision, error = await attempt(approve, work.run.pending_call(slot), seconds=0)
+    for call in calls:
+        decision, error = await attempt(approve, deepcopy(call), seconds=0)
         if error is None and not isinstance(decision, bool | str | None):
             error = TypeError(f"it must return True, False, text or None, not {decision!r:.60}")
         if error is not None:
             await work.hooks.halt(work.hooks.failure("The approve callback", error))
         elif decision is not None:
-            decisions[slot] = decision
+            decisions[call.id] = decision
     return decisions
 
 
@@ -126,14 +129,24 @@ def person_message(given: Any) -> Message:
     return message
 
 
-def decided(operation: int, decisions: Mapping[int, bool | str]) -> Entry:
+def decided(operation: int, decisions: Mapping[str, bool | str], run: RunState) -> Entry:
+    """The entry for decisions by pending id. A sub-agent goes on once any of its calls has one."""
+    questions, own, below = run.questions(), dict[int, bool | str](), {}
+    for call_id, given in decisions.items():
+        slot, decision = (
+            questions[call_id][0],
+            encodable(given) if isinstance(given, str) else given,
+        )
+        if run.control.slots[slot].status == "paused":
+            below[call_id], decision = decision, True
+        own[slot] = decision
     event = events.Decided(
         operation=operation,
-        approved=tuple(slot for slot, each in decisions.items() if each is True),
-        denied=tuple(slot for slot, each in decisions.items() if each is not True),
+        approved=tuple(slot for slot, each in own.items() if each is True),
+        denied=tuple(slot for slot, each in own.items() if each is not True),
     )
-    reasons = {slot: encodable(each) for slot, each in decisions.items() if isinstance(each, str)}
-    return Entry(event, notes=reasons or None)
+    reasons = {slot: each for slot, each in own.items() if isinstance(each, str)}
+    return Entry(event, notes=reasons or None, below=below or None)
 
 
 def countdown(effect: effects.BackOff, retry: Retry, chance: float) -> float:

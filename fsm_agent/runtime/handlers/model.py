@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from typing import Any
 
 from attrs import evolve
 
@@ -12,7 +13,7 @@ from fsm_agent.conversation.messages import Message, Usage
 from fsm_agent.conversation.thoughts import Thoughts, without_thoughts
 from fsm_agent.conversation.view import View, instructed
 from fsm_agent.core import events
-from fsm_agent.core.effects import CallModel
+from fsm_agent.core.effects import CallModel, Summarize
 from fsm_agent.hooks import ChunkContext, ModelCallContext
 from fsm_agent.providers.http import rate_limit
 from fsm_agent.providers.model import (
@@ -24,10 +25,9 @@ from fsm_agent.providers.model import (
     TextDelta,
     deltas,
 )
-from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.entries import Entry, charged
 from fsm_agent.runtime.handlers.reply import checked, received
 from fsm_agent.runtime.hooks import FAILURES, is_cancelled
-from fsm_agent.runtime.models import name_of
 from fsm_agent.runtime.phases import in_phase
 from fsm_agent.runtime.resources import Work
 from fsm_agent.runtime.timing import IdleTimeout
@@ -47,23 +47,39 @@ def _size_with_instructions(view: View, messages: Sequence[Message]) -> int:
 class ModelCall:
     """Sends one request, follows its stream, and reports how it ended."""
 
-    def __init__(self, effect: CallModel, work: Work) -> None:
+    def __init__(self, effect: CallModel | Summarize, work: Work) -> None:
         run, resources = self._run, self._resources = work.run, work.resources
         self._effect, self._hooks, self._reporter = effect, work.hooks, work.reporter
-        messages = instructed(run.record.view.messages, resources.toolbox.instructions)
-        self._model, self._name, cache = resources.model, run.opening.model, resources.cache
-        if phase := run.settings.phase(run.control.phase):
-            messages = instructed(messages, phase.instructions)
-            self._model = resources.phase_models.get(run.control.phase, self._model)
-        if self._model is not resources.model:
-            self._name, cache = name_of(self._model), cache.setdefault(id(self._model), {})
-        self._request = Request(tuple(messages), resources.toolbox.schemas, cache)
-        self._offered = resources.toolbox.schemas  # in some phase
-        self._unhooked_size = _size_with_instructions(run.record.view, messages)
+        self._chosen = chosen = resources.lineup.at(run.control)
+        self._model, self._name, cache = chosen.model, chosen.name, resources.cache
+        if chosen is not resources.lineup.own:
+            cache = cache.setdefault(id(self._model), {})
+        self._request, self._unhooked_size = self._draft(cache)
+        self._offered = self._request.tools  # in some phase
         self._limit = rate_limit.shared_by(self._model, self._name)
         self._output = 0  # bytes so far
         self._owing = False  # the stream has begun, and its tokens are not yet counted
         work.charge = self.charge  # last, because the previous attempt keeps a shared limit alive
+
+    def _draft(self, cache: dict[Any, Any]) -> tuple[Request, int]:
+        """The request before the hooks see it, and the size of its messages."""
+        view, toolbox = self._run.record.view, self._resources.toolbox
+        messages = instructed(view.messages, toolbox.instructions)
+        if phase := self._run.settings.phase(self._run.control.phase):
+            messages = instructed(messages, phase.instructions)
+        request = Request(tuple(messages), toolbox.schemas, cache)
+        return request, _size_with_instructions(view, messages)
+
+    def oversized(self, at_tokens: int) -> Entry | None:
+        """The entry for a request that would pass this size, if it can be shortened."""
+        view, cache = self._run.record.view, self._resources.cache
+        if (schemas := cache.get(estimates.schemas_size)) is None:
+            schemas = cache[estimates.schemas_size] = estimates.schemas_size(self._request.tools)
+        room = view.room(at_tokens, self._unhooked_size - view.size + schemas)
+        if room is None or not view.can_compact(room):
+            return None
+        event = events.Oversized(room=room, has_old_turns=bool(view.old_turns(room)))
+        return Entry(self._effect.answer(event))
 
     async def perform(self, work: Work) -> None:
         """`work` refers to this call, which must not refer back, or both would outlive the run."""
@@ -72,8 +88,7 @@ class ModelCall:
         if self._hooks.has("before_model_call"):
             await self._consult_hooks()
         settings, control = self._run.settings, self._run.control
-        if book := settings.phased:
-            self._request = in_phase(self._request, book, control.phase)
+        self._request = self._finished(self._request)
         left = (settings.limits.seconds or math.inf) - control.elapsed
         call = rate_limit.Call(self._run, control.retries, settings.retry.base_seconds, left)
         outcome = None
@@ -95,6 +110,10 @@ class ModelCall:
         for each in entries:
             self._reporter.post(each)
 
+    def _finished(self, request: Request) -> Request:
+        book = self._run.settings.phased
+        return in_phase(request, book, self._run.control.phase) if book else request
+
     async def _traced(self) -> Reply | ModelError | None:
         outcome: Reply | ModelError | None
         with self._resources.tracer.model_call(self._name, self._request) as trace:
@@ -112,7 +131,7 @@ class ModelCall:
         """The tokens to charge: as reported, or else estimated. None if no reply had begun."""
         owing, self._owing = self._owing, False
         if reported is not None and min(reported.input_tokens, reported.output_tokens) > 0:
-            return reported
+            return self._chosen.priced(reported)
         if not owing:
             return None
         size = self._unhooked_size
@@ -120,7 +139,7 @@ class ModelCall:
             sizer = self._request.cache.setdefault(estimates.Sizer, estimates.Sizer())
             size = sizer.total(self._request.messages)
         guess = estimates.usage(size + estimates.schemas_size(self._request.tools), self._output)
-        return estimates.completed(reported, guess)
+        return self._chosen.priced(estimates.completed(reported, guess))
 
     async def _consult_hooks(self) -> None:
         context = ModelCallContext(list(self._request.messages), list(self._request.tools))
@@ -140,10 +159,8 @@ class ModelCall:
                     await close()
 
     async def _follow(self, stream: AsyncIterator[Chunk], idle: IdleTimeout) -> Reply | None:
-        """The reply, or None if the stream passed the token budget."""
-        allowance, reporter = self._effect.allowance, self._reporter
-        now = asyncio.get_running_loop().time
-        room = math.inf if allowance is None else allowance * estimates.BYTES_A_TOKEN
+        """The reply, or None if the stream passed a budget."""
+        reporter, room, now = self._reporter, self._room(), asyncio.get_running_loop().time
         hooked, count = self._hooks.has("on_stream_chunk"), 0
         thoughts, is_plain = Thoughts(), False  # plain text needs no splitting, and has no hook
         said: list[str] = []
@@ -187,6 +204,11 @@ class ModelCall:
             idle.since = now()
         raise ModelError("The stream ended before the reply was complete.", "retry")
 
+    def _room(self) -> float:
+        """The bytes of output that the budgets have left."""
+        tokens = math.inf if self._effect.allowance is None else self._effect.allowance
+        return min(tokens, self._chosen.output_for(self._effect.dollars)) * estimates.BYTES_A_TOKEN
+
     async def _show_hooks(self, delta: TextDelta | ReasoningDelta) -> None:
         await self._hooks.halt(await self._hooks.call("on_stream_chunk", ChunkContext(delta)))
 
@@ -218,17 +240,16 @@ class ModelCall:
         if isinstance(outcome, Reply):
             self._output = max(self._output, estimates.size(outcome.message))
         usage = self.charge(outcome.usage if outcome else None)
-        operation, tokens = self._effect.operation, usage.total_tokens if usage else 0
+        operation = self._effect.operation
         if outcome is None:
-            return Entry(events.Overspent(operation=operation, tokens=tokens), usage=usage)
+            return Entry(events.Overspent(operation=operation, **charged(usage)), usage=usage)
         if isinstance(outcome, Reply):
             self._hooks.cause = None
-            offered = {schema.name for schema in self._offered}
-            return received(outcome, usage or Usage(), self._run, self._resources, offered)
+            return self._answered(outcome, usage or Usage())
         wait = outcome.retry_after
         failed = events.Failed(
             operation=operation,
-            tokens=tokens,
+            **charged(usage),
             kind=outcome.kind,
             retry_after=wait if wait is not None and 0 <= wait < math.inf else None,
             compactable=outcome.kind == "context_overflow" and self._run.record.view.can_compact(),
@@ -236,5 +257,17 @@ class ModelCall:
         text = clip(redact(encodable(str(outcome)), self._resources.secrets), 4_000)
         return Entry(failed, usage=usage, text=text)
 
+    def _answered(self, reply: Reply, usage: Usage) -> Entry:
+        offered = {schema.name for schema in self._offered}
+        return received(reply, usage, self._run, self._resources, offered)
 
-HANDLERS = {CallModel: lambda effect, work: ModelCall(effect, work).perform(work)}
+
+def call_model(effect: CallModel, work: Work) -> Coroutine[Any, Any, None] | None:
+    call = ModelCall(effect, work)
+    if effect.at_tokens is not None and (entry := call.oversized(effect.at_tokens)):
+        work.reporter.post(entry)
+        return None
+    return call.perform(work)
+
+
+HANDLERS = {CallModel: call_model}

@@ -20,7 +20,7 @@ from fsm_agent.core.rules import matches
 from fsm_agent.core.settings import Settings
 from fsm_agent.providers.model import Reply
 from fsm_agent.rules.order import earlier_related
-from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.entries import Entry, charged
 from fsm_agent.runtime.hooks import attempt
 from fsm_agent.runtime.record import Record
 from fsm_agent.runtime.resources import Resources, Work
@@ -58,7 +58,7 @@ def received(
     guarded = {*run.settings.need_approval, *resources.toolbox.need_approval}
     books = _judging(run, resources)
     asked = guarded | _may_ask(run.settings, message) if books else guarded
-    message = _with_unique_ids(message, run.record, asked)
+    message = _with_unique_ids(message, run.record, asked | _sub_agents(message, resources))
     calls, resources.timer = message.tool_calls, Timer()
     notes: dict[int, str] = {}
     judged: dict[int, Judged] = {}
@@ -89,7 +89,7 @@ def received(
         facts = _in_order(facts, books, resources)
     event = Received(
         operation=run.control.operation,
-        tokens=usage.total_tokens,
+        **charged(usage),
         finish=reply.finish,
         calls=tuple(facts),
         unusable=unusable,
@@ -225,6 +225,11 @@ def _judging(run: RunState, resources: Resources) -> list[tuple[Rulebook, int]]:
 def _may_ask(settings: Settings, reply: Message) -> set[str]:
     asking = [x.tool for book in settings.rulebooks for x in book.rules if x.otherwise == "ask"]
     return {call.name for call in reply.tool_calls if any(matches(x, call.name) for x in asking)}
+
+
+def _sub_agents(reply: Message, resources: Resources) -> set[str]:
+    tools = resources.toolbox.tools
+    return {x.name for x in reply.tool_calls if x.name in tools and tools[x.name].spends}
 
 
 def _on_offer(offered: Collection[str], run: RunState) -> Collection[str]:

@@ -16,6 +16,7 @@ from fsm_agent.core.rules import Breach, matches
 from fsm_agent.rules import engine
 from fsm_agent.rules.facts import Facts
 from fsm_agent.runtime.entries import Entry, Ruling
+from fsm_agent.runtime.handlers import consult_approver
 from fsm_agent.runtime.hooks import attempt
 from fsm_agent.runtime.resources import Work
 from fsm_agent.support.text import clip, redact
@@ -51,13 +52,12 @@ class RuledCall:
         await report(self.owner, Ruling(self._key, if_lost=await self._work_out(self._if_lost)))
 
     async def consult(self) -> bool | str | None:
-        """The decision of the owner's approver."""
-        if (approve := self.owner.resources.approve) is None:
-            return None
-        decision, error = await attempt(approve, self._work.run.parsed_call(self._slot), seconds=0)
-        if error is not None:
-            await self.owner.hooks.halt(self.owner.hooks.failure("The approve callback", error))
-        return decision if isinstance(decision, bool | str) else None
+        """The decision of the owner's approver, or the one that the topmost run has passed down."""
+        run = self._work.run
+        if run.record.pending_id(self._slot) in self._work.resources.parent.approved:
+            return True
+        call = run.parsed_call(self._slot)
+        return (await consult_approver([call], self.owner)).get(call.id)
 
     def _judged(self, facts: list[Facts]) -> Ruling:
         found = [
@@ -155,7 +155,10 @@ async def count(work: Work, slot: int, result: ToolResult) -> Ruling | None:
 
 
 async def judge(effect: Judge, work: Work) -> None:
-    """Report the verdict. Where a rule of a run above asks, that run's approver decides here."""
+    """Report the verdict. Where a rule of a run above asks, that run's approver decides here.
+
+    If it does not, the call is held, until a decision comes down from the topmost run.
+    """
     slot, others = effect.slot, above(work, effect.slot)
     own = await RuledCall(work, slot, work).judge()
     rulings = [await each.judge() for each in others]
@@ -164,17 +167,19 @@ async def judge(effect: Judge, work: Work) -> None:
     for each, ruling in zip(others, rulings, strict=True):
         if ruling.breaches:
             await report(each.owner, ruling)
-    refusals = _refusals(own, *rulings)
+    refusals, anew = _refusals(own, *rulings), False
     for each, ruling in zip(others, rulings, strict=True):
         if not (refusals or text or is_held) and engine.verdict(ruling.breaches) == "ask":
             if (decision := await each.consult()) is True:
                 await report(each.owner, ruling := await each.judge())
                 refusals = _refusals(ruling)
+            elif decision is None and work.resources.parent.pause:
+                verdict, is_held, anew = "ask", True, True
             else:
                 text = wording.denied(_unattended(ruling) if decision is None else decision or "")
     if refusals:
         text = clip(wording.broke((each.rule, each.advice) for each in refusals), 10_000)
-    event = effect.answer(slot=slot, verdict="refuse" if text else verdict)
+    event = effect.answer(slot=slot, verdict="refuse" if text else verdict, anew=anew)
     if is_held or text:
         own = msgspec.structs.replace(own, if_lost=None)
     work.reporter.post(Entry(event, text=text, ruling=own))

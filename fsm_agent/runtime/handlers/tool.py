@@ -15,10 +15,11 @@ from fsm_agent.conversation.messages import Message, ToolCall, Usage
 from fsm_agent.core import events
 from fsm_agent.core.effects import StartTool
 from fsm_agent.hooks import ToolCallContext, ToolResultContext
-from fsm_agent.runtime.entries import Entry, Ruling
+from fsm_agent.runtime.entries import Child, Entry, Ruling, charged
 from fsm_agent.runtime.handlers import rules
 from fsm_agent.runtime.handlers.reply import judge
 from fsm_agent.runtime.journal.format import BLANK, redacted
+from fsm_agent.runtime.lineup import limits_dollars
 from fsm_agent.runtime.resources import PARENT_RUN, ParentRun, Work
 from fsm_agent.support.signal import CancelSignal
 from fsm_agent.support.text import redact
@@ -37,6 +38,7 @@ class ToolCallRun:
         self._effect, self._hooks, self._reporter = effect, work.hooks, work.reporter
         self._call = work.run.record.calls[effect.slot]
         self._work, self._waiting = work, False
+        self._child: Child | None = None  # if the tool is a sub-agent, and has paused
         self._is_counted = bool(work.run.settings.rulebooks or work.resources.parent.ruled_by)
 
     async def perform(self) -> None:
@@ -45,17 +47,21 @@ class ToolCallRun:
         if isinstance(prepared := self._as_judged(), str):
             return self._post(self._denied(prepared))
         result = None
-        if self._hooks.has("before_tool_execution") and not self._effect.amended:
+        is_new = not self._effect.resumes
+        if is_new and self._hooks.has("before_tool_execution") and not self._effect.amended:
             await self._note_waiting(True)
             context = ToolCallContext(self._run.parsed_call(self._effect.slot))
             stop, error = await self._hooks.round("before_tool_execution", context)
             if entry := self._hook_verdict(context, stop, error):
                 return self._post(entry, stop)
             result = context._response
-        if result is None and prepared.tool.once and (twin := self._twin()):
+        if is_new and result is None and prepared.tool.once and (twin := self._twin()):
             return self._post(self._done(ToolResult(twin), "denied"))
         with self._resources.tracer.tool_call(self._call) as trace:
             result = self._without_keys(result or await self._execute(prepared))
+            if self._child is not None:
+                paused = self._effect.answer(events.CallPaused(), slot=self._effect.slot)
+                return self._post(Entry(paused, child=self._child))
             result, halt = await self._after_hooks(result)
             ruling = None
             if self._is_counted:
@@ -209,10 +215,12 @@ class ToolCallRun:
             for each in rules.above(self._work, self._effect.slot) if self._is_counted else ():
                 await each.announce()
                 await each.owner.reporter.make_durable()
-            if not prepared.tool.idempotent or self._is_counted:  # a rule must not lose count
+            # A rule must not lose count, and a sub-agent's parent may have lost its journal.
+            if not prepared.tool.idempotent or self._is_counted or resources.parent.depth:
                 await self._reporter.make_durable()
             await self._hooks.settle()
-            self._reporter.publish(news.ToolStarted(call))
+            if not self._effect.resumes:
+                self._reporter.publish(news.ToolStarted(call))
             context = ToolContext(call, CancelSignal(), resources.state, progress)
             is_read = self._is_counted or self._hooks.has("after_tool_execution")
             read = whole_result if is_read else result_of
@@ -222,7 +230,9 @@ class ToolCallRun:
 
     def _parent_run(self) -> ParentRun:
         own = [(self._work, "")] if self._run.settings.rulebooks else []
-        owners = (*self._resources.parent.ruled_by, *own)
+        above = self._resources.parent
+        owners = (*above.ruled_by, *own)
+        may_pause = events.CallPaused().for_spec(self._run.opening.machine.spec) is not None
         return ParentRun(
             ruled_by=tuple((owner, f"{path}{self._effect.slot}/") for owner, path in owners),
             said=rules.said(self._work),
@@ -231,10 +241,33 @@ class ToolCallRun:
             spend=self._spend,
             has_ended=lambda: self._run.ended or self._resources.is_orphaned(),
             secrets=self._resources.secrets,
+            dollars=self._effect.dollars,
+            prices=self._resources.prices,
+            needs_prices=above.needs_prices or limits_dollars(self._run.settings),
+            make_durable=self._reporter.make_durable,
+            pause=self._keep_child if may_pause and (above.pause or not above.depth) else None,
+            **self._resumption() if self._effect.resumes else {},
         )
 
+    def _resumption(self) -> dict[str, Any]:
+        """What a paused sub-agent goes on with. A row that resumes it with no decision denies."""
+        record, above = self._run.record, self._resources.parent
+        child, prefix = record.children[self._effect.slot], f"{self._call.id}/"
+        ids = [call.id for call in child.pending]
+        given = {each: record.below[prefix + each] for each in ids if prefix + each in record.below}
+        approved = [
+            each
+            for each, decision in given.items()
+            if decision is True and (not above.depth or prefix + each in above.approved)
+        ]
+        decisions = given or dict.fromkeys(ids, False)
+        return {"lines": child.lines, "decisions": decisions, "approved": approved}
+
+    def _keep_child(self, child: Child) -> None:
+        self._child = child
+
     def _spend(self, usage: Usage) -> None:
-        spent = events.Spent(operation=self._effect.operation, tokens=usage.total_tokens)
+        spent = events.Spent(operation=self._effect.operation, **charged(usage))
         self._reporter.post(Entry(spent, usage=usage))
 
     def _without_keys(self, result: ToolResult) -> ToolResult:

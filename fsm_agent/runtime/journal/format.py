@@ -16,7 +16,7 @@ from fsm_agent.core.machine import Step, load_machine, parse_machine
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import InputError, JournalError
 from fsm_agent.rules.ledger import Ledger, Saved
-from fsm_agent.runtime.entries import Entry, Opening, Ruling
+from fsm_agent.runtime.entries import Child, Entry, Opening, Ruling
 from fsm_agent.runtime.launch import Launch
 from fsm_agent.support.text import CUT_WORDS, encodable, redact
 
@@ -99,6 +99,11 @@ class Encoder:
             line["guards"] = self._settings(entry.guards)
         if entry.ruling is not None:
             line["ruling"] = self._blanked(msgspec.to_builtins(entry.ruling))
+        if entry.child is not None:  # its lines were blanked before they got their checksums
+            pending = self._blanked(msgspec.to_builtins(entry.child.pending))
+            line["child"] = {"lines": entry.child.lines, "pending": pending}
+        if entry.below:
+            line["below"] = self._blanked(entry.below)
         return line
 
     def outcome(self, step: Step) -> Outcome:
@@ -164,6 +169,8 @@ class _Body(msgspec.Struct):
     changes: dict[int, dict[str, Any]] | None = None
     guards: dict[str, Any] | None = None
     ruling: Ruling | None = None
+    child: Child | None = None
+    below: dict[str, bool | str] | None = None
 
 
 class Decoder:
@@ -257,7 +264,7 @@ def read_entry(data: Any) -> Entry:
         raise InputError("its facts and its message differ in the number of calls")
     guards = None if body.guards is None else Settings.from_dict(body.guards)
     payload = (body.usage, body.text, body.notes, body.finding, body.changes, guards, body.ruling)
-    return Entry(event, message, *payload)
+    return Entry(event, message, *payload, body.child, body.below)
 
 
 def _is_intact(data: dict[str, Any]) -> bool:

@@ -97,7 +97,7 @@ def recovered(
     moves = [each.move for each in record.ledgers.lost(run.control.slots) if each.move is not None]
     for at, slot in enumerate(run.control.slots):
         call, tool = slot.call, tools.get(slot.call.tool)
-        if slot.answered or slot.status == "sharing" or not call.valid:
+        if slot.answered or slot.status in ("sharing", "paused") or not call.valid:
             continue
         flagged = call.tool in settings.need_approval and not (call.approval or slot.approved)
         if flagged or (record.pending_id(at) in denied and slot.status != "unapproved"):
@@ -232,13 +232,16 @@ def decisions_on(run: RunState, approve: Approvals, deny: Denials) -> dict[str, 
         if decision and call_id in given:
             raise InputError(f"The call {call_id!r} is both approved and denied.")
         given.setdefault(call_id, decision)
-    record, pending = run.record, [call.id for call in run.pending().values()]
+    record, pending = run.record, list(run.questions())
     waiting = f"These await approval: {', '.join(pending)}." if pending else "None awaits approval."
     known = {call.id for message in record.messages for call in message.tool_calls}
     for call_id in given.keys() - known - record.call_ids.keys():
         raise InputError(f"The run has no call {call_id!r}. {waiting}")
     slots = enumerate(run.control.slots)
-    unstarted = {record.pending_id(at) for at, slot in slots if not slot.answered}
+    unstarted = {
+        record.pending_id(at) for at, slot in slots if not slot.answered and slot.status != "paused"
+    }
+    unstarted.update(pending)
     failed = {message.tool_call_id for message in record.messages if message.is_error}
     for call_id in given.keys() - unstarted if not run.ended else ():
         if given[call_id] is not True and call_id.removesuffix(CHANGED) not in failed:
