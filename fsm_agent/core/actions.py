@@ -43,7 +43,7 @@ def begin(run: Cursor) -> None:
 @action
 def call_model(run: Cursor) -> None:
     """Start a model call, and with it a new turn."""
-    run.reply, run.slots, run.scoring, run.score = None, (), "not yet", 0
+    _forget_turn(run)
     compaction = run.settings.compaction if run.shortening == "not yet" else None
     size = compaction.at_tokens if compaction else None
     run.effects.append(effects.CallModel(run.operation, *_left(run), size))
@@ -52,7 +52,7 @@ def call_model(run: Cursor) -> None:
 @action
 def fall_back(run: Cursor) -> None:
     """Go on with the next fallback model, if there is one. It gets its own retries."""
-    if run.fallback < len(run.settings.fallback):
+    if run.settings.fallback[run.fallback :]:
         run.fallback, run.retries = run.fallback + 1, 0
         run.compacted = run.corrected = False
         run.effects.append(effects.FallBack(run.fallback))
@@ -67,6 +67,7 @@ def plan_summary(run: Cursor) -> None:
 @action
 def summarize(run: Cursor) -> None:
     """Start a model call that sums up the old turns. It is no iteration."""
+    _forget_turn(run)
     run.effects.append(effects.Summarize(run.operation, *_left(run)))
 
 
@@ -211,8 +212,10 @@ def refuse_call(run: Cursor, event: Ruled) -> None:
 
 @action
 def change_phase(run: Cursor) -> None:
-    """Take the move that a call has led to."""
+    """Take the move that a call has led to. A phase with another model starts with that model."""
     if run.move is not None:
+        if run.move != FINISHED and run.settings.changes_model(run.phase, run.move):
+            run.fallback = 0
         _enter(run, run.move)
 
 
@@ -388,6 +391,10 @@ for _name, _reason in {
     )
 
 
+def _forget_turn(run: Cursor) -> None:
+    run.reply, run.slots, run.scoring, run.score = None, (), "not yet", 0
+
+
 def _clamped(run: Cursor, score: int) -> int:
     ladder = run.settings.loop_detection
     return min(score, max(run.rung, ladder.max_repeats_before_nudge) + 1) if ladder.enabled else 0
@@ -397,8 +404,6 @@ def _enter(run: Cursor, place: int) -> None:
     run.move = None
     if place != FINISHED and (phase := run.settings.phase(place)):
         counters = (getattr(run, each.counter) for each in BUDGETS)
-        if (left := run.settings.phase(run.phase)) and left.model != phase.model:
-            run.fallback = 0  # this phase's own model has not failed
         run.phase, run.sent_back = place, 0
         run.entered = () if phase.limits == NO_LIMITS else tuple(counters)
     run.effects.append(effects.ChangePhase(place))

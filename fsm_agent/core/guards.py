@@ -124,7 +124,7 @@ def can_compact(run: Cursor, event: Failed) -> bool:
 @guard
 def can_fall_back(run: Cursor) -> bool:
     """A fallback model is left."""
-    return run.fallback < len(run.settings.fallback)
+    return bool(run.settings.fallback[run.fallback :])
 
 
 @guard.on(Oversized)

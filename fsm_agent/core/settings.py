@@ -128,6 +128,11 @@ class Settings:
             rulebooks=(*self.rulebooks, *(x for x in books if x not in (*held, Rulebook()))),
         )
 
+    def changes_model(self, source: int, target: int) -> bool:
+        """Whether the phases at these places name different models."""
+        left, entered = self.phase(source), self.phase(target)
+        return left is not None and entered is not None and bool(left.model != entered.model)
+
     def to_dict(self) -> dict[str, Any]:
         books = {"rulebooks": [each.to_dict() for each in self.rulebooks]} if self.rulebooks else {}
         unset = [name for name in ("fallback", "compaction") if not getattr(self, name)]

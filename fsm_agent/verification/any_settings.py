@@ -9,9 +9,9 @@ from fsm_agent.core.budgets import BUDGETS, Limits
 from fsm_agent.core.control import Control
 from fsm_agent.core.phases import NO_LIMITS
 from fsm_agent.core.rulebook import Rulebook
-from fsm_agent.core.settings import Settings
+from fsm_agent.core.settings import Compaction, Settings
 from fsm_agent.spec.table import Spec
-from fsm_agent.verification.host_model import budgets_left_out
+from fsm_agent.verification.host_model import budgets_left_out, features_left_out
 from fsm_agent.verification.symbols import Forks
 
 T = TypeVar("T")
@@ -26,11 +26,22 @@ class _AnyPhase:
         unset = [budget.field for budget in BUDGETS if not spec.asks(budget.stay_guard)]
         self.limits = _limits(f"{name}.limits", unset, forks)
         self.may_finish = forks.variable(f"{name}.may_finish")
+        self.model = forks.variable(f"{name}.model")
         self._leads_on = forks.variable(f"{name}.when_spent")
 
     @property
     def when_spent(self) -> str | None:
         return _PHASES[1] if self._leads_on else None
+
+
+class _AnyFallbacks:
+    """A list of any length. The core asks only whether it has anything from a place on."""
+
+    def __init__(self, forks: Forks) -> None:
+        self._length = forks.variable("fallbacks")
+
+    def __getitem__(self, rest: slice) -> Any:
+        return rest.start < self._length
 
 
 def any_settings(settings: Settings, spec: Spec, forks: Forks, *, phased: bool) -> Settings:
@@ -39,8 +50,11 @@ def any_settings(settings: Settings, spec: Spec, forks: Forks, *, phased: bool) 
     for condition in (nudge > 0, nudge < reprompt, reprompt < stop):
         forks.assume(condition)
     phases = {name: _AnyPhase(name, spec, forks) for name in _PHASES}
+    compaction = unchecked(Compaction(), summarize=forks.variable("compaction.summarize"))
+    features = {"fallback": _AnyFallbacks(forks), "compaction": compaction}
     return unchecked(
         settings,
+        **features | features_left_out(spec),
         limits=_limits("limits", budgets_left_out(spec), forks),
         loop_detection=unchecked(
             settings.loop_detection,

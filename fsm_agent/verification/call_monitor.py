@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     beside: frozenset[str] = frozenset()  # the policies' tools that ended while it was running
     shares: bool = False  # an identical call runs for it
     verdict: Literal["", "awaited", "stale", "allow", "ask", "refuse"] = ""
+    pause: Literal["", "undecided", "decided"] = ""  # of a running sub-agent
 
 
 @define
@@ -53,25 +54,33 @@ class CallMonitor:
     def asked(self, effect: effects.Ask) -> None:
         self.expire_verdicts()
         for slot in effect.slots:
-            if self._entry(slot).stage != "waiting":
+            if self._entry(slot).pause:
+                continue
+            if self.entries[slot].stage != "waiting":
                 raise Broken("host_protocol", f"a person is asked about {self._name(slot)} late.")
             if self.entries[slot].approval != "denied":
                 self._update(slot, approval="needed")
 
     def decided(self, event: events.Decided) -> None:
         for slot, entry in enumerate(self.entries):
-            if entry.approval == "needed" and slot in (*event.approved, *event.denied):
+            if slot not in (*event.approved, *event.denied):
+                continue
+            if entry.pause:
+                self._update(slot, pause="decided")
+            elif entry.approval == "needed":
                 self._update(slot, approval="denied" if slot in event.denied else "given")
 
     def is_running(self, slot: int) -> bool:
-        return slot in range(len(self.entries)) and self.entries[slot].stage == "running"
+        entry = self.entries[slot] if slot in range(len(self.entries)) else None
+        return entry is not None and entry.stage == "running" and not entry.pause
 
     def ruled(self, event: events.Ruled) -> None:
         entry = self.entries[event.slot] if event.slot in range(len(self.entries)) else None
         if entry and entry.verdict == "stale":
             self._update(event.slot, verdict="")
         elif entry and entry.verdict == "awaited":
-            approval = entry.approval or ("needed" if event.verdict == "ask" else "")
+            is_needed = event.verdict == "ask" and (event.anew or not entry.approval)
+            approval = "needed" if is_needed else entry.approval
             self._update(event.slot, verdict=event.verdict, approval=approval)
 
     def expire_verdicts(self, *, awaited_too: bool = False) -> None:
@@ -87,6 +96,8 @@ class CallMonitor:
             return
         if isinstance(event, events.CallWaits):
             self._update(slot, held_back=event.waiting)
+        elif isinstance(event, events.CallPaused):
+            self._update(slot, pause="undecided", held_back=False)
         elif isinstance(event, events.Amended):
             approval = "needed" if self.entries[slot].approval else ""
             rejected = event.rejected_by is not None
@@ -101,6 +112,8 @@ class CallMonitor:
     def recovered(self, event: events.Recovered, *, in_review: bool) -> None:
         """`in_review`: the reply has not been acted on, so no call shares a result yet."""
         for slot, entry in enumerate(self.entries):
+            if entry.pause:  # all that it has done is on record
+                continue
             interrupted = entry.stage == "running" and (entry.crashed or not entry.held_back)
             if entry.stage == "running":
                 self._update(slot, stage="waiting", crashed=interrupted, held_back=False)
@@ -152,6 +165,11 @@ class CallMonitor:
         self._check_order(slot, "starts")
         self._check_policies(slot)
         self._update(slot, stage="running", beside=frozenset(), verdict="")
+
+    def resume(self, slot: int) -> None:
+        if self._entry(slot).pause != "decided":
+            raise Broken("forbidden_calls", f"{self._name(slot)} goes on without a decision.")
+        self._update(slot, pause="")
 
     def keep(self, slot: int) -> None:
         if self._entry(slot).stage != "finished":

@@ -246,6 +246,7 @@ class Exploration:
             "corrected": control.corrected,
             "rung": control.rung > 0,
             "sent_back": control.sent_back,
+            "fallback": control.fallback > 0,
         }
         for name in self.search.free:  # only one follow-up, because nothing else bounds them
             found[name] = max(found[name] - 1, 0) if name == "follow_ups" else 0

@@ -6,7 +6,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 from operator import attrgetter
-from typing import Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from attrs import frozen
 
@@ -14,6 +14,7 @@ from fsm_agent.core import effects, events
 from fsm_agent.core.budgets import BUDGETS
 from fsm_agent.core.control import Call
 from fsm_agent.core.events import Event
+from fsm_agent.core.machine import COMPACTION_GUARDS
 from fsm_agent.core.phases import FINISHED
 from fsm_agent.spec.table import Spec
 from fsm_agent.verification.properties import Broken
@@ -21,6 +22,7 @@ from fsm_agent.verification.properties import Broken
 LATE = -1  # the explorer keeps the current operation at 0
 
 _CLOSES = (events.Next, events.LastReport, events.Recovered)
+_IN_A_TURN = (effects.CallModel.name, "stream", effects.Summarize.name, effects.ReviewReply.name)
 
 counters = attrgetter(*(budget.counter for budget in BUDGETS))  # of a control record
 
@@ -69,6 +71,7 @@ class Choices:
     inputs: Sequence[Event] = ()
     rare_events: bool = False  # duplicate results, checks that fail, and pauses with nobody there
     waits: bool = False  # calls that wait before their tools start
+    pauses: bool = False  # sub-agents that pause, and rules above that ask again
     usage: bool = False  # any event may use up the rest of a budget
 
 
@@ -83,6 +86,7 @@ class Host(NamedTuple):
     judging: tuple[int, ...] = ()
     movers: tuple[int, ...] = ()  # the calls of the reply that may lead to a phase
     is_ruled: bool = False  # a call of this operation has been judged
+    is_sized: bool = False  # the model call has a size above which it is not sent
 
     @property
     def paused(self) -> bool:
@@ -94,10 +98,7 @@ class Host(NamedTuple):
 
     @property
     def is_mid_turn(self) -> bool:
-        return (
-            self.stage in (effects.CallModel.name, "stream", effects.ReviewReply.name)
-            or self.has_batch_work
-        )
+        return self.stage in _IN_A_TURN or self.has_batch_work
 
     @property
     def is_idle(self) -> bool:
@@ -122,8 +123,10 @@ class Host(NamedTuple):
             case effects.CallModel.name:
                 yield events.FirstChunk()
                 yield from choices.failures
-            case "stream":
-                yield from choices.replies
+                if self.is_sized:
+                    yield from (events.Oversized(), events.Oversized(has_old_turns=True))
+            case "stream" | effects.Summarize.name:
+                yield from choices.replies if self.stage == "stream" else [events.Summarized()]
                 yield from choices.failures
                 if choices.failures:
                     yield events.Overspent()
@@ -160,6 +163,9 @@ class Host(NamedTuple):
                 yield events.CallWaits(slot=slot, waiting=False)
         if any(self.spenders[slot] for slot in running):
             yield events.Spent()
+        if choices.pauses:
+            yield from (events.CallPaused(slot=slot) for slot in running if self.spenders[slot])
+            yield from (events.Ruled(slot=slot, verdict="ask", anew=True) for slot in self.judging)
         for slot in running.intersection(self.movers) if choices.moves else ():
             yield from (events.Recovered(move=each) for each in choices.moves if each != FINISHED)
             if self.spenders[slot]:
@@ -169,6 +175,8 @@ class Host(NamedTuple):
                 yield events.ToolDone(slot=slot)
                 yield events.Amended(slot=slot)
                 yield events.CheckFailed(slot=slot)
+                if choices.pauses:
+                    yield events.CallPaused(slot=slot)
             for slot in sorted(set(range(len(self.spenders))).difference(self.judging)):
                 for verdict in choices.verdicts if self.is_ruled else ():
                     yield events.Ruled(slot=slot, verdict=verdict)
@@ -193,7 +201,8 @@ class Host(NamedTuple):
     def _handed(self, effect: effects.Effect) -> "Host":
         if isinstance(effect, effects.StartTool):
             self._expect_idle(effect, busy=self.paused)
-            running = tuple(sorted((*self.running, (effect.slot, not effect.amended))))
+            amendable = not (effect.amended or effect.resumes)
+            running = tuple(sorted((*self.running, (effect.slot, amendable))))
             return self._replace(running=running, started=True)
         if isinstance(effect, effects.Judge):
             self._expect_idle(effect, busy=self.paused)
@@ -206,7 +215,7 @@ class Host(NamedTuple):
             self._expect_idle(effect, busy=self.has_batch_work)
             if isinstance(effect, effects.ReviewReply):
                 return Host(effect.name, spenders=self.spenders, movers=self.movers)
-            return Host(effect.name)
+            return Host(effect.name, is_sized=getattr(effect, "at_tokens", None) is not None)
         return Host("ended") if isinstance(effect, effects.Finish) else self
 
     def _expect_idle(self, effect: effects.Effect, *, busy: bool) -> None:
@@ -220,6 +229,12 @@ class Host(NamedTuple):
 def budgets_left_out(spec: Spec) -> list[str]:
     """The limits that are never set under this spec, because it has no row for them."""
     return [budget.field for budget in BUDGETS if budget.optional and not spec.asks(budget.guard)]
+
+
+def features_left_out(spec: Spec) -> dict[str, Any]:
+    """The settings that stay at these values under this spec, because it has no row for them."""
+    fallback = {} if spec.asks("can_fall_back") else {"fallback": ()}
+    return fallback | ({} if all(map(spec.asks, COMPACTION_GUARDS)) else {"compaction": None})
 
 
 def is_raised(event: Event, spec: Spec) -> bool:

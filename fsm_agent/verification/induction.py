@@ -37,12 +37,13 @@ _NEXT = events.Next()
 _RUNGS = (effects.Nudge, effects.Reprompt)
 _NOTHING = (0,) * len(BUDGETS)
 _FLAGS = ("retry_on", "compacted", "corrected", "last_turn", "steering")
-_COUNTS = (*(x.counter for x in BUDGETS), "retries", "follow_ups", "rung", "sent_back")
+_COUNTS = (*(x.counter for x in BUDGETS), "retries", "fallback", "follow_ups", "rung", "sent_back")
 _CLEARED: dict[str, Any] = dict.fromkeys((*_COUNTS, *_FLAGS, "operation", "phase"), 0)
 _CLEARED["entered"] = ()
 _GATES = {"spent_phase_leads_on", *(x for each in BUDGETS for x in (each.guard, each.stay_guard))}
 _TWINS = {  # each of the monitor's counts, and the core's that it equals
     **{name: name for name in ("retries", "retry_on", "steering", "follow_ups", "sent_back")},
+    "fallback": "fallback",
     "climbed": "rung",
     "winding_down": "last_turn",
 }
@@ -68,8 +69,8 @@ class Induction:
             x.source for x in self.spec.rows if x.event == "next" and _GATES & {*x.guards}
         }
         self._gate_is_blind = all(  # to the turn before it, which it then ends or forgets
-            {*row.guards} <= {*_GATES, "last_turn_over"}
-            and (row.target in (None, TERMINATED) or "call_model" in row.actions)
+            {*row.guards} <= {*_GATES, "last_turn_over", "summary_due"}
+            and (row.target in (None, TERMINATED) or {"call_model", "summarize"} & {*row.actions})
             for row in self.spec.rows
             if row.source in self._gates and row.event == "next"
         )
@@ -132,8 +133,10 @@ class Induction:
         self, shape: Shape, before: Control, event: Event, awaited: bool
     ) -> tuple[Shape, bool] | None:
         """One path through a step. None if no host could cause it, or nothing more can follow."""
+        limits = self.settings.limits
         if isinstance(event, events.Overspent) and not (
-            0 < self.settings.limits.tokens <= before.tokens + event.tokens
+            0 < limits.tokens <= before.tokens + event.tokens
+            or 0 < limits.dollars <= before.dollars + event.dollars
         ):
             return None
         monitor, place = Monitor(self.settings, *shape.monitor), f"{event.name} in {before.state}"
@@ -146,7 +149,7 @@ class Induction:
             raise Undecided(f"after {place}, {broken.message[:-1]}{self.forks.example()}") from None
         after = step.control
         if not monitor.ended and not _agree(after, monitor):
-            raise Undecided(f"{place} may lose count of retries, input, the ladder or a stay")
+            raise Undecided(f"{place} may lose count of retries, models, input, rungs or a stay")
         is_level = awaited and not monitor.ended and not self.uses_up(before, event, after)
         target = self._shape(after, host, monitor, midway=midway)
         return (target, is_level) if self.goes_on(target) else None

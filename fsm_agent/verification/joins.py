@@ -18,6 +18,8 @@ TOPICS = {
     "not_yet_corrected": "corrected",
     "can_compact": "compacted",
     "can_retry": "retries",
+    "can_fall_back": "fallback",
+    **dict.fromkeys(("summary_wanted", "summary_due"), "summaries"),
     "wait_outlasts_budget": "elapsed",
     **{budget.guard: budget.counter for budget in BUDGETS},
     **dict.fromkeys(("nudge_due", "reprompt_due", "stop_due", "answer_sent_back"), "ladder"),
@@ -26,7 +28,7 @@ TOPICS = {
     **dict.fromkeys(("spent_phase_leads_on", *(each.stay_guard for each in BUDGETS)), "stays"),
 }
 _OF_STAYS = {budget.stay_guard: budget.counter for budget in BUDGETS if budget.fact}
-_OF_EVENTS = {"ruled": "rules", "counted": "phases"}
+_OF_EVENTS = {"ruled": "rules", "counted": "phases", "call_paused": "pauses"}
 # These topics have narrow searches of their own, which are made for the rows of these events.
 _HOMES = {
     "ladder": ("next",),

@@ -22,7 +22,8 @@ from fsm_agent.verification.properties import Broken
 MonitorState = tuple[Any, ...]  # a monitor's fields, less its settings, as a hashable value
 Rung = Literal["nudge", "strong nudge", "re-prompt", "stop"]
 
-_TOKENS = [budget.field for budget in BUDGETS].index("tokens")
+_SHARED = {"tokens": "allowance", "dollars": "dollars"}  # budgets, and the effects' fields for them
+_PLACES = {budget.field: place for place, budget in enumerate(BUDGETS)}
 _NOTHING = (0,) * len(BUDGETS)
 _MUST_END_AS: dict[type, StopReason] = {
     events.Cancel: StopReason.CANCELLED,
@@ -34,6 +35,7 @@ _MAY_END_AS = {events.CheckFailed: [StopReason.ERROR], events.Unattended: [StopR
 _NEED_ALL_RESULTS = (
     *(effects.CallModel, effects.ScoreBatch, effects.Finish, effects.Deliver, effects.Compact),
     *(effects.Correct, effects.RejectAnswer, effects.SendBack, effects.Nudge, effects.Reprompt),
+    *(effects.Summarize, effects.Shorten, effects.FallBack),
 )
 
 
@@ -43,6 +45,8 @@ class Monitor(CallMonitor):
     failure: str = ""  # the kind of the last model call's failure
     retries: int = 0
     retry_on: bool = True
+    fallback: int = 0  # models given up
+    oversized: bool = False  # a request was held back, and has not been shortened
     reply: str = ""  # the kind of the last model call's reply
     unscored: bool = False
     due: int = 0  # the score that the ladder has yet to act on
@@ -106,6 +110,8 @@ class Monitor(CallMonitor):
                 self.open_batch(event.calls)
             case events.Failed():
                 self.failure = event.kind
+            case events.Oversized():
+                self.oversized = True
             case events.Decided():
                 self.decided(event)
             case events.Recovered():
@@ -133,6 +139,10 @@ class Monitor(CallMonitor):
                 self._finish(effect.reason, event)
             case effects.CallModel():
                 self._call_model(effect)
+            case effects.Summarize() | effects.Shorten():
+                self._shorten(effect, event)
+            case effects.FallBack():
+                self._fall_back(effect.model)
             case effects.StartTool():
                 self._start_tool(effect)
             case effects.Judge():
@@ -197,6 +207,8 @@ class Monitor(CallMonitor):
         if place != due:
             raise Broken("phase", f"the run goes to phase {place}, where nothing has led.")
         phase = None if place == FINISHED else self.settings.phase(place)
+        if phase and self.move is not None and self.settings.changes_model(self.phase, place):
+            self.fallback = 0
         self.phase, self.move, self.sent_back = place, None, 0
         self.entered = self.used if phase and phase.limits != NO_LIMITS else _NOTHING
         self.expire_verdicts(awaited_too=True)
@@ -219,19 +231,47 @@ class Monitor(CallMonitor):
         self.due = next_rung if next_rung > floor else 0
 
     def _call_model(self, effect: effects.CallModel) -> None:
+        self._pass_gate(effect)
+        if self.steering:
+            raise Broken("queued_input", "a model call starts without the queued steering.")
+        if self.oversized:
+            raise Broken("host_protocol", "an oversized request is sent without being shortened.")
+
+    def _shorten(self, effect: effects.Summarize | effects.Shorten, event: events.Event) -> None:
+        if not self.oversized:
+            raise Broken("host_protocol", f"{effect.name} is asked for, but nothing is oversized.")
+        if isinstance(effect, effects.Summarize):
+            self._pass_gate(effect)
+        elif effect.with_summary and not isinstance(event, events.Summarized):
+            raise Broken("host_protocol", "a summary is kept that has not come.")
+        else:
+            self.oversized = False
+
+    def _fall_back(self, model: int) -> None:
+        if not self.failure and self.reply != "unusable":
+            raise Broken("host_protocol", "a model is given up that has not failed.")
+        if model != self.fallback + 1 or not self.settings.fallback[self.fallback :]:
+            raise Broken("termination", "the run falls back, but not to the next model.")
+        self.fallback, self.retries = model, 0
+
+    def _left(self, budget: str) -> float | None:
+        limit = getattr(self.settings.limits, budget)
+        return limit - self.used[_PLACES[budget]] if limit else None
+
+    def _pass_gate(self, effect: effects.CallModel | effects.Summarize) -> None:
         self._expect_moved("a model call starts")
         if spent := self._spent(self.settings.limits):
             raise Broken("budgets", f"a model call starts although {spent[0]} is due.")
         if self._spent_in_stay():
             raise Broken("budgets", "a model call starts although the phase's budget is spent.")
-        limit = self.settings.limits.tokens
-        left = limit - self.used[_TOKENS] if limit else None
-        if (effect.allowance is None) != (left is None) or effect.allowance != left:
-            raise Broken("budgets", "a model call's allowance is not what is left of the tokens.")
+        for budget, name in _SHARED.items():
+            given, left = getattr(effect, name), self._left(budget)
+            if (given is None) != (left is None) or given != left:
+                raise Broken(
+                    "budgets", f"a model call's allowance is not what is left of the {budget}."
+                )
         if self.winding_down:
             raise Broken("stop_reason", "a model call starts after the run was asked to wind down.")
-        if self.steering:
-            raise Broken("queued_input", "a model call starts without the queued steering.")
         if self.unscored:
             raise Broken("ladder", "a model call starts before the last batch was scored.")
         if self.due:
@@ -243,12 +283,13 @@ class Monitor(CallMonitor):
         if self.reply == "refused":
             raise Broken("forbidden_calls", "a call starts from a reply that was refused.")
         self._expect_moved("a call starts")
-        self.start(effect.slot)
-        limit, share = self.settings.limits.tokens, effect.allowance
-        if self.entries[effect.slot].call.spends and limit:
-            left = max(limit - self.used[_TOKENS], 0)
-            if share is None or share * self.spenders_with(effect.slot) > left:
-                raise Broken("budgets", "sub-agents may use more tokens than are left.")
+        (self.resume if effect.resumes else self.start)(effect.slot)
+        for budget, name in _SHARED.items() if self.entries[effect.slot].call.spends else ():
+            share, left = getattr(effect, name), self._left(budget)
+            if left is not None and (
+                share is None or share > max(left, 0) / self.spenders_with(effect.slot)
+            ):
+                raise Broken("budgets", f"sub-agents may use more {budget} than are left.")
 
     def _back_off(self) -> None:
         self.retries += 1

@@ -13,11 +13,11 @@ from fsm_agent.core.control import Call
 from fsm_agent.core.events import EVENTS, Event
 from fsm_agent.core.phases import Phase
 from fsm_agent.core.rulebook import Rulebook
-from fsm_agent.core.settings import LoopDetection, Retry, Settings
+from fsm_agent.core.settings import Compaction, LoopDetection, Retry, Settings
 from fsm_agent.support.text import suggestion
 
 _PARTS = {"limits": Limits, "loop_detection": LoopDetection, "retry": Retry}
-_SETTINGS = (*_PARTS, "parallel_tool_calls", "policy", "phases", "spec")
+_SETTINGS = (*_PARTS, "parallel_tool_calls", "fallback", "compaction", "policy", "phases", "spec")
 
 
 def write(name: str, record: Any) -> str:
@@ -36,6 +36,10 @@ def write_settings(settings: Settings) -> Iterator[str]:
             yield write(name, part)
     if not settings.parallel_tool_calls:
         yield "parallel_tool_calls(False)"
+    if settings.fallback:
+        yield f"fallback({_value(settings.fallback)})"
+    if settings.compaction:
+        yield write("compaction", settings.compaction)
     yield from (write("policy", policy) for policy in settings.policies)
     if book := settings.phased:
         yield f"phases({', '.join(_write_phase(*each) for each in book.phases.items())})"
@@ -46,6 +50,7 @@ def _write_phase(name: str, phase: Phase) -> str:
     facts = {key: limit for key, limit in attrs.asdict(phase.limits).items() if limit}
     facts |= {} if phase.may_finish else {"may_finish": False}
     facts |= {"when_spent": phase.when_spent} if phase.when_spent else {}
+    facts |= {"model": phase.model} if phase.model else {}
     return f"phase({', '.join([repr(name), *(f'{k}={v!r}' for k, v in facts.items())])})"
 
 
@@ -73,6 +78,8 @@ def read_setting(text: str, settings: Settings) -> Settings | str:
     name, values, named = _read(text, _SETTINGS)
     if name in _PARTS:
         return attrs.evolve(settings, **{name: _PARTS[name](*values, **named)})
+    if name == "compaction":
+        return attrs.evolve(settings, compaction=Compaction(*values, **named))
     if name == "policy":
         return attrs.evolve(settings, policies=(*settings.policies, named))
     if name == "phases":

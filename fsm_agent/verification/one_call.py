@@ -44,7 +44,7 @@ _OTHERS: tuple[Others, ...] = (
 _ABOUT_OTHERS = (
     *(events.Ruled(verdict=each) for each in ("allow", "ask", "refuse")),
     *(events.ToolDone(), events.Amended(), events.Amended(rejected_by=0), events.CheckFailed()),
-    *(events.CallWaits(), events.Spent(), events.ToolDone(slot=2)),
+    *(events.CallWaits(), events.CallPaused(), events.Spent(), events.ToolDone(slot=2)),
 )
 _RESUMES = (
     events.Recovered(rejudged=(_OWN,), held=(_OWN,)),
@@ -65,6 +65,7 @@ class OneCall(Induction):
             inputs=(*INPUTS, *_RESUMES, *more),
             rare_events=True,
             waits=True,
+            pauses=True,
         )
         super().__init__(machine, settings, choices, forks)
 
@@ -156,7 +157,7 @@ def _replies(*, ruled: bool) -> Iterator[events.Received]:
         for judged in ((False, True) if ruled else (False,))
     ]
     plain = calls[0]
-    calls += [evolve(plain, valid=False), evolve(plain, rejected_by=0)]
+    calls += [evolve(plain, valid=False), evolve(plain, rejected_by=0), evolve(plain, spends=True)]
     calls += [evolve(plain, once=True, same_as=0), evolve(plain, once=True, repeats_success=True)]
     yield from (events.Received(calls=(samples.PLAIN, each, samples.PLAIN)) for each in calls)
     yield events.Received(finish="refused", calls=(samples.PLAIN, plain, samples.PLAIN))

@@ -3,7 +3,8 @@
 Termination needs more than the monitor:
 
 1. A model call starts only while every budget has room. So replies cannot outnumber their limit.
-2. Between two replies the rank (correction, compaction and retries left) never rises.
+2. From a model call to the next reply, the rank (models, correction, compaction and retries left)
+   never rises.
 3. The awaited steps on which it does not fall form no cycle, and some event is always awaited.
 """
 
@@ -56,7 +57,7 @@ def prove_machine(machine: Machine, settings: Settings, calls: int) -> Proof:
     return Proof(
         True,
         "termination for every finite iteration limit, and the budget gate, the ladder and "
-        "finality for every limit, with any number of retries"
+        "finality for every limit, with any number of retries and fallback models"
         f"{', any phases' if phased else ''} and any thresholds ({shapes:,} shapes of the control "
         f"record, with batches of up to {counted(calls, 'call')}). In a batch of any size, each "
         "call gets one result, runs at most once and never runs while it is forbidden "
@@ -108,17 +109,25 @@ class WholeRuns(Induction):
         return self._in_batches if len(shape.control.slots) > 1 else self.choices
 
     def uses_up(self, before: Control, event: Event, after: Control) -> bool:
-        """Whether the event is a reply, or the rank falls."""
+        """Whether the event is a reply, or the rank falls while one is awaited."""
         if isinstance(event, events.Received):
             return True
+        return self._rank_falls(before, event, after) and before.reply is None
+
+    def _rank_falls(self, before: Control, event: Event, after: Control) -> bool:
         place = f"{event.name} in {before.state}"
+        if after.fallback is not before.fallback:
+            if after.fallback > before.fallback:  # the monitor has shown that a model was left
+                return True
+            if before.reply is None and after.fallback < before.fallback:
+                raise Undecided(f"{place} may give back a model")
         for flag, what in (("corrected", "correction"), ("compacted", "compaction")):
             old, new = getattr(before, flag), getattr(after, flag)
             if new is not old and old and not new:
                 raise Undecided(f"{place} may give back the {what}")
             if new is not old and new and not old:
                 return True
-        # The monitor has shown that only a reply gives retries back, and that they are limited.
+        # The monitor has shown that retries are limited, and return only with a reply or a model.
         return after.retries is not before.retries and bool(after.retries > before.retries)
 
 

@@ -103,6 +103,7 @@ def for_proof(calls: int, *, phased: bool) -> Choices:
         inputs=(*INPUTS, events.Clear(), *STRICTER_RESUMES[1:]),
         rare_events=True,
         waits=True,
+        pauses=True,
     )
 
 

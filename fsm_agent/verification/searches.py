@@ -14,7 +14,7 @@ from fsm_agent.core.control import Call
 from fsm_agent.core.events import Received
 from fsm_agent.core.phases import FINISHED
 from fsm_agent.core.rulebook import Rulebook
-from fsm_agent.core.settings import LoopDetection, Retry, Settings
+from fsm_agent.core.settings import Compaction, LoopDetection, Retry, Settings
 from fsm_agent.support.text import counted
 from fsm_agent.verification import policy_searches, samples
 from fsm_agent.verification.explorer import Search
@@ -29,10 +29,13 @@ _LOWEST = LoopDetection(
     max_repeats_before_nudge=1, max_repeats_before_reprompt=2, max_repeats_before_stop=3
 )
 _PHASES = Rulebook.read({"phases": {"work": {"may_finish": False}, "answer": {}}})
+_SPARES = ("spare/one", "spare/two")
 _COUNTERS = {  # of `Control`, for each topic that is not itself one
     "ladder": ("rung", "sent_back"),
     "retries": ("retries", "retry_on"),
     "rules": (),
+    "summaries": (),
+    "pauses": (),
     "phases": (),
     "stays": (),
 }
@@ -57,8 +60,8 @@ class Bounds:
     """How far the explorer goes.
 
     A disturbance is queued steering, each queued follow-up, retry switched off, a wind-down,
-    use of a budget other than the iterations, a retry, a compaction, a correction, a rung given
-    or each answer sent back.
+    use of a budget other than the iterations, a retry, a fallback, a compaction, a correction, a
+    rung given or each answer sent back.
     A run may meet any number of them: `disturbances` bounds how many are in force at once.
     """
 
@@ -70,7 +73,8 @@ class Bounds:
 
 def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Search]:
     """The searches for one configuration, those that find most faults soonest first."""
-    settings = evolve(settings, rulebooks=())  # the core sees only verdicts, which are all tried
+    # The core sees only verdicts, which are all tried. The other two have searches of their own.
+    settings = evolve(settings, rulebooks=(), fallback=(), compaction=None)
     return [
         last_turn(settings, bounds),
         last_turn_in_a_phase(),
@@ -83,6 +87,10 @@ def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Sear
         added_rules(settings),
         phases(settings),
         stays(),
+        fallback(),
+        fallback_in_phases(),
+        summaries(),
+        sub_agents(settings),
         turns(settings, bounds),
         long_run(settings),
         *policy_searches.sampled(settings),
@@ -115,13 +123,13 @@ def turns(settings: Settings, bounds: Bounds) -> Search:
 def _general(
     name: str, settings: Settings, length: int, retries: int, choices: Choices, most: int
 ) -> Search:
-    """A search with every feature on, of `length` turns and `most` disturbances at a time."""
+    """A search with every budget set, of `length` turns and `most` disturbances at a time."""
     limits: dict[str, Any] = {each.field: SOME_LIMIT for each in BUDGETS if each.optional}
     depth = f"and {counted(most, 'disturbance')} at a time"
     return Search(
         name,
         f"{counted(length, 'turn') if length else 'any number of turns'} and "
-        f"{counted(retries, 'retry')} with every feature on: {len(choices.replies)} kinds of "
+        f"{counted(retries, 'retry')} with every budget set: {len(choices.replies)} kinds of "
         "reply, every failure, every outside input, "
         f"{depth if most else 'each followed until it leaves a disturbance'}",
         Settings(
@@ -302,6 +310,70 @@ def stays() -> Search:
     )
 
 
+def fallback() -> Search:
+    return Search(
+        "fallback",
+        "2 turns with 2 fallback models, each with 1 retry: every failure, unusable replies, "
+        "steering, crashes and a cancel",
+        Settings(limits=Limits(iterations=2), retry=Retry(retries=1), fallback=_SPARES),
+        Choices(
+            replies=(Received(), samples.TURN, Received(unusable=True)),
+            failures=FAILURES,
+            inputs=(events.Steer(), events.Recovered(), events.Cancel()),
+        ),
+        1,
+        frozenset({"fallback", "retries", "corrected"}),
+    )
+
+
+def fallback_in_phases() -> Search:
+    phases = {"first": {"model": "own/model"}, "second": {}, "third": {}}
+    return Search(
+        "fallback in phases",
+        "any number of turns with 2 fallback models, and moves that change the model or keep it",
+        Settings(
+            limits=Limits(iterations=0),
+            fallback=_SPARES,
+            rulebooks=Rulebook.read({"phases": phases}),
+        ),
+        Choices(
+            replies=(Received(calls=(samples.RULED,)),),
+            failures=(events.Failed(kind="fatal"),),
+            verdicts=("allow",),
+            moves=(0, 1, 2),
+        ),
+        free=frozenset({"fallback"}),
+    )
+
+
+def summaries() -> Search:
+    choices = evolve(samples.USUAL, replies=(Received(), samples.TURN))
+    search = _general("summaries", Settings(), 2, 1, choices, 1)
+    return evolve(
+        search,
+        covers=f"requests that are pruned or summed up ahead of time, in {search.covers}",
+        settings=evolve(search.settings, compaction=Compaction(summarize=True)),
+    )
+
+
+def sub_agents(settings: Settings) -> Search:
+    plain, _, guarded, _, sequential, agent, *_ = samples.KINDS
+    batches = [(agent, each) for each in (plain, guarded, sequential, agent)]
+    batches += [(samples.RULED_AGENT, evolve(samples.RULED, after=at)) for at in ((), (0,))]
+    return Search(
+        "sub-agents",
+        f"{len(batches)} batches of two calls with sub-agents that pause any number of times, "
+        "rules of a parent that ask again, duplicates, crashes and a cancel",
+        evolve(settings, limits=Limits(iterations=1), policies=(), rulebooks=samples.RULES),
+        Choices(
+            replies=[Received(calls=each) for each in batches],
+            inputs=(events.Recovered(), samples.STRICTER_RESUMES[0], events.Cancel()),
+            rare_events=True,
+            pauses=True,
+        ),
+    )
+
+
 def long_run(settings: Settings) -> Search:
     limits, retry = settings.limits, settings.retry
     iterations, retries = min(limits.iterations, LONGEST_RUN), min(retry.retries, SMALL_COUNT)
@@ -333,7 +405,12 @@ def joined(join: Join) -> Search:
     climbs, phased = "ladder" in topics, bool(topics & {"phases", "stays"})
     length = (4 if climbs else 2) if "iterations" in topics else 0
     settings = _general("", Settings(), length, 1, samples.USUAL, 0).settings
-    settings = evolve(settings, loop_detection=_LOWEST)
+    settings = evolve(
+        settings,
+        loop_detection=_LOWEST,
+        fallback=_SPARES[:1] if "fallback" in topics else (),
+        compaction=Compaction(summarize=True) if "summaries" in topics else None,
+    )
     replies, names = samples.EVERY_REPLY.replies, names.union(*(_RAISED.get(x, ()) for x in topics))
     if phased or "rules" in topics:
         settings = evolve(settings, rulebooks=_PHASES if phased else samples.RULES)
@@ -350,6 +427,7 @@ def joined(join: Join) -> Search:
         inputs=[each for each in INPUTS if each.name in names],
         rare_events=bool(names & {"check_failed", "unattended"}),
         waits="call_waits" in names,
+        pauses="pauses" in topics,
     )
     covers = f"{len(replies)} kinds of reply and every failure, with all that one row reads: "
     return Search(

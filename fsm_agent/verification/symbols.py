@@ -50,7 +50,7 @@ class Symbol:
         if not isinstance(other, Symbol | int | float):
             raise Undecided(f"a number meets a {type(other).__name__}")
         term = other.term if isinstance(other, Symbol) else +other
-        if name in ("floordiv", "mod") and (flipped or type(term) is not int or term <= 0):
+        if name in _DIVISIONS and (flipped or type(term) is not int or term <= 0):
             raise Undecided("a number is divided by something that is not a positive constant")
         return Symbol((name, term, self.term) if flipped else (name, self.term, term), self._forks)
 
@@ -60,7 +60,8 @@ def _method(name: str, flipped: bool = False) -> Callable[[Symbol, object], Symb
 
 
 _COMPARISONS = ("lt", "le", "eq", "ne", "ge", "gt", "and_")
-_ARITHMETIC = ("add", "sub", "mul", "floordiv", "mod")
+_DIVISIONS = ("truediv", "floordiv", "mod")
+_ARITHMETIC = ("add", "sub", "mul", *_DIVISIONS)
 for _name in (*_COMPARISONS, *_ARITHMETIC):
     setattr(Symbol, f"__{_name.rstrip('_')}__", _method(_name))
 for _name in _ARITHMETIC:
@@ -199,13 +200,14 @@ class Forks:
     def _apply(self, name: str, left: Any, right: Any) -> Any:
         if name == "holds":
             return left if right else self._z3.Not(left)
-        if isinstance(left, float) or isinstance(right, float):  # z3 would cut it to an integer
+        # z3 would cut these to integers.
+        if name == "truediv" or isinstance(left, float) or isinstance(right, float):
             left, right = (self._as_real(each) for each in (left, right))
         if name in ("floordiv", "mod") and not self._z3.is_int(left):
             raise Undecided("a fraction is rounded")
         return left / right if name == "floordiv" else getattr(operator, name)(left, right)
 
     def _as_real(self, value: Any) -> Any:
-        if isinstance(value, float):
+        if isinstance(value, int | float):
             return self._z3.RealVal(value, self._context)
         return self._z3.ToReal(value) if self._z3.is_int(value) else value

@@ -140,7 +140,7 @@ class ToolCallRun:
 
     async def _note_waiting(self, waiting: bool) -> None:
         """Put on record that the tool has not started, or that it is about to."""
-        if waiting != self._waiting:
+        if waiting != self._waiting and not self._effect.resumes:
             self._waiting, effect = waiting, self._effect
             event = events.CallWaits(operation=effect.operation, slot=effect.slot, waiting=waiting)
             self._reporter.note_waiting(Entry(event))
