@@ -172,7 +172,7 @@ def apply_decisions(run: Cursor, event: Decided) -> None:
 @action
 def run_tools(run: Cursor) -> None:
     """Start the calls whose turn has come, or have the rules judge them. A move goes first."""
-    for index in batch.current_wave(run) if run.move is None else ():
+    for index in batch.open_wave(run) if run.move is None else ():
         slot = run.slots[index]
         if slot.status == "queued" and not slot.call.ruled:
             _start(run, index)
@@ -428,9 +428,13 @@ def _left(run: Cursor) -> tuple[int | None, float | None]:
 
 def _shares(run: Cursor) -> tuple[int | None, float | None]:
     """The sub-agents of a wave get equal shares of what is left."""
-    slots = [run.slots[index] for index in batch.current_wave(run)]
-    waiting = ("unapproved", "queued", "judging", "running", "paused")
-    spenders = max(sum(each.call.spends and each.status in waiting for each in slots), 1)
+    wave, waiting = batch.current_wave(run), ("unapproved", "queued", "judging", "running")
+    slots = [
+        slot
+        for at, slot in enumerate(run.slots)
+        if slot.is_under_way or (at in wave and slot.status in waiting)
+    ]
+    spenders = max(sum(each.call.spends for each in slots), 1)
     tokens, dollars = _left(run)
     return (
         None if tokens is None else tokens // spenders,

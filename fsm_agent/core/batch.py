@@ -33,6 +33,13 @@ def current_wave(run: Cursor) -> range:
     return range(0)
 
 
+def open_wave(run: Cursor) -> range:
+    """The calls that may start. A resume can split a wave while a sub-agent of it is paused."""
+    found = current_wave(run)
+    later = run.slots[found.stop :] if found else ()
+    return range(0) if later and any(slot.is_under_way for slot in later) else found
+
+
 def other_calls(slots: Sequence[Slot], index: int, parallel: bool) -> OtherCalls:
     """The other calls of the batch that have run or still may, as a policy sees them."""
 

@@ -9,7 +9,7 @@ from fsm_agent.support.text import counted, printable
 
 CODE = "\x00"  # `code` spells out any in a user's text
 
-_UNITS = {"iterations": "reply", "tokens": "token", "seconds": "second"}
+_UNITS = {"iterations": "reply", "tokens": "token", "seconds": "second", "dollars": "dollar"}
 _OTHERWISE = {
     "refuse": "Otherwise it is refused.",
     "ask": "Otherwise a person must approve it.",

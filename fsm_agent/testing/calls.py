@@ -112,9 +112,15 @@ def _logs(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, _CallLog |
                 yield from ((occurrence, log) for log in batch.values())
             case news.ApprovalRequested(calls):
                 for each in calls:
-                    batch[each.id.removesuffix(CHANGED)].asked = True
-            case seen.Judged(parsed) if not _may_be_below(parsed.name, batch, evidence):
-                batch[parsed.id.removesuffix(CHANGED)].judged = occurrence
+                    if log := batch.get(each.id.removesuffix(CHANGED)):
+                        log.asked = True
+                for log in batch.values():
+                    if any(each.id.startswith(f"{log.call.id}/") for each in calls):
+                        log.returned_at = None  # a sub-agent has paused, and not finished
+            case seen.Judged(parsed):
+                if log := batch.get(parsed.id.removesuffix(CHANGED)):
+                    is_own = not _may_be_below(parsed.name, batch, evidence)
+                    log.judged = occurrence if is_own else log.judged
             case seen.Cleared(call_id, stood_in):
                 batch[call_id].cleared, batch[call_id].stood_in = not stood_in, stood_in
             case news.RuleBroken(breach) if not _may_be_below(breach.tool, batch, evidence):

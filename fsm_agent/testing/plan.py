@@ -54,7 +54,9 @@ class Plan:
     `decisions` answer the requests for approval in turn, as an `approve` callback would; None
     pauses the run, which is then resumed. Any further request is approved. `tool_delays` hold back
     the results of the executions in turn. At each of `crashes` the run dies with that many steps in
-    its journal, and is resumed. `limits` stand in for the agent's.
+    its journal, and is resumed. `limits` stand in for the agent's. The attempts go on across
+    fallback models. `summaries` answer the requests for a summary in turn; any further one gets a
+    short text.
     """
 
     attempts: tuple[Attempt, ...] = ()
@@ -65,3 +67,4 @@ class Plan:
     limits: Limits | None = None
     prompt: str = "Go."
     answer: str = "Done."
+    summaries: tuple[Attempt, ...] = ()

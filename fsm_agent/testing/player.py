@@ -3,7 +3,8 @@
 import asyncio
 import tempfile
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, assert_never
 
@@ -46,10 +47,8 @@ def play(agent: Agent[Any], plan: Plan, *, state: Any = None) -> Observation:
 
 
 class _Model:
-    def __init__(self, plan: Plan) -> None:
-        # Each move or crash can use up an answer. Beyond that the run is not taking any.
-        answers = [Attempt(plan.answer)] * (len(plan.moves) + len(plan.crashes) + 2)
-        self._attempts = enumerate([*plan.attempts, *answers], 1)
+    def __init__(self, *attempts: Iterable[Attempt]) -> None:
+        self._attempts = enumerate(chain(*attempts), 1)
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
         number, attempt = next(self._attempts, (0, Attempt(fault="fatal")))
@@ -79,10 +78,13 @@ class _Player:
         self._plan, self._heard = plan, 0
         self._decisions, self._crashes = iter(plan.decisions), deque(sorted(plan.crashes))
         delays = iter(plan.tool_delays)
+        # Each move or crash can use up an answer. Beyond that the run is not taking any.
+        answers = [Attempt(plan.answer)] * (len(plan.moves) + len(plan.crashes) + 2)
         self._recorder = Recorder(
             agent,
             journal,
-            model=_Model(plan),
+            model=_Model(plan.attempts, answers),
+            summarizer=_Model(plan.summaries, repeat(Attempt("Some work was done."))),
             approve=self._approve,
             listen=self._hear,
             tool_delay=lambda: next(delays, 0),

@@ -19,6 +19,8 @@ from fsm_agent.testing.observation import Observation
 
 LATEST_SECONDS = 0.1  # how long after its deadline a run may end
 
+_MODEL_CALLS = frozenset({effects.CallModel.name, effects.Summarize.name})
+
 
 class BrokenPromiseError(FsmAgentError, AssertionError):
     """A run broke a promise. `promise` is the name that `verify` has for it."""
@@ -96,7 +98,9 @@ def _budgets_on_record(observed: Observation) -> Iterator[str]:
             for budget, total in used.items() if line.outcome.rows else ():
                 amount = getattr(line.entry.event, budget.fact)
                 used[budget] = total = max(total, amount) if budget.is_duration else total + amount
-                if effects.CallModel.name in line.outcome.effects and total >= budget.limit(limits):
+                if _MODEL_CALLS.intersection(line.outcome.effects) and total >= budget.limit(
+                    limits
+                ):
                     yield f"a model call started with {budget.key} spent: {total:.10g} were used."
 
 

@@ -18,10 +18,12 @@ from fsm_agent.errors import JournalError
 from fsm_agent.events import Event, StateChanged
 from fsm_agent.hooks import ToolCallContext
 from fsm_agent.providers.model import Chunk, Model, ModelError, Reply, Request
+from fsm_agent.providers.prices import listed_price
 from fsm_agent.result import ParsedCall, Result
 from fsm_agent.runtime.entries import Entry
+from fsm_agent.runtime.models import name_of
 from fsm_agent.runtime.options import RunOptions
-from fsm_agent.runtime.resources import Decision
+from fsm_agent.runtime.resources import PARENT_RUN, Decision
 from fsm_agent.runtime.run import Run
 from fsm_agent.spec.table import TERMINATED
 from fsm_agent.testing import observation as seen
@@ -61,11 +63,12 @@ class Recorder:
         *,
         model: Model,
         approve: Callable[[ParsedCall], Awaitable[Decision]],
+        summarizer: Model | None = None,
         listen: Callable[[Event], None] = lambda event: None,
         tool_delay: Callable[[], float] = lambda: 0,
     ) -> None:
         self._journal, self._model, self._approve = journal, model, approve
-        self._listen, self._tool_delay = listen, tool_delay
+        self._listen, self._tool_delay, self._summarizer = listen, tool_delay, summarizer or model
         self._timeline: list[tuple[float, seen.Occurrence]] = []
         self._last_journal = b""
         self._dead = False
@@ -74,6 +77,13 @@ class Recorder:
         watched.toolbox = Toolbox(map(self._watched, watched.toolbox.tools.values()))
         watched.approve = self._decide
         watched.settings = _without_models(watched.settings)
+        models, own = watched.models, name_of(watched.models.own)
+        price = models.prices.get(own) or listed_price(own)
+        watched.models = evolve(
+            models,
+            fallback=(self,) * len(models.fallback),
+            prices={**models.prices, self.name: price} if price else models.prices,
+        )
         if checks := watched.hooks.get("before_tool_execution"):
             watched.hooks = watched.hooks | {"before_tool_execution": [*checks, self._clear]}
         self.run: Run[Any]
@@ -95,7 +105,7 @@ class Recorder:
             on_event=self._hear,
             state=self._state,
         )
-        for call in self.run._state.pending().values():
+        for _, call in self.run._state.questions().values():
             if call.id in given:
                 self._note(seen.Judged(call, given[call.id] is True))
 
@@ -158,13 +168,15 @@ class Recorder:
         )
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
-        self._note(request)
-        chunks: Any = self._model.stream(request)
+        is_turn = self.run._state.control.shortening != "due"  # or else it asks for a summary
+        if is_turn:
+            self._note(request)
+        chunks: Any = (self._model if is_turn else self._summarizer).stream(request)
         try:
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
                     if isinstance(chunk, Reply):
-                        self._note(seen.Answered(chunk, chunk.usage))
+                        self._note(seen.Answered(chunk if is_turn else None, chunk.usage))
                     yield chunk
         except ModelError as error:
             self._note(seen.Answered(None, error.usage))
@@ -176,7 +188,8 @@ class Recorder:
                 raise asyncio.CancelledError
             written = arguments.parse(context.call.arguments)
             changes = Prepared(tool, written, values).changes()
-            self._note(seen.Executed(context.call, written | changes))
+            if not (tool.agent and PARENT_RUN.get().lines):  # a paused sub-agent only goes on
+                self._note(seen.Executed(context.call, written | changes))
             delay = self._tool_delay()
             value = await tool.execute(values, context)
             if delay:

@@ -360,6 +360,7 @@ def sub_agents(settings: Settings) -> Search:
     plain, _, guarded, _, sequential, agent, *_ = samples.KINDS
     batches = [(agent, each) for each in (plain, guarded, sequential, agent)]
     batches += [(samples.RULED_AGENT, evolve(samples.RULED, after=at)) for at in ((), (0,))]
+    batches += [(samples.RULED, samples.RULED_AGENT)]
     return Search(
         "sub-agents",
         f"{len(batches)} batches of two calls with sub-agents that pause any number of times, "

@@ -104,8 +104,8 @@ BROKEN = {
         2,
         [
             (
-                "[Ready, AwaitingModel, Streaming, BackingOff, ExecutingTools], event: deadline",
-                "[Ready, Streaming, BackingOff, ExecutingTools], event: deadline",
+                "AwaitingModel, Streaming, Summarizing, BackingOff, ExecutingTools], event: deadline",
+                "Streaming, Summarizing, BackingOff, ExecutingTools], event: deadline",
             ),
             ("illegal:\n", "illegal:\n  - {from: AwaitingModel, event: deadline}\n"),
         ],

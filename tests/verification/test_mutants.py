@@ -47,6 +47,25 @@ BUGS = {
         ("budgets", budgets.Budget.is_spent_in_stay, "<= getattr", "< getattr"),
         ("stop_reason", actions._enter, "tuple(counters)", "()"),
     ],
+    "fallback": [
+        ("termination", actions.fall_back, "run.fallback + 1, 0", "1, 0"),
+        ("termination", guards.can_fall_back, "run.fallback :", ":"),
+    ],
+    "summaries": [
+        ("termination", actions.prune, '"done"', '"not yet"'),
+        ("host_protocol", actions.prune, "with_summary=False", "with_summary=True"),
+        ("budgets", actions._left, "dollars - run.dollars", "dollars + 1"),
+    ],
+    "sub-agents": [
+        ("tool_results", actions.run_tools, "open_wave", "current_wave"),
+        (
+            "forbidden_calls",
+            actions.apply_decisions,
+            " and index in (*event.approved, *event.denied)",
+            "",
+        ),
+        ("forbidden_calls", guards.approval_missing, "event.anew or ", ""),
+    ],
     "longer batches": [
         ("tool_results", batch._source, "(index - 1, before.call.same_as)", "(index - 1,)"),
     ],
@@ -135,6 +154,7 @@ def test_a_row_that_joins_guards_is_tried_on_every_reply(guards):
     assert finding.message == "a call starts from a reply that was refused."
 
 
-def test_the_bundled_spec_joins_no_topics_and_each_topic_is_a_guards():
-    assert joins(load_machine().spec) == []
+def test_the_topics_that_the_bundled_spec_joins_and_each_topic_is_a_guards():
+    joined = [each.topics for each in joins(load_machine().spec)]
+    assert joined == [{"dollars", "summaries"}, {"elapsed", "fallback"}]
     assert TOPICS.keys() <= guard.words.keys()

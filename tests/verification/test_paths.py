@@ -27,7 +27,8 @@ def test_there_is_a_path_to_every_row_and_to_every_pair_on_any_path():
         searches.ladder(Settings(), Bounds()),
     ]
     plan += [searches.last_turn(Settings(), Bounds()), searches.waiting_calls(Settings())]
-    plan += [searches.phases(Settings()), searches.stays()]
+    plan += [searches.phases(Settings()), searches.stays(), searches.summaries()]
+    plan += [searches.fallback(), searches.sub_agents(Settings())]
     paths = covering_paths(MACHINE, plan)
     assert {target[0] for target in paths if len(target) == 1} == set(MACHINE.spec.rows)
     for target, path in paths.items():

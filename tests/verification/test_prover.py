@@ -120,8 +120,13 @@ def test_a_stay_that_is_overrun_only_at_a_large_limit_is_not_proved():
 
 
 def test_a_budget_of_one_token_that_cuts_no_stream_is_not_proved():
-    with seeded(actions._tokens_left, "budget > 0", "budget > 1") as machine:
+    with seeded(actions._left, "tokens > 0", "tokens > 1") as machine:
         assert re.search("allowance is not what is left.*limits.tokens = 1", obstacle(machine))
+
+
+def test_a_fallback_that_a_later_model_starts_over_is_not_proved():
+    with seeded(actions.fall_back, "run.fallback + 1", "(run.fallback + 1) % 7") as machine:
+        assert re.search("not to the next model.*fallback = ", obstacle(machine))
 
 
 def test_a_count_that_sticks_at_any_number_is_not_proved():
