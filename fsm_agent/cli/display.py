@@ -16,7 +16,7 @@ from fsm_agent.core.control import StopReason
 from fsm_agent.core.rules import Breach
 from fsm_agent.result import Result
 from fsm_agent.spec.table import TERMINATED
-from fsm_agent.support.text import counted, preview, printable
+from fsm_agent.support.text import counted, money, preview, printable
 
 _STATUS = {
     StopReason.COMPLETED: Status.FINE,
@@ -102,6 +102,7 @@ class Display:
                     say(f"If the phase {preview(result.phase)!r} has limits, check those first.")
         status = _STATUS.get(result.stop_reason, Status.ENDED_EARLY)
         tokens = "about " * result.usage.estimated + counted(result.usage.total_tokens, "token")
+        tokens += f", {money(result.usage.dollars)}" if result.usage.dollars else ""
         figures = f"{counted(result.iterations, 'iteration')}, {tokens}, {result.seconds:.1f} s"
         style = "bold green" if status == Status.FINE else "bold yellow"
         say(f"{result.stop_reason}: {figures}", style)
@@ -151,8 +152,14 @@ def status_line(event: events.Event) -> tuple[str, str] | None:
             return f"» phase: {preview(source)} → {preview(target)}", "cyan"
         case events.RetryScheduled(attempt, seconds, error):
             return f"! retry {attempt} in {seconds:.1f} s: {preview(error, 200)}", "yellow"
-        case events.Compacted():
-            return "! the context overflowed, and was compacted", "yellow"
+        case events.Compacted(summary):
+            how = f", with a summary: {preview(summary, 160)}" if summary else ""
+            return f"! the context was compacted{how}", "yellow"
+        case events.ModelSwitched(source, target, error):
+            return (
+                f"! {preview(target)} stands in for {preview(source)}: {preview(error, 200)}",
+                "yellow",
+            )
         case events.Corrected(text):
             return f"! correction: {preview(text, 160)}", "yellow"
         case events.InputDelivered(queue, message):

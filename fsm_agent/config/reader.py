@@ -17,13 +17,14 @@ from fsm_agent.core.budgets import BUDGETS, Budget, Limits
 from fsm_agent.core.declarations import located
 from fsm_agent.core.policies import POLICY_KEYS, Policy, read_policies
 from fsm_agent.core.rulebook import KEYS, Rulebook
-from fsm_agent.core.settings import LoopDetection
+from fsm_agent.core.settings import Compaction, LoopDetection
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import ModelOptions
+from fsm_agent.providers.prices import Prices, read_prices
 from fsm_agent.rules.conditions import programs
 from fsm_agent.support import located_yaml
 from fsm_agent.support.files import StrPath, read_text
-from fsm_agent.support.text import preview, suggestion
+from fsm_agent.support.text import preview, snake_case, suggestion
 from fsm_agent.tools import BUILTIN_NAMES
 
 CONFIG_VARIABLE = "FSM_AGENT_CONFIG"
@@ -36,6 +37,7 @@ _KEYS = (
     *(budget.key for budget in BUDGETS),
     *("loop_detection", "policies", *KEYS),
     *("max_retries", "retry_delay", "idle_timeout", "hooks", "hook_timeout", *_OPTIONS),
+    *("fallback", "prices", "compaction"),
 )
 # The tools of ra that have no counterpart here, so that their settings guard nothing.
 _ABSENT_TOOLS = ("agent", "web_fetch", "web_search", "ask_user_question", "todo_write")
@@ -80,6 +82,7 @@ def read_config(path: StrPath) -> Config:
         spec=None if spec is None else Path(path).absolute().parent / os.path.expanduser(spec),
         settings_given=_settings_given(agent),
         options=_options(agent),
+        prices=_prices(agent),
         tools=_tools(agent),
         tool_timeout=agent.get("tool_timeout", durations.seconds),
         hooks=tuple(_references(agent, "hooks", ())),
@@ -111,7 +114,43 @@ def _settings_given(agent: Section) -> dict[str, Any]:
         parallel_tool_calls=agent.get("parallel_tool_calls", _flag),
         policies=policies if "policies" in agent.values else None,
         rulebooks=_rulebooks(agent) if agent.values.keys() & KEYS else None,
+        fallback=_fallback(agent),
+        compaction=_compaction(agent),
     )
+
+
+def _fallback(agent: Section) -> tuple[str, ...] | None:
+    names = checks.several(agent.values.get("fallback", ()))
+    is_ours = isinstance(names, tuple) and all(isinstance(x, str) and "/" in x for x in names)
+    return names if _counts(agent, "fallback", is_ours, "[provider/model, ...]") else None
+
+
+def _prices(agent: Section) -> Prices | None:
+    given = agent.values.get("prices")
+    is_ours = isinstance(given, dict) and all(isinstance(x, dict) for x in given.values())
+    if not _counts(agent, "prices", is_ours, "{provider/model: {input: 3, output: 15}}"):
+        return None
+    agent.get("prices", read_prices)
+    return given
+
+
+def _compaction(agent: Section) -> Compaction | None:
+    given, known = agent.values.get("compaction"), fields_dict(Compaction)
+    is_ours = isinstance(given, dict) and any(snake_case(key) in known for key in given)
+    if not _counts(agent, "compaction", is_ours, "{at_tokens: 100000, summarize: true}"):
+        return None
+    section = agent.section("compaction")
+    _refuse_unknown(section, known)
+    size, summarize = section.get("at_tokens", _number), section.get("summarize", _flag)
+    with errors_at(section.where("at_tokens")):
+        return Compaction(**_without_none(at_tokens=size, summarize=summarize))
+
+
+def _counts(agent: Section, key: str, is_ours: bool, example: str) -> bool:
+    """Other programs use these keys too, so a value of another shape is only a warning."""
+    if key in agent.values and not is_ours:
+        agent.warn(key, f"has no effect in this form. Write it as {example}.")
+    return is_ours and key in agent.values
 
 
 def _rulebooks(agent: Section) -> tuple[Rulebook, ...]:

@@ -16,6 +16,7 @@ from fsm_agent.core.rulebook import KEYS
 from fsm_agent.core.settings import Settings
 from fsm_agent.errors import ConfigError
 from fsm_agent.providers import ModelOptions
+from fsm_agent.providers.prices import Prices
 from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.models import same_provider
 from fsm_agent.support.text import describe, suggestion
@@ -45,6 +46,7 @@ class Config:
     spec: Path | None = None
     settings_given: Mapping[str, Any] = field(factory=dict)  # only those that the file sets
     options: ModelOptions | None = None
+    prices: Prices | None = None
     tools: tuple[Named, ...] | None = None
     tool_timeout: float | None = None
     hooks: tuple[Named, ...] = ()
@@ -76,6 +78,9 @@ class Config:
             "retry": settings.retry,
             "parallel_tool_calls": settings.parallel_tool_calls,
             "policies": settings.policies,
+            "fallback": settings.fallback or None,
+            "compaction": settings.compaction,
+            "prices": self.prices,
             **{key: getattr(book, key) for book in settings.rulebooks for key in KEYS},
             "hook_timeout": self.hook_timeout,
             "max_concurrent_tools": self.max_concurrent_tools,

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from attrs import frozen
 
-from fsm_agent.core.budgets import BUDGETS
+from fsm_agent.core.budgets import BUDGETS, Budget
+from fsm_agent.support.text import counted, money
 
 UNLIMITED, OFF = "unlimited", "off"
 
@@ -23,13 +24,18 @@ class Values:
         """From `Settings.to_dict()`, and policies that describe themselves through `str`."""
         ladder, beside, limits = settings["loop_detection"], dict[str, str](), []
         for budget in BUDGETS:
-            amount = _amount(settings["limits"][budget.field], " s" if budget.is_duration else "")
+            amount = _amount(settings["limits"].get(budget.field, 0), budget)
             limits.append((budget.label, amount))
             for name in filter(None, (budget.guard, budget.event)):
                 if beside.get(name, UNLIMITED) == UNLIMITED:  # budgets may share an event
                     beside[name] = amount
         retries = f"up to {count:,}" if (count := settings["retry"]["retries"]) else OFF
         beside["can_retry"] = retries
+        fallback, compaction = settings.get("fallback", ()), settings.get("compaction")
+        beside["can_fall_back"] = counted(len(fallback), "model") if fallback else OFF
+        beside["oversized"] = f"over {compaction['at_tokens']:,} tokens" if compaction else OFF
+        if not (compaction and compaction["summarize"]):
+            beside["summary_wanted"] = beside["summary_due"] = OFF
         for rung in ("nudge", "reprompt", "stop"):
             threshold = ladder[f"max_repeats_before_{rung}"]
             beside[f"{rung}_due"] = f"score over {threshold:,}" if ladder["enabled"] else OFF
@@ -38,6 +44,8 @@ class Values:
             settings=(
                 *limits,
                 ("Retries", retries),
+                *([("Fallback", ", ".join(fallback))] if fallback else []),
+                *([("Compaction", beside["oversized"])] if compaction else []),
                 ("Nudge", beside["nudge_due"]),
                 ("Re-prompt", beside["reprompt_due"]),
                 ("Stop", beside["stop_due"]),
@@ -57,7 +65,10 @@ class Values:
         return any(self.beside.get(name) in (UNLIMITED, OFF) for name in names)
 
 
-def _amount(amount: float, unit: str) -> str:
+def _amount(amount: float, budget: Budget) -> str:
     if not amount:
         return UNLIMITED
+    if budget.fact == "dollars":
+        return money(amount)
+    unit = " s" if budget.is_duration else ""
     return f"{int(amount) if amount == int(amount) else amount:,}{unit}"

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 
 # Short keys and placeholders, given to servers that need none, are also ordinary text: not blanked.
 _SHORTEST_SECRET = 8
@@ -100,3 +101,11 @@ def describe(error: BaseException) -> str:
     except Exception:
         message = ""
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def money(dollars: float) -> str:
+    """Dollars and cents. Below a dollar, up to three digits that count: $0.50, $0.00123."""
+    if dollars >= 1 or dollars <= 0:
+        return f"${dollars:,.2f}"
+    whole, _, rest = f"{Decimal(f'{dollars:.3g}'):f}".partition(".")
+    return f"${whole}.{rest:0<2}"

@@ -82,8 +82,12 @@ class ReplayHost:
                 note("pause", ", ".join(dict.fromkeys(calls[at].name for at in slots)))
             case effects.BackOff(_, attempt):
                 note("retry", detail=str(attempt))
-            case effects.Compact():
+            case effects.Shorten(with_summary=True):
+                note("summary")
+            case effects.Compact() | effects.Shorten():
                 note("compaction")
+            case effects.FallBack(place):
+                note("fallback", detail=self.run.settings.fallback[place - 1])
             case effects.Correct() | effects.RejectAnswer():
                 note("correction")
             case effects.Finish(reason) if not self._stopped_by_ladder(reason):

@@ -28,6 +28,7 @@ _TORN = "the last line is torn, and was left out: line {}"
 _UNFINISHED = "the run crashed or is still going, so it is replayed to where it stands: {}"
 _OTHER_SPEC = "The journal's spec cannot enforce these rules, so this is under the bundled spec."
 _STALE = "past the first change, the rules are taken to judge as recorded"
+_UNPRICED = "the journal records no cost, so the dollar budget does not apply"
 _UNSEEN = "the journal lacks the calls of sub-agents, so new rules neither judge nor count them"
 
 
@@ -100,6 +101,8 @@ def _what_if(replay: Replay, recorded: ComparingHost, overrides: Overrides) -> D
         notes += (_UNSEEN,)
         if what_if.turn is None:
             what_if = WhatIf(None, "Nothing would have changed, unless in a sub-agent.")
+    if timeline.settings.limits.dollars and replay.usage.total_tokens and not replay.usage.dollars:
+        notes += (_UNPRICED,)
     if host.replaces_spec:
         what_if = evolve(what_if, message=f"{what_if.message} {_OTHER_SPEC}")
     replay = evolve(

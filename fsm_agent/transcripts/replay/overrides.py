@@ -31,5 +31,7 @@ class Overrides:
         return self != Overrides()
 
     def applied_to(self, base: Settings) -> Settings:
+        """Fallback and compaction stay: no recording says what other models would have done."""
         settings = self.config.applied_to(base) if self.config else base
+        settings = evolve(settings, fallback=base.fallback, compaction=base.compaction)
         return Config(settings_given={"limits": self.limits}).applied_to(settings)

@@ -19,7 +19,7 @@ from fsm_agent.core.settings import Settings
 from fsm_agent.errors import SpecError
 from fsm_agent.rules.engine import has_failed
 from fsm_agent.rules.facts import Facts
-from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.entries import Entry, Opening, charged
 from fsm_agent.runtime.handlers import scored
 from fsm_agent.runtime.handlers.reply import MAX_CALLS
 from fsm_agent.transcripts.replay.audit import Audit, Batch
@@ -152,7 +152,7 @@ class _TranscriptHost(ReplayHost):
         calls = turn.reply.tool_calls[:MAX_CALLS]
         received = events.Received(
             operation=operation,
-            tokens=turn.usage.total_tokens,
+            **charged(turn.usage),
             elapsed=turn.elapsed[0],
             # The recorded agent went on, so this reply was not its answer.
             finish="continue" if not calls and len(self._turns) > 1 else "stop",
@@ -166,10 +166,10 @@ class _TranscriptHost(ReplayHost):
 def _batches(turns: Sequence[Turn]) -> Iterator[Batch]:
     """The calls of one run, for an audit."""
     said = next((each.content for each in reversed(turns[0].said) if each.from_person), "")
-    tokens, elapsed = 0, 0.0
+    usage, elapsed = Usage(), 0.0
     for iterations, turn in enumerate(turns, 1):
-        tokens, elapsed, now = tokens + turn.usage.total_tokens, max(elapsed, *turn.elapsed), None
-        used = {"iterations": iterations, "tokens": tokens, "elapsed": elapsed}
+        usage, elapsed, now = usage + turn.usage, max(elapsed, *turn.elapsed), None
+        used = {"iterations": iterations, "elapsed": elapsed, **charged(usage)}
         with contextlib.suppress(OverflowError, OSError, ValueError):
             now = None if turn.time is None else datetime.fromtimestamp(turn.time, UTC)
         for start in range(0, len(turn.results) or 1, MAX_CALLS):
@@ -198,6 +198,7 @@ def _note_gaps(turns: Sequence[Turn], settings: Settings, notes: Counter[str]) -
         max(len(turn.results) - MAX_CALLS, 0) for turn in turns
     )
     recorded = {"": True, "tokens": True, "elapsed": any(any(turn.elapsed) for turn in turns)}
+    recorded["dollars"] = any(turn.usage.dollars for turn in turns)
     for budget in BUDGETS:
         if budget.limit(settings.limits) and not recorded.get(budget.fact):
             what, label = "times" if budget.is_duration else budget.fact, budget.label.lower()

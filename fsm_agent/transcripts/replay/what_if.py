@@ -131,6 +131,8 @@ class WhatIfHost(ReplayHost):
     def _still_happens(self, event: events.Event, was_asking: bool) -> bool:
         if budgets := [each for each in BUDGETS if each.event == event.name]:
             old, new = self._old.limits, self.run.settings.limits
+            ending = self._recorded.run.control.stop_reason
+            budgets = [each for each in budgets if each.reason == ending] or budgets
             return any(
                 0 < b.limit(new) <= max(b.limit(old), event.elapsed if b.is_duration else 0)
                 for b in budgets
@@ -159,7 +161,8 @@ class WhatIfHost(ReplayHost):
         cut = None if self.run.asking else self.interruption(entry)
         # Under a budget that is no lower, the journal already has every interruption.
         old, new = self._old.limits, self.run.settings.limits
-        lower = (b.event for b in BUDGETS if 0 < b.limit(new) < (b.limit(old) or math.inf))
+        cutting = (each for each in BUDGETS if each.fact != "dollars")  # a journal has no prices
+        lower = (b.event for b in cutting if 0 < b.limit(new) < (b.limit(old) or math.inf))
         return cut if cut and cut.event.name in lower else entry
 
     def _resumed(self, entry: Entry, event: events.Recovered) -> Entry:
