@@ -124,7 +124,7 @@ class Record:
     def apply(self, entry: Entry, step: Step) -> None:
         before, self._slots = self._slots, step.control.slots
         self._sent_back = step.control.sent_back
-        self._paused = [at for at in self.children if before[at].status == "paused"]
+        self._paused = [at for at, slot in enumerate(before) if slot.status == "paused"]
         self._note(entry, step)
         for row in step.rows:
             if row.target is not None:

@@ -6,6 +6,7 @@ from typing import Literal
 from fsm_agent import (
     Agent,
     AtMost,
+    Compaction,
     Limits,
     LoopDetection,
     NeverAfter,
@@ -62,6 +63,17 @@ def _helps(request):
 
 
 helper = Agent(ScriptedModel([_helps], repeat=True), tools=[edit, mail]).as_tool("helper")
+
+
+def _ships(request):
+    return "Shipped." if request.messages[-1].role == "tool" else call("ship", place="docs")
+
+
+shipper = Agent(
+    ScriptedModel([_ships], repeat=True),
+    tools=[ship],
+    prices={"scripted": {"input": 1, "output": 1}},
+).as_tool("shipper")
 
 
 def check_output(answer):
@@ -146,7 +158,20 @@ RULED = {
     },
 }
 
+SERVING = {
+    "tools": [read, edit, check, ship, shipper],
+    "fallback": [ScriptedModel([])],
+    "prices": {"scripted": {"input": 10, "output": 100}},
+    "limits": Limits(dollars=1),
+    "compaction": Compaction(at_tokens=1_000, summarize=True),
+    "phases": {
+        "work": {"next": [{"after": "check", "to": "cheap"}]},
+        "cheap": {"limits": {"dollars": 0.2}},
+    },
+}
+
 AGENTS = {
+    "money, fallback and summaries": agent(**SERVING),
     "rules and phases": agent(**RULED),
     "rules, phases and hooks": agent(**RULED, hooks=[Meddler()]),
     "plain": agent(),

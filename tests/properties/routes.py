@@ -22,12 +22,13 @@ MACHINE = load_machine()
 _TURN = events.Received(calls=(Call("tool"),))
 
 # The searches of `verify` take the ladder and the budgets apart, and miss pairs that join them.
-# The rows of rules and phases are left to written plans: see `test_paths.py`.
+# The rows that need more than the default settings are left to written plans: see `test_paths.py`.
 PLAN = [
     *(
-        each
+        evolve(each, settings=evolve(each.settings, limits=evolve(each.settings.limits, dollars=0)))
         for each in searches.plan(Settings(), (), Bounds())
-        if not (each.choices.waits or each.settings.rulebooks)
+        if not (each.choices.waits or each.choices.pauses)
+        and not (each.settings.rulebooks or each.settings.fallback or each.settings.compaction)
     ),
     Search(
         "waits",

@@ -57,6 +57,37 @@ RULED_ROWS = {
     ),
 }
 
+DOWN, DEAR = Attempt(fault="fatal"), evolve(READ, usage=Usage(100_000, 1))
+LONG = tuple(
+    Attempt(f"{at} " + "so " * 300, calls=(call("edit", place="docs", line=at),)) for at in range(6)
+)
+FLOOD = Attempt(" ".join(map(str, range(12_000))))
+
+# Likewise for dollars, fallback, summaries and a sub-agent that pauses.
+SERVING_ROWS = {
+    "Ready next dollars_spent": (Plan((DEAR,)), "cost_budget_exceeded"),
+    "Ready next stay_dollars_spent": (
+        Plan((CHECK, evolve(READ, usage=Usage(30_000, 1)))),
+        "cost_budget_exceeded",
+    ),
+    "Streaming overspent dollars_spent": (Plan((FLOOD,)), "cost_budget_exceeded"),
+    "AwaitingModel failed can_fall_back": (Plan((DOWN,)), "completed"),
+    "AwaitingModel failed wait_outlasts_budget can_fall_back": (
+        Plan((Attempt(fault="retry", retry_after=1_000),)),
+        "completed",
+    ),
+    "Streaming replied reply_unusable can_fall_back": (Plan((Attempt(),) * 2), "completed"),
+    "Ready next summary_due": (Plan(LONG), "completed"),
+    "AwaitingModel oversized summary_wanted": (Plan(LONG), "completed"),
+    "AwaitingModel oversized": (Plan((Attempt("so " * 900, calls=READ.calls),)), "completed"),
+    "Summarizing summarized": (Plan(LONG), "completed"),
+    "Summarizing failed": (Plan(LONG, summaries=(DOWN,)), "completed"),
+    "ExecutingTools call_paused call_is_open": (
+        Plan((Attempt(calls=(call("shipper", task="Ship"),)),), decisions=(None, True)),
+        "completed",
+    ),
+}
+
 
 def without_waits(rows):
     """Every call here waits for a hook, also on a path that does not say so."""
@@ -98,7 +129,7 @@ def test_every_row_and_every_reachable_pair_is_taken_but_for_those_listed(rows_a
     reachable = set(map(named, explored))
     assert len(reachable) == len(explored)
     left = {named([row])[0] for row in MACHINE.spec.rows if (row,) not in explored}
-    assert left == RULED_ROWS.keys()
+    assert left == RULED_ROWS.keys() | SERVING_ROWS.keys()
 
     taken = set()
     for path in dict.fromkeys(r for t, r in live.items() if named(t) not in LISTED):
@@ -120,5 +151,13 @@ def test_every_row_and_every_reachable_pair_is_taken_but_for_those_listed(rows_a
 def test_every_row_of_rules_and_phases_is_taken(row):
     attempts, reason = RULED_ROWS[row]
     observed = play(AGENTS["rules and phases"], Plan(attempts))
+    assert (row,) in taken_by(checked_rows(observed))
+    assert observed.result.stop_reason == reason
+
+
+@pytest.mark.parametrize("row", SERVING_ROWS)
+def test_every_row_of_dollars_fallback_and_summaries_is_taken(row):
+    plan, reason = SERVING_ROWS[row]
+    observed = play(AGENTS["money, fallback and summaries"], plan)
     assert (row,) in taken_by(checked_rows(observed))
     assert observed.result.stop_reason == reason

@@ -101,10 +101,8 @@ async def test_nesting_is_bounded():
     assert len(model.requests) == 10
 
 
-@pytest.mark.parametrize(
-    ("turn", "told"), [(ModelError("No credit"), "No credit"), (call("deploy"), "approve deploy")]
-)
-async def test_a_child_that_does_not_finish_is_an_error_result(bench, turn, told):
+async def test_a_child_that_does_not_finish_is_an_error_result(bench):
+    turn, told = ModelError("No credit"), "No credit"
     model = ScriptedModel([call("delegate", task="a"), "Done"])
     result = await Agent(model, tools=[bench.agent(turn).as_tool()]).run("Go")
     assert (result.text, told in results(result)[0], bench.ran) == ("Done", True, [])

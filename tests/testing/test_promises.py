@@ -212,8 +212,8 @@ def a_hidden_tool_can_be_called(real, self, made, offered=None):
 
 
 @bug(host, "decided", "not approved", turns(SHIP, decisions=(False,)))
-def a_denial_approves(real, operation, decisions):
-    return real(operation, dict.fromkeys(decisions, True))
+def a_denial_approves(real, operation, decisions, run):
+    return real(operation, dict.fromkeys(decisions, True), run)
 
 
 @bug(
@@ -287,8 +287,8 @@ def calls_that_run_together_are_overlooked(real, self, state, company):
     turns(call("edit", place="secret")),
     **RULED,
 )
-def a_refusal_is_only_reported(real, effect, slot, verdict):
-    return real(effect, slot=slot, verdict="allow")
+def a_refusal_is_only_reported(real, effect, verdict, **more):
+    return real(effect, verdict="allow", **more)
 
 
 @bug(engine, "verdict", "not approved", turns(call("mail")), **RULED)

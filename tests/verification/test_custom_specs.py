@@ -104,8 +104,8 @@ BROKEN = {
         2,
         [
             (
-                "AwaitingModel, Streaming, Summarizing, BackingOff, ExecutingTools], event: deadline",
-                "Streaming, Summarizing, BackingOff, ExecutingTools], event: deadline",
+                "AwaitingModel, Streaming, Summarizing, BackingOff, ExecutingTools], event: dead",
+                "Streaming, Summarizing, BackingOff, ExecutingTools], event: dead",
             ),
             ("illegal:\n", "illegal:\n  - {from: AwaitingModel, event: deadline}\n"),
         ],
