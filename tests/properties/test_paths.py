@@ -6,10 +6,10 @@ from itertools import cycle
 import pytest
 from attrs import evolve
 
-from fsm_agent import Usage
+from fsm_agent import Compaction, Usage
 from fsm_agent.testing import Attempt, Plan, call, play
 from fsm_agent.verification.notation import write
-from tests.properties.agents import AGENTS
+from tests.properties.agents import AGENTS, SERVING, agent
 from tests.properties.director import follow
 from tests.properties.journals import checked_rows
 from tests.properties.payloads import payloads
@@ -79,7 +79,7 @@ SERVING_ROWS = {
     "Streaming replied reply_unusable can_fall_back": (Plan((Attempt(),) * 2), "completed"),
     "Ready next summary_due": (Plan(LONG), "completed"),
     "AwaitingModel oversized summary_wanted": (Plan(LONG), "completed"),
-    "AwaitingModel oversized": (Plan((Attempt("so " * 900, calls=READ.calls),)), "completed"),
+    "AwaitingModel oversized": (Plan(LONG), "completed"),
     "Summarizing summarized": (Plan(LONG), "completed"),
     "Summarizing failed": (Plan(LONG, summaries=(DOWN,)), "completed"),
     "ExecutingTools call_paused call_is_open": (
@@ -158,6 +158,7 @@ def test_every_row_of_rules_and_phases_is_taken(row):
 @pytest.mark.parametrize("row", SERVING_ROWS)
 def test_every_row_of_dollars_fallback_and_summaries_is_taken(row):
     plan, reason = SERVING_ROWS[row]
-    observed = play(AGENTS["money, fallback and summaries"], plan)
+    pruning = {"compaction": Compaction(at_tokens=1_000)} if row.endswith("oversized") else {}
+    observed = play(agent(**SERVING | pruning), plan)
     assert (row,) in taken_by(checked_rows(observed))
     assert observed.result.stop_reason == reason
