@@ -17,9 +17,10 @@ from fsm_agent.spec.table import TERMINATED, Row, Spec
 
 OVERVIEW_LEGEND = (
     "Left out: input from outside such as a cancel; resuming; what follows a failed model "
-    "call, other than a retry; and the ladder for answers that are sent back."
+    "call, other than a retry; compaction, other than a summary; and the ladder for answers that are sent back."
 )
 _RARE = {"recovered", "failed", "overspent", "retry_cancelled", "answer_sent_back"}
+_RARE |= {"oversized", "can_fall_back"}
 _PHRASES_ON_AN_ARROW = 2
 # By the last guard of a row, else its last action, else its event. Other names stand as they are.
 _WORDS = {

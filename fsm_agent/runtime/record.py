@@ -139,11 +139,14 @@ class Record:
             self.ledgers.apply(entry, step, before, self.settings, self.publish)
 
     def note_calls(self, entry: Entry, step: Step) -> None:
-        """Keep the calls of a new reply, or a call's new arguments."""
+        """Keep the calls of a new reply, a call's new arguments, or its paused sub-agent."""
         event = entry.event
         if isinstance(event, events.Received):
             self.calls = list(_payload(entry).tool_calls)
-            self.changes, self.pending_ids = dict(entry.changes or {}), {}
+            self.changes, self.pending_ids, self.children = dict(entry.changes or {}), {}, {}
+        elif isinstance(event, events.CallPaused) and entry.child is not None:
+            earlier = self.children[event.slot].lines if event.slot in self.children else ()
+            self.children[event.slot] = Child(earlier + entry.child.lines, entry.child.pending)
         elif isinstance(event, events.Recovered):
             self.changes.update(entry.changes or {})
         elif isinstance(event, events.Amended):
@@ -172,9 +175,6 @@ class Record:
                 self.below = dict(entry.below or {})
             case events.Unattended():
                 self.below = {}
-            case events.CallPaused(slot=slot) if entry.child is not None:
-                earlier = self.children[slot].lines if slot in self.children else ()
-                self.children[slot] = Child(earlier + entry.child.lines, entry.child.pending)
             case events.Oversized(room=room):
                 self.room = room
             case events.Recovered():
@@ -191,7 +191,7 @@ class Record:
     def _receive(self, event: events.Received, entry: Entry) -> None:
         self.reply = reply = _payload(entry)
         self.answer = "" if reply.tool_calls or event.unusable else reply.content
-        self.finding, self.streaming, self.children = None, False, {}
+        self.finding, self.streaming = None, False
         for call in self.calls:
             self.call_ids.setdefault(call.id, False)
         self._results, self._results_at, self._notes = {}, None, dict(entry.notes or {})

@@ -78,8 +78,11 @@ class Monitor(CallMonitor):
         if step.rows or not isinstance(event, events.CallWaits):
             self._record(event, host)
         if isinstance(event, events.Unattended):  # the spec may deny in the absent person's place
-            declined = [each for each in step.effects if isinstance(each, effects.Decline)]
-            self.decided(events.Decided(denied=tuple(each.slot for each in declined)))
+            declined = [x.slot for x in step.effects if isinstance(x, effects.Decline)]
+            resumed = [
+                x.slot for x in step.effects if isinstance(x, effects.StartTool) and x.resumes
+            ]
+            self.decided(events.Decided(denied=(*declined, *resumed)))
         for effect in step.effects:
             self._judge(effect, event, step)
         self.expect_kept()

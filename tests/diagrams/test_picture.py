@@ -4,7 +4,7 @@ from hypothesis import given
 
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.machine import VOCABULARY
-from fsm_agent.core.settings import LoopDetection, Retry, Settings
+from fsm_agent.core.settings import Compaction, LoopDetection, Retry, Settings
 from fsm_agent.diagrams.labels import narrow
 from fsm_agent.diagrams.picture import ANY, picture_of
 from tests.diagrams.specs import BUNDLED, edited, small, tables, values_of
@@ -93,13 +93,17 @@ def test_the_main_cycle_follows_the_spec():
 
 def test_edges_show_the_configured_values():
     settings = Settings(
-        limits=Limits(iterations=7, tokens=1_234_567, seconds=1.5),
+        limits=Limits(iterations=7, tokens=1_234_567, seconds=1.5, dollars=0.5),
+        fallback=["a/b"],
+        compaction=Compaction(at_tokens=9_000, summarize=True),
         loop_detection=LoopDetection(max_repeats_before_stop=9),
         retry=Retry(retries=2),
     )
     lines = [line for *_, line in lines_of(picture_of(BUNDLED, values_of(settings)))]
     text = "\n".join(map(str, lines))
     for shown in ("(7)", "(1,234,567)", "(1.5 s)", "(score over 9)", "can_retry (up to 2)"):
+        assert shown in text
+    for shown in ("dollars_spent ($0.50)", "can_fall_back (1 model)", "(over 9,000 tokens)"):
         assert shown in text
     assert not any(line.off for line in lines)
 

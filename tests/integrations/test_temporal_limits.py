@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import attrs
 import pytest
 
-from fsm_agent import Agent, Image, Limits, Retry, ToolResult, tool
+from fsm_agent import Agent, Image, Limits, Retry, ToolResult, Usage, tool
 from fsm_agent.errors import InputError, JournalError
 from fsm_agent.providers.model import ModelError
 from fsm_agent.testing import ScriptedModel, call
@@ -28,6 +28,7 @@ from tests.integrations.temporal_server import (
     temporal,
     until,
 )
+from tests.runtime.test_summaries import SUMMARIES, Reader
 
 __all__ = ["address", "client", "no_other_server"]  # fixtures
 
@@ -273,3 +274,42 @@ async def test_a_long_run_takes_a_history_in_proportion(client, tmp_path):
     print(f"{turns} turns: histories of {found} bytes")
     assert len(found) > 1
     assert sum(found) < len(json.dumps(pages)) + turns * 6_000
+
+
+async def test_a_paused_sub_agent_is_approved_across_hand_overs(client, tmp_path, always_full):
+    guarded = tool(page, name="guarded", approval=True)
+    turns = [[call("guarded", number=2), call("guarded", number=3)], "Read one"]
+    child = Agent(inner := ScriptedModel(turns), tools=[guarded]).as_tool()
+    agent = Agent(ScriptedModel([call("delegate", task="Read"), "Done"]), tools=[child])
+    async with serving(client, agent) as start:
+        run = await start()
+        first, second = await run.pending()
+        await run.approve(first.id)
+        assert await run.pending() == [second]
+        await run.deny(second.id, "Not that one")
+        result = await checked(client, run, tmp_path)
+    allowed, denied = inner.requests[-1].messages[-2:]
+    assert (result.text, allowed.is_error, "Not that one" in denied.content) == (
+        "Done",
+        False,
+        True,
+    )
+
+
+async def test_summaries_fallback_and_dollars_go_as_in_one_process(client, tmp_path, always_full):
+    def agent():
+        reader = Reader(usage=Usage(100, 1))
+        return Agent(
+            ScriptedModel([ModelError("Gone")]),
+            tools=reader.tools,
+            fallback=[reader.model],
+            compaction=SUMMARIES,
+            prices={"scripted": {"input": 1_000, "output": 0}},
+            limits=Limits(dollars=1.5),
+        )
+
+    here = await agent().run("Go")
+    async with serving(client, agent()) as start:
+        there = await checked(client, await start(), tmp_path)
+    assert (there.stop_reason, "Summarizing" in there.path) == ("cost_budget_exceeded", True)
+    assert (there.path, there.usage.dollars) == (here.path, here.usage.dollars)

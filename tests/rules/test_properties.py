@@ -155,7 +155,7 @@ def nobody_is_asked(real, breaches):
     Chapter([[*TESTED, replace(EDIT, seconds=9)]], cancel=(1, 5)),
     [STAGE],
 )
-def an_edit_that_is_cut_short_never_ran(real, ledgers, slots):
+def an_edit_that_is_cut_short_never_ran(real, ledgers, slots, at_end=False):
     return []
 
 
@@ -188,6 +188,6 @@ def the_finish_is_missed(real, *args):
 def test_a_seeded_bug_is_caught(monkeypatch, owner, name, wrong, complaint, chapters):
     check_coding(chapters)
     real = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args: wrong(real, *args))
+    monkeypatch.setattr(owner, name, lambda *args, **more: wrong(real, *args, **more))
     with pytest.raises(Mismatch, match=complaint):
         check_coding(chapters)

@@ -85,6 +85,13 @@ async def test_a_spec_may_deny_what_nobody_is_there_to_approve(bench, edited):
     assert verify(agent).ok
 
 
+async def test_such_a_spec_denies_a_sub_agents_calls_too(bench, edited):
+    spec = edited("do: [suspend]", "to: ExecutingTools, do: [deny_waiting, run_tools]")
+    child = bench.agent(call("deploy"), "I may not").as_tool()
+    done = await bench.agent(call("delegate", task="a"), "Done", tools=[child], spec=spec).run("Go")
+    assert (done.text, bench.ran, results(done)) == ("Done", [], ["I may not"])
+
+
 def test_a_spec_that_does_nothing_when_nobody_is_there_fails_verification(bench, edited):
     report = verify(bench.agent(spec=edited("unattended, do: [suspend]", "unattended")))
     assert [each.property for each in report.violations] == ["deadlock"]

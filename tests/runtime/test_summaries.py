@@ -17,6 +17,8 @@ def page(number: int) -> str:
 class Reader:
     """Reads 30 pages, one a turn."""
 
+    tools = (page,)
+
     def __init__(self, summary="The pages so far were dull.", faults=(), **more):
         self.read, self.summed, self._summary, self._faults = [], [], summary, dict(faults)
         self.model = ScriptedModel([self._turn], repeat=True, **more)
@@ -31,7 +33,7 @@ class Reader:
         return call("page", number=len(self.read)) if len(self.read) <= 30 else "Done"
 
     def agent(self, **more):
-        return Agent(self.model, tools=[page], **{"compaction": SUMMARIES, **more})
+        return Agent(self.model, tools=self.tools, **{"compaction": SUMMARIES, **more})
 
     @property
     def largest(self):

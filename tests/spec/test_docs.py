@@ -18,7 +18,7 @@ def table(heads, rows):
 
 
 def facts(event):
-    common = ("tokens", "elapsed", "operation")
+    common = ("tokens", "dollars", "elapsed", "operation")
     return ", ".join(f"`{each.name}`" for each in fields(event) if each.name not in common)
 
 

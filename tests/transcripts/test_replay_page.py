@@ -62,7 +62,12 @@ def test_a_meter_shows_the_limit_that_a_resume_lowered(opened, tmp_path):
     path = journal(tmp_path, [call("wipe")]).journal
     agent([call("read")], limits=Limits(iterations=2)).resume_sync(path, approve=["call_1"])
     page = opened(path)
-    assert page.locator(".budget span").all_text_contents() == ["Iterations", "Tokens", "Seconds"]
+    assert page.locator(".budget span").all_text_contents() == [
+        "Iterations",
+        "Tokens",
+        "Seconds",
+        "Dollars",
+    ]
     assert page.text_content(".budget b") == "0 / 50"
     page.keyboard.press("End")
     assert page.text_content(".budget.spent b") == "2 / 2"

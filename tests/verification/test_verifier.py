@@ -48,10 +48,10 @@ def test_the_default_bounds_reach_every_row_and_find_nothing():
     assert {
         name: end - start for name, (start, end) in zip(names, pairwise(before), strict=True)
     } == {
-        "last turn": 93,
-        "last turn in a phase": 184,
+        "last turn": 94,
+        "last turn in a phase": 185,
         "ladder": 343,
-        "replies": 873,
+        "replies": 958,
         "batches": 1139,
         "longer batches": 62,
         "other modes": 44,
@@ -59,12 +59,17 @@ def test_the_default_bounds_reach_every_row_and_find_nothing():
         "rules": 2650,
         "added rules": 206,
         "phases": 388,
-        "stays": 369,
-        "turns": 960,
+        "stays": 473,
+        "fallback": 259,
+        "fallback in phases": 57,
+        "summaries": 194,
+        "sub-agents": 700,
+        "turns": 1216,
         "long run": 756,
         "sample policies": 939,
         "sample count": 125,
         "sample twins": 111,
+        "joined": 194,
     }
     assert report.states == before[-1]
 

@@ -28,23 +28,30 @@ class Approvals:
 
     def receive(self, signal: Decision) -> None:
         """Keep a decision for the calls that wait now. It covers no later call with their ids."""
-        question, pending = self._question, self._run.pending()
-        waiting = {call.id: slot for slot, call in pending.items()}
+        question, waiting = self._question, self._run.questions()
         self._answered = question.ask is not None and not question.ask.slots
         for named in signal.calls:
-            slot = waiting.get(named.id)
-            if slot is None or named.arguments not in (None, pending[slot].arguments):
+            slot, call = waiting.get(named.id, (0, None))
+            if call is None or named.arguments not in (None, call.arguments):
                 workflow.logger.warning("A decision was about no call that awaits approval.")
-            elif slot not in dict(question.decisions):
+            elif named.id in self.decisions():
+                continue
+            elif self._run.control.slots[slot].status == "paused":
+                question.below.append((named.id, signal.decision))
+            else:
                 question.decisions.append((slot, signal.decision))
+
+    def decisions(self) -> dict[str, bool | str]:
+        """Those not yet given to the machine, by pending id."""
+        own = {self._run.record.pending_id(slot): each for slot, each in self._question.decisions}
+        return own | dict(self._question.below)
 
     def answer(self) -> Entry | None:
         """The `decided` entry, if a question is open and has an answer."""
-        ask, decisions = self._question.ask, self._question.decisions
+        ask, decisions = self._question.ask, self.decisions()
         if ask is None or not (decisions or self._answered):
             return None
-        by_id = {self._run.record.pending_id(slot): each for slot, each in decisions}
-        return decided(ask.operation, by_id, self._run)
+        return decided(ask.operation, decisions, self._run)
 
     def close(self) -> None:
         self._question.ask, self._answered = None, False
@@ -57,6 +64,7 @@ class Approvals:
             for slot, decision in question.decisions
             if slot < len(slots) and slots[slot].status == "unapproved"
         ]
+        question.below = [each for each in question.below if each[0] in self._run.questions()]
 
     def _mark(self, slot: int) -> tuple[int, int, bool]:
         control = self._run.control

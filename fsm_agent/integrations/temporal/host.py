@@ -111,7 +111,7 @@ class TemporalHost:
 
     def status(self) -> wire.Status:
         run, control = self.run, self.run.control
-        decided = dict(self._saved.question.decisions)
+        decided = self._approvals.decisions()
         return wire.Status(
             state=control.state,
             stop_reason=control.stop_reason,
@@ -119,7 +119,7 @@ class TemporalHost:
             usage=run.record.usage,
             seconds=control.elapsed,
             retry_attempt=control.retries,
-            pending=[call for slot, call in run.pending().items() if slot not in decided],
+            pending=[call for _, call in run.questions().values() if call.id not in decided],
             dropped=self._saved.dropped,
         )
 

@@ -111,6 +111,7 @@ class Question(msgspec.Struct):
 
     ask: effects.Ask | None = None  # while the run waits for an answer
     decisions: list[tuple[int, bool | str]] = []  # by slot; not yet given to the machine
+    below: list[tuple[str, bool | str]] = []  # likewise, by id, on the calls of sub-agents
     consulted: list[tuple[int, int, bool]] = []  # operation, slot, amended
 
 
@@ -121,6 +122,7 @@ class Checkpoint(msgspec.Struct):
     control: Control | None = None  # None for a run that has not begun
     usage: Usage = msgspec.field(default_factory=Usage)
     calls: list[tuple[str, str]] = []  # the id and arguments of each call of the current reply
+    children: dict[int, tuple[ParsedCall, ...]] = {}  # what paused sub-agents wait on, by slot
     queued: dict[effects.Queue, int] = {}
     dropped: int = 0
     question: Question = msgspec.field(default_factory=Question)

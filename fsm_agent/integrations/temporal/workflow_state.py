@@ -10,7 +10,7 @@ from fsm_agent.core.machine import Machine, Step, parse_machine
 from fsm_agent.core.rulebook import Rulebook
 from fsm_agent.core.settings import Settings
 from fsm_agent.integrations.temporal.wire import Checkpoint
-from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.entries import Child, Entry, Opening
 from fsm_agent.runtime.mailbox import CAPACITY
 from fsm_agent.runtime.state import RunState
 
@@ -35,6 +35,7 @@ class WorkflowState(RunState):
             ToolCall(call_id, slot.call.tool, arguments)
             for (call_id, arguments), slot in zip(saved.calls, self.control.slots, strict=False)
         ]
+        self.record.children = {at: Child((), calls) for at, calls in saved.children.items()}
 
     def commit(self, entry: Entry, step: Step) -> None:
         self.control, record = step.control, self.record
@@ -53,9 +54,14 @@ class WorkflowState(RunState):
     def save(self, saved: Checkpoint) -> None:
         saved.control, saved.usage, saved.queued = self.control, self.record.usage, self.queued
         saved.calls = [
-            ("", "") if slot.answered else (self.record.pending_id(at), self._arguments(at))
+            ("", "") if slot.answered else (self._id(at), self._arguments(at))
             for at, slot in enumerate(self.control.slots)
         ]
+        saved.children = {at: each.pending for at, each in self.record.children.items()}
+
+    def _id(self, slot: int) -> str:
+        is_paused = self.control.slots[slot].status == "paused"
+        return self.record.calls[slot].id if is_paused else self.record.pending_id(slot)
 
     def _arguments(self, slot: int) -> str:
         if not self.record.changes.get(slot):
