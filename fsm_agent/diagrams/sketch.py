@@ -17,7 +17,8 @@ from fsm_agent.spec.table import TERMINATED, Row, Spec
 
 OVERVIEW_LEGEND = (
     "Left out: input from outside such as a cancel; resuming; what follows a failed model "
-    "call, other than a retry; compaction, other than a summary; and the ladder for answers that are sent back."
+    "call, other than a retry; compaction, other than a summary; "
+    "and the ladder for answers that are sent back."
 )
 _RARE = {"recovered", "failed", "overspent", "retry_cancelled", "answer_sent_back"}
 _RARE |= {"oversized", "can_fall_back"}

@@ -27,8 +27,8 @@ class Values:
             amount = _amount(settings["limits"].get(budget.field, 0), budget)
             limits.append((budget.label, amount))
             for name in filter(None, (budget.guard, budget.event)):
-                if beside.get(name, UNLIMITED) == UNLIMITED:  # budgets may share an event
-                    beside[name] = amount
+                shared = (x for x in (beside.get(name, UNLIMITED), amount) if x != UNLIMITED)
+                beside[name] = " or ".join(shared) or UNLIMITED  # budgets may share an event
         retries = f"up to {count:,}" if (count := settings["retry"]["retries"]) else OFF
         beside["can_retry"] = retries
         fallback, compaction = settings.get("fallback", ()), settings.get("compaction")

@@ -119,8 +119,7 @@ def _logs(evidence: seen.Evidence) -> Iterator[tuple[seen.Occurrence, _CallLog |
                         log.returned_at = None  # a sub-agent has paused, and not finished
             case seen.Judged(parsed):
                 if log := batch.get(parsed.id.removesuffix(CHANGED)):
-                    is_own = not _may_be_below(parsed.name, batch, evidence)
-                    log.judged = occurrence if is_own else log.judged
+                    log.judged = occurrence
             case seen.Cleared(call_id, stood_in):
                 batch[call_id].cleared, batch[call_id].stood_in = not stood_in, stood_in
             case news.RuleBroken(breach) if not _may_be_below(breach.tool, batch, evidence):

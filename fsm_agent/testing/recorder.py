@@ -200,7 +200,8 @@ class Recorder:
         return evolve(tool, execute=execute)
 
     async def _decide(self, call: ParsedCall) -> Decision:
-        if (decision := await self._approve(call)) is not None:
+        is_own = not PARENT_RUN.get().depth  # a sub-agent's ids can be those of this run
+        if (decision := await self._approve(call)) is not None and is_own:
             self._note(seen.Judged(call, decision is True))
         return decision
 

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 from hypothesis import given
@@ -119,4 +120,4 @@ def test_what_is_unlimited_or_off_is_shown_as_such():
     assert set(values.beside) <= {*VOCABULARY.guards, *VOCABULARY.events}
     off = "\n".join(str(line) for *_, line in lines_of(picture_of(BUNDLED, values)) if line.off)
     for name in values.beside:
-        assert f"{name} (unlimited)" in off or f"{name} (off)" in off
+        assert re.search(rf"{name}\S? \((unlimited|off)\)", off)

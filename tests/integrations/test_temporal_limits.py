@@ -286,7 +286,7 @@ async def test_a_paused_sub_agent_is_approved_across_hand_overs(client, tmp_path
         first, second = await run.pending()
         await run.approve(first.id)
         assert await run.pending() == [second]
-        await run.deny(second.id, "Not that one")
+        await run.deny(second.id, reason="Not that one")
         result = await checked(client, run, tmp_path)
     allowed, denied = inner.requests[-1].messages[-2:]
     assert (result.text, allowed.is_error, "Not that one" in denied.content) == (

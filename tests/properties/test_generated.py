@@ -38,7 +38,7 @@ RULES_AND_PHASES = {
 @pytest.mark.timeout(600)
 def test_generated_runs_keep_the_promises(name, examples, reached):
     taken, validities, builder = set(), set(), AGENTS[name]._builder
-    wanted = reached | RULES_AND_PHASES if builder.settings.phased and reached is HARD else reached
+    wanted = reached | RULES_AND_PHASES if name.startswith("rules") and reached is HARD else reached
 
     @settings(max_examples=examples)
     @given(plans(AGENTS[name]))

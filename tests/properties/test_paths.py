@@ -72,6 +72,11 @@ SERVING_ROWS = {
     ),
     "Streaming overspent dollars_spent": (Plan((FLOOD,)), "cost_budget_exceeded"),
     "AwaitingModel failed can_fall_back": (Plan((DOWN,)), "completed"),
+    "Streaming failed can_fall_back": (Plan((evolve(DOWN, text="So"),)), "completed"),
+    "Streaming failed wait_outlasts_budget can_fall_back": (
+        Plan((Attempt("So", fault="retry", retry_after=1_000),)),
+        "completed",
+    ),
     "AwaitingModel failed wait_outlasts_budget can_fall_back": (
         Plan((Attempt(fault="retry", retry_after=1_000),)),
         "completed",

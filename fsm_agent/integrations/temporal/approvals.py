@@ -5,6 +5,7 @@ from temporalio import workflow
 from fsm_agent.core import effects
 from fsm_agent.integrations.temporal.signals import Decision
 from fsm_agent.integrations.temporal.wire import Question
+from fsm_agent.result import ParsedCall
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.handlers import decided
 from fsm_agent.runtime.state import RunState
@@ -28,7 +29,7 @@ class Approvals:
 
     def receive(self, signal: Decision) -> None:
         """Keep a decision for the calls that wait now. It covers no later call with their ids."""
-        question, waiting = self._question, self._run.questions()
+        question, waiting = self._question, self._run.questions() | self._below()
         self._answered = question.ask is not None and not question.ask.slots
         for named in signal.calls:
             slot, call = waiting.get(named.id, (0, None))
@@ -36,7 +37,7 @@ class Approvals:
                 workflow.logger.warning("A decision was about no call that awaits approval.")
             elif named.id in self.decisions():
                 continue
-            elif self._run.control.slots[slot].status == "paused":
+            elif self._run.control.slots[slot].status != "unapproved":
                 question.below.append((named.id, signal.decision))
             else:
                 question.decisions.append((slot, signal.decision))
@@ -48,10 +49,15 @@ class Approvals:
 
     def answer(self) -> Entry | None:
         """The `decided` entry, if a question is open and has an answer."""
-        ask, decisions = self._question.ask, self.decisions()
-        if ask is None or not (decisions or self._answered):
+        question = self._question
+        if question.ask is None:
             return None
-        return decided(ask.operation, decisions, self._run)
+        asked = self._run.questions()
+        decisions = {key: each for key, each in self.decisions().items() if key in asked}
+        if not (decisions or self._answered):
+            return None
+        question.below = [each for each in question.below if each[0] not in decisions]
+        return decided(question.ask.operation, decisions, self._run)
 
     def close(self) -> None:
         self._question.ask, self._answered = None, False
@@ -64,7 +70,13 @@ class Approvals:
             for slot, decision in question.decisions
             if slot < len(slots) and slots[slot].status == "unapproved"
         ]
-        question.below = [each for each in question.below if each[0] in self._run.questions()]
+        question.below = [each for each in question.below if each[0] in self._below()]
+
+    def _below(self) -> dict[str, tuple[int, ParsedCall]]:
+        """What sub-agents asked last. One that got some answers runs, and then asks the rest."""
+        record, slots = self._run.record, self._run.control.slots
+        at_work = (at for at in record.children if slots and slots[at].is_under_way)
+        return {call.id: (at, call) for at in at_work for call in record.pending_below(at)}
 
     def _mark(self, slot: int) -> tuple[int, int, bool]:
         control = self._run.control

@@ -122,7 +122,7 @@ class Checkpoint(msgspec.Struct):
     control: Control | None = None  # None for a run that has not begun
     usage: Usage = msgspec.field(default_factory=Usage)
     calls: list[tuple[str, str]] = []  # the id and arguments of each call of the current reply
-    children: dict[int, tuple[ParsedCall, ...]] = {}  # what paused sub-agents wait on, by slot
+    children: list[tuple[int, tuple[ParsedCall, ...]]] = []  # paused sub-agents: slot and calls
     queued: dict[effects.Queue, int] = {}
     dropped: int = 0
     question: Question = msgspec.field(default_factory=Question)

@@ -35,7 +35,7 @@ class WorkflowState(RunState):
             ToolCall(call_id, slot.call.tool, arguments)
             for (call_id, arguments), slot in zip(saved.calls, self.control.slots, strict=False)
         ]
-        self.record.children = {at: Child((), calls) for at, calls in saved.children.items()}
+        self.record.children = {at: Child((), calls) for at, calls in saved.children}
 
     def commit(self, entry: Entry, step: Step) -> None:
         self.control, record = step.control, self.record
@@ -57,7 +57,7 @@ class WorkflowState(RunState):
             ("", "") if slot.answered else (self._id(at), self._arguments(at))
             for at, slot in enumerate(self.control.slots)
         ]
-        saved.children = {at: each.pending for at, each in self.record.children.items()}
+        saved.children = [(at, each.pending) for at, each in self.record.children.items()]
 
     def _id(self, slot: int) -> str:
         is_paused = self.control.slots[slot].status == "paused"
