@@ -21,10 +21,12 @@ from fsm_agent.tools import Tool, ToolContext, ToolError, ToolResult, builtin_to
 
 if TYPE_CHECKING:
     from fsm_agent.runtime.run import Run
+    from fsm_agent.stores import Conversation, Overview, Store, open_store
     from fsm_agent.transcripts.replay import replay
 else:
     # These bring the whole runtime, or every transcript reader, so they are imported on first use.
     _LATE = {"Run": "fsm_agent.runtime.run", "replay": "fsm_agent.transcripts.replay"}
+    _LATE |= dict.fromkeys(("Conversation", "Overview", "Store", "open_store"), "fsm_agent.stores")
 
     def __getattr__(name):
         if name in _LATE:
@@ -40,6 +42,7 @@ __all__ = [
     "Breach",
     "CancelSignal",
     "Compaction",
+    "Conversation",
     "Earlier",
     "FsmAgentError",
     "Image",
@@ -50,6 +53,7 @@ __all__ = [
     "ModelOptions",
     "Move",
     "NeverAfter",
+    "Overview",
     "ParsedCall",
     "Patterns",
     "Phase",
@@ -60,6 +64,7 @@ __all__ = [
     "Run",
     "Snapshot",
     "StopReason",
+    "Store",
     "Tool",
     "ToolCall",
     "ToolContext",
@@ -68,6 +73,7 @@ __all__ = [
     "ToolSchema",
     "Usage",
     "builtin_tools",
+    "open_store",
     "replay",
     "tool",
     "verify",

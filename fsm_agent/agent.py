@@ -6,6 +6,7 @@ programs that only declare tools or name these types.
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from fsm_agent.runtime.journal.resume import Approvals, Denials
     from fsm_agent.runtime.resources import Approver
     from fsm_agent.runtime.run import Run
+    from fsm_agent.stores import Conversation
 
 
 class Agent(Generic[Output]):
@@ -152,7 +154,14 @@ class Agent(Generic[Output]):
 
     def start(self, prompt: Prompt | None = None, **options: Unpack[RunOptions]) -> Run[Output]:
         """Start a run at once, in the running event loop."""
-        return self._builder.start(prompt, options, backlog=True)
+        return self._start(prompt, options, backlog=True)
+
+    def _start(self, prompt: Prompt | None, options: RunOptions, *, backlog: bool) -> Run[Output]:
+        if options.get("conversation") is None:
+            return self._builder.start(prompt, options, backlog=backlog)
+        from fsm_agent.stores import runs
+
+        return runs.start(self._builder, prompt, options, backlog=backlog)
 
     async def run(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
@@ -160,7 +169,7 @@ class Agent(Generic[Output]):
         """Run to the end or to a pause. A spent budget or a failed model is a result too."""
         async with journal_cap().places() if options.get("journal") else nullcontext():
             await Pace(STARTS).take_turn()
-            return await self._builder.start(prompt, options, backlog=False).result()
+            return await self._start(prompt, options, backlog=False).result()
 
     def run_sync(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
@@ -170,34 +179,39 @@ class Agent(Generic[Output]):
 
     def start_resume(
         self,
-        source: StrPath | Result[Any],
+        source: Conversation | StrPath | Result[Any],
         *,
         approve: Approvals | Approver = (),
         deny: Denials = (),
         **options: Unpack[ResumeOptions],
     ) -> Run[Output]:
-        """Continue a journal or a paused result at once, under its guards and this agent's."""
-        return self._builder.resume(source, approve, deny, options)
+        """Start a `resume` at once. The run's guards hold, and so do this agent's."""
+        from fsm_agent.stores import runs
+
+        if (chat := runs.conversation_of(source)) is not None:
+            return runs.resume(self._builder, chat, source, approve, deny, options)
+        return self._builder.resume(source, approve, deny, options)  # type: ignore[arg-type]
 
     async def resume(
         self,
-        source: StrPath | Result[Any],
+        source: Conversation | StrPath | Result[Any],
         *,
         approve: Approvals | Approver = (),
         deny: Denials = (),
         **options: Unpack[ResumeOptions],
     ) -> Result[Output]:
-        """Continue a paused or crashed run.
+        """Continue a paused or crashed run: of a conversation, a journal or a result.
 
         `approve` is ids, a mapping from id to True or False, or an approver for the rest of the
         run. `deny` is ids, or a mapping from id to reason.
         """
-        async with journal_cap().places() if getattr(source, "journal", source) else nullcontext():
+        is_file = isinstance(getattr(source, "journal", source), str | os.PathLike)
+        async with journal_cap().places() if is_file else nullcontext():
             return await self.start_resume(source, approve=approve, deny=deny, **options).result()
 
     def resume_sync(
         self,
-        source: StrPath | Result[Any],
+        source: Conversation | StrPath | Result[Any],
         *,
         approve: Approvals | Approver = (),
         deny: Denials = (),

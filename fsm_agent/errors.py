@@ -33,6 +33,14 @@ class DivergenceError(JournalError):
     """A journal disagrees with the machine. The message names the first step that differs."""
 
 
+class StoreError(JournalError):
+    """A store cannot be opened, reached or written, or a run has lost its hold on one."""
+
+
+class BusyError(StoreError):
+    """Another run holds the conversation. Nothing was changed."""
+
+
 class MissingExtraError(ConfigError, ImportError):
     """A feature needs an extra that is not installed."""
 

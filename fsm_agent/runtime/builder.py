@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from attrs import define, evolve, field
 
 from fsm_agent.conversation import history as histories
 from fsm_agent.conversation.history import Prompt
+from fsm_agent.conversation.messages import Message
 from fsm_agent.conversation.repeats import Traits
 from fsm_agent.core import checks
 from fsm_agent.core.budgets import Limits
@@ -29,6 +30,7 @@ from fsm_agent.runtime.launch import Launch
 from fsm_agent.runtime.lineup import Candidate, Lineup, limits_dollars
 from fsm_agent.runtime.listeners import Listeners, Tracer
 from fsm_agent.runtime.loop import Log
+from fsm_agent.runtime.mailbox import Mailbox
 from fsm_agent.runtime.models import Models
 from fsm_agent.runtime.options import ResumeOptions, RunOptions
 from fsm_agent.runtime.phases import with_choices
@@ -73,7 +75,7 @@ class RunBuilder:
     tracer: Tracer = field(factory=Tracer)
 
     def start(self, prompt: Prompt | None, options: RunOptions, *, backlog: bool) -> Run[Any]:
-        _check_options(options, RunOptions)
+        check_options(options, RunOptions)
         run, resources = self.prepare(self.opening(prompt, options), options)
         path = options.get("journal")
         journal = None if path is None else Journal.create(path, run.opening, resources.secrets)
@@ -96,7 +98,7 @@ class RunBuilder:
         deny: Denials,
         given: ResumeOptions,
     ) -> Run[Any]:
-        _check_options(given, ResumeOptions)
+        check_options(given, ResumeOptions)
         journal, run, options = resume.pick_up(source)
         try:
             options.update({k: v for k, v in given.items() if v is not None})  # type: ignore[typeddict-item]
@@ -134,16 +136,21 @@ class RunBuilder:
         resources = self.resources(options, approver, not run.ended, settings, parent)
         return resources, Resumption(decisions, guards)
 
-    def opening(self, prompt: Prompt | None, options: RunOptions) -> Opening:
+    def opening(
+        self, prompt: Prompt | None, options: RunOptions, seen: Sequence[Message] | None = None
+    ) -> Opening:
+        """The rules count from `seen` in place of the history, which may have been compacted."""
         system, history = options.get("system"), options.get("history") or ()
         checks.arguments(checks.text, system=system)
-        messages, task = histories.opening(
-            self.system if system is None else system, history, prompt
-        )
+        system = self.system if system is None else system
+        messages, task = histories.opening(system, history, prompt)
         ledger = None
         for book in self.settings.rulebooks:
+            counted = messages
+            if seen is not None:
+                counted = [*seen, *messages[bool(system) + len(list(history)) :]]
             ledger = carried(
-                book, messages, partial(resume.arguments_of, self.toolbox), len(messages)
+                book, counted, partial(resume.arguments_of, self.toolbox), len(counted)
             )
             messages = thinned(book, messages)
         limits, approver = options.get("limits"), options.get("approve")
@@ -203,6 +210,7 @@ class RunBuilder:
             prices=prices,
             parent=parent,
             is_orphaned=parent.has_ended,
+            confirm=parent.confirm,
             toolbox=self.tools_for(settings),
             tool_sources=self.tool_sources,
             tool_places=self.tool_cap.places() if self.tool_cap else None,
@@ -229,7 +237,7 @@ class RunBuilder:
                 )
 
 
-def _check_options(options: Mapping[str, object], kind: type) -> None:
+def check_options(options: Mapping[str, object], kind: type) -> None:
     for key in options.keys() - kind.__annotations__.keys():
         raise TypeError(f"There is no option {key!r}.{suggestion(key, kind.__annotations__)}")
     try:
@@ -249,6 +257,6 @@ def start_run(
     *,
     backlog: bool,
 ) -> Run[Any]:
-    listeners = Listeners(backlog=backlog)
-    session = Session(run, resources, listeners, journal, resumed, options)
-    return Run(run, session, listeners, options.get("signal"))
+    listeners, mailbox = Listeners(backlog=backlog), Mailbox()
+    session = Session(run, resources, listeners, journal, resumed, options, mailbox)
+    return Run(run, session, mailbox, listeners, options.get("signal"))

@@ -36,9 +36,10 @@ class AsyncioHost:
         listeners: Listeners,
         journal: Log | None,
         resumption: Resumption | None,
+        mailbox: Mailbox,
     ) -> None:
         self._run, self._journal, self._above = run, journal, resources.parent
-        self.mailbox = mailbox = Mailbox()
+        self.mailbox = mailbox
         settings = run.settings.tightened(resumption.guards) if resumption else run.settings
         self.stopwatch = Stopwatch(
             run.control.elapsed,

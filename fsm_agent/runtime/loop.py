@@ -25,7 +25,7 @@ class Host(Protocol):
 
 
 class Log(Protocol):
-    """Where a live run's steps go, such as a journal file."""
+    """Where a live run's steps go, such as a journal file or a conversation in a store."""
 
     @property
     def path(self) -> Path | None: ...
@@ -35,6 +35,9 @@ class Log(Protocol):
 
     async def sync(self) -> None:
         """Wait until the steps so far would survive a power cut."""
+
+    async def finish(self) -> None:
+        """Store what is left, once the last step is taken and before the result is given."""
 
     def close(self) -> None: ...
 

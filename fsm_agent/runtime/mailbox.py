@@ -64,7 +64,8 @@ class Mailbox:
 
     def hold(self, queue: Queue, messages: deque[Message]) -> None:
         """Count the steering or follow-ups that a resumed run already has queued."""
-        self._undelivered[queue] += messages
+        with self._lock:
+            self._undelivered[queue][:0] = messages
 
     def delivered(self, queue: Queue, message: Message) -> None:
         with self._lock:

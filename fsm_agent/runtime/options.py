@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fsm_agent.providers import Model
     from fsm_agent.runtime.models import Resolver
     from fsm_agent.runtime.resources import Approver, Source
+    from fsm_agent.stores import Conversation
     from fsm_agent.support.files import StrPath
     from fsm_agent.support.signal import CancelSignal
 
@@ -30,6 +31,7 @@ class ResumeOptions(TypedDict, total=False):
 class RunOptions(ResumeOptions, total=False):
     history: Iterable[Input] | None
     journal: StrPath | None
+    conversation: Conversation | None
     limits: Limits | None
     system: str | None
     approve: Approver | None

@@ -72,6 +72,7 @@ class ParentRun:
     prices: Mapping[str, Price] = field(factory=dict)
     needs_prices: bool = False  # an agent above limits dollars
     make_durable: Callable[[], Awaitable[None]] = _nothing  # the journals above
+    confirm: Callable[[], Awaitable[None]] | None = None  # as in `Resources`
     pause: Callable[[Child], None] | None = None  # if every spec above lets a sub-agent pause
     # If it had paused: its journal, the decisions on its calls, and those of them that were
     # approved for the topmost run, which alone can answer for the rules of every agent.
@@ -118,6 +119,9 @@ class Resources:
     cache: dict[Any, Any] = field(factory=dict)  # for the provider: see `Request`
     prepared: dict[ToolCall, Prepared] = field(factory=dict)  # the open calls of the last reply
     parent: ParentRun = NO_PARENT
+    # In a store: saves the steps so far, and raises if the conversation is no longer held.
+    confirm: Callable[[], Awaitable[None]] | None = None
+    asked_before: Collection[str] = ()  # the ids that awaited approval in earlier runs
     once_started: dict[str, tuple[int, int]] = field(factory=dict)  # their operations and slots
     facts: dict[str, list[Facts]] = field(factory=dict)  # of the calls between verdict and result
 

@@ -1,7 +1,7 @@
 """`Run`, through which a caller listens to, steers and cancels a live run."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Generic
 
 from fsm_agent.conversation.history import Input
@@ -12,6 +12,7 @@ from fsm_agent.result import Output, Result, Snapshot
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.handlers import person_message
 from fsm_agent.runtime.listeners import Listeners
+from fsm_agent.runtime.mailbox import Mailbox
 from fsm_agent.runtime.session import Session
 from fsm_agent.runtime.state import RunState
 from fsm_agent.support.signal import CancelSignal
@@ -23,12 +24,24 @@ class Run(Generic[Output]):
     """Made by `Agent.start`. Methods that are not awaited or iterated are safe from any thread."""
 
     def __init__(
-        self, state: RunState, session: Session, listeners: Listeners, signal: CancelSignal | None
+        self,
+        state: RunState,
+        session: Session | Callable[[], Awaitable[Session]],
+        mailbox: Mailbox,
+        listeners: Listeners,
+        signal: CancelSignal | None,
     ) -> None:
-        self._state, self._mailbox, self._listeners = state, session.mailbox, listeners
+        """If the session has yet to be loaded from a store, `state` stands in until then."""
+        self._state, self._mailbox, self._listeners = state, mailbox, listeners
         self._cancelling = False
+        self._loaded: asyncio.Future[None] | None = None
         state.in_use = True
-        self._task: asyncio.Task[Result[Output]] = asyncio.create_task(session.live())
+        if isinstance(session, Session):
+            life = session.live()
+        else:
+            self._loaded = asyncio.get_running_loop().create_future()
+            life = self._load_and_live(session, self._loaded)
+        self._task: asyncio.Task[Result[Output]] = asyncio.create_task(life)
         _running.add(self._task)
         self._task.add_done_callback(_running.discard)
         if signal is not None:
@@ -104,3 +117,24 @@ class Run(Generic[Output]):
 
     def _post(self, event: core.Event) -> None:
         self._mailbox.post_from_thread(Entry(event))
+
+    async def _load_and_live(
+        self, load: Callable[[], Awaitable[Session]], loaded: asyncio.Future[None]
+    ) -> Result[Output]:
+        try:
+            session = await load()
+        except BaseException as error:
+            self._mailbox.close()
+            self._listeners.close(error)
+            raise
+        self._state = session.run
+        loaded.set_result(None)
+        return await session.live()
+
+
+async def started(run: Run[Any]) -> None:
+    """Wait until a run holds its conversation. Raises what kept it from that, as `BusyError`."""
+    if run._loaded is not None:
+        await asyncio.wait((run._loaded, run._task), return_when=asyncio.FIRST_COMPLETED)
+        if not run._loaded.done():
+            run._task.result()

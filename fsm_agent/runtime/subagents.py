@@ -41,6 +41,8 @@ class Steps:
     async def sync(self) -> None:
         pass
 
+    finish = sync
+
     def close(self) -> None:
         pass
 

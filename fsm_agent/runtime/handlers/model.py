@@ -87,6 +87,9 @@ class ModelCall:
         await self._reporter.settle()  # the run may have been stopped meanwhile
         if self._hooks.has("before_model_call"):
             await self._consult_hooks()
+        if self._resources.confirm is not None:
+            await self._resources.confirm()
+            await self._reporter.settle()
         settings, control = self._run.settings, self._run.control
         self._request = self._finished(self._request)
         left = (settings.limits.seconds or math.inf) - control.elapsed

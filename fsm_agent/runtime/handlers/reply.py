@@ -58,7 +58,8 @@ def received(
     guarded = {*run.settings.need_approval, *resources.toolbox.need_approval}
     books = _judging(run, resources)
     asked = guarded | _may_ask(run.settings, message) if books else guarded
-    message = _with_unique_ids(message, run.record, asked | _sub_agents(message, resources))
+    asked = asked | _sub_agents(message, resources)
+    message = _with_unique_ids(message, run.record, asked, resources.asked_before)
     calls, resources.timer = message.tool_calls, Timer()
     notes: dict[int, str] = {}
     judged: dict[int, Judged] = {}
@@ -270,15 +271,17 @@ def _answer_fault(text: str, resources: Resources) -> str:
     return ""
 
 
-def _with_unique_ids(message: Message, record: Record, guarded: Collection[str]) -> Message:
-    """Ids differ within a reply. One that a person may decide on is unique in the whole run."""
+def _with_unique_ids(
+    message: Message, record: Record, guarded: Collection[str], asked_before: Collection[str]
+) -> Message:
+    """Ids differ within a reply. One that a person may decide on is never used again."""
     seen: set[str] = set()
     calls = []
     for slot, call in enumerate(message.tool_calls):
         used = call.id in record.call_ids and (record.call_ids[call.id] or call.name in guarded)
-        if used or not call.id or call.id in seen:
-            name = f"call_{len(record.path)}_{slot}_new"
-            while name in seen or name in record.call_ids:
+        if used or not call.id or call.id in seen or call.id in asked_before:
+            name = f"call_{len(record.path)}_{slot}_new{len(asked_before) or ''}"
+            while name in seen or name in record.call_ids or name in asked_before:
                 name += "_"
             call = evolve(call, id=name)
         calls.append(call)

@@ -14,6 +14,7 @@ from fsm_agent.conversation.edits import edited
 from fsm_agent.conversation.messages import Message, ToolCall, Usage
 from fsm_agent.core import events
 from fsm_agent.core.effects import StartTool
+from fsm_agent.errors import StoreError
 from fsm_agent.hooks import ToolCallContext, ToolResultContext
 from fsm_agent.runtime.entries import Child, Entry, Ruling, charged
 from fsm_agent.runtime.handlers import rules
@@ -212,12 +213,11 @@ class ToolCallRun:
             await self._note_waiting(False)
             if place is not None and place.locked():
                 await asyncio.sleep(0)  # lets the calls that find no place say so first
-            for each in rules.above(self._work, self._effect.slot) if self._is_counted else ():
-                await each.announce()
-                await each.owner.reporter.make_durable()
-            # A rule must not lose count, and a sub-agent's parent may have lost its journal.
-            if not prepared.tool.idempotent or self._is_counted or resources.parent.depth:
-                await self._reporter.make_durable()
+            try:
+                await self._put_on_record(prepared)
+            except StoreError:  # the steps may yet be saved, and must not say that the tool ran
+                await self._note_waiting(True)
+                raise
             await self._hooks.settle()
             if not self._effect.resumes:
                 self._reporter.publish(news.ToolStarted(call))
@@ -227,6 +227,16 @@ class ToolCallRun:
             return await resources.toolbox.run(
                 prepared, context, read=read, unless=resources.is_orphaned
             )
+
+    async def _put_on_record(self, prepared: Prepared) -> None:
+        for each in rules.above(self._work, self._effect.slot) if self._is_counted else ():
+            await each.announce()
+            await each.owner.reporter.make_durable()
+        # A rule must not lose count, a sub-agent's parent may have lost its journal, and a run in
+        # a store its hold.
+        watched = self._is_counted or self._resources.parent.depth or self._resources.confirm
+        if watched or not prepared.tool.idempotent:
+            await self._reporter.make_durable()
 
     def _parent_run(self) -> ParentRun:
         own = [(self._work, "")] if self._run.settings.rulebooks else []
@@ -245,6 +255,7 @@ class ToolCallRun:
             prices=self._resources.prices,
             needs_prices=above.needs_prices or limits_dollars(self._run.settings),
             make_durable=self._reporter.make_durable,
+            confirm=self._resources.confirm,
             pause=self._keep_child if may_pause and (above.pause or not above.depth) else None,
             **self._resumption() if self._effect.resumes else {},
         )

@@ -94,6 +94,9 @@ class Journal:
                 self._synced = written
         self._check_unchanged()
 
+    async def finish(self) -> None:
+        """Nothing is left: each step was written as it came."""
+
     def close(self) -> None:
         # Closing alone leaves the lock to an abandoned sync, or to a child that a tool forked.
         if sys.platform != "win32" and not self._file.closed:

@@ -56,24 +56,26 @@ class Encoder:
         self._secrets = secrets  # read at each use, because a token can be renewed
 
     def opening(self) -> bytes:
+        return _with_checksum(self.head())
+
+    def head(self) -> dict[str, Any]:
+        """The data of the first line."""
         opening = self._opening
         ledger = {} if opening.ledger is None else {"ledger": msgspec.to_builtins(opening.ledger)}
-        return _with_checksum(
-            {
-                MARK: VERSION,
-                "id": opening.id,
-                "model": self._blanked(opening.model),
-                "launch": self._blanked(asdict(opening.launch)),
-                "settings": self._settings(opening.settings),
-                "traits": dict(opening.traits),
-                "detector": opening.detector,
-                "instruction": opening.instruction,
-                "task": opening.task,
-                "messages": self._blanked([to_chat(each) for each in opening.messages]),
-                "spec": opening.machine.spec.text,
-                **self._blanked(ledger),
-            }
-        )
+        return {
+            MARK: VERSION,
+            "id": opening.id,
+            "model": self.blanked(opening.model),
+            "launch": self.blanked(asdict(opening.launch)),
+            "settings": self._settings(opening.settings),
+            "traits": dict(opening.traits),
+            "detector": opening.detector,
+            "instruction": opening.instruction,
+            "task": opening.task,
+            "messages": self.blanked([to_chat(each) for each in opening.messages]),
+            "spec": opening.machine.spec.text,
+            **self.blanked(ledger),
+        }
 
     def step(self, number: int, entry: Entry, step: Step) -> bytes:
         return _with_checksum({"step": number, **self.entry(entry), "outcome": self.outcome(step)})
@@ -84,26 +86,26 @@ class Encoder:
         facts = {each.name: getattr(event, each.name) for each in event.__attrs_attrs__}
         line: dict[str, Any] = {"event": event.name, "facts": facts}
         if entry.message is not None:
-            line["message"] = self._blanked(to_chat(entry.message))
+            line["message"] = self.blanked(to_chat(entry.message))
         if entry.text:
-            line["text"] = self._blanked(entry.text)
+            line["text"] = self.blanked(entry.text)
         if entry.notes:
-            line["notes"] = self._blanked({str(slot): note for slot, note in entry.notes.items()})
+            line["notes"] = self.blanked({str(slot): note for slot, note in entry.notes.items()})
         if entry.usage is not None:
             line["usage"] = entry.usage
         if entry.finding is not None:
             line["finding"] = entry.finding
         if entry.changes:
-            line["changes"] = self._blanked({str(at): each for at, each in entry.changes.items()})
+            line["changes"] = self.blanked({str(at): each for at, each in entry.changes.items()})
         if entry.guards is not None:
             line["guards"] = self._settings(entry.guards)
         if entry.ruling is not None:
-            line["ruling"] = self._blanked(msgspec.to_builtins(entry.ruling))
+            line["ruling"] = self.blanked(msgspec.to_builtins(entry.ruling))
         if entry.child is not None:  # its lines were blanked before they got their checksums
-            pending = self._blanked(msgspec.to_builtins(entry.child.pending))
+            pending = self.blanked(msgspec.to_builtins(entry.child.pending))
             line["child"] = {"lines": entry.child.lines, "pending": pending}
         if entry.below:
-            line["below"] = self._blanked(entry.below)
+            line["below"] = self.blanked(entry.below)
         return line
 
     def outcome(self, step: Step) -> Outcome:
@@ -115,9 +117,10 @@ class Encoder:
 
     def _settings(self, settings: Settings) -> dict[str, Any]:
         stored = settings.to_dict()
-        return {k: self._blanked(each) if k == "rulebooks" else each for k, each in stored.items()}
+        return {k: self.blanked(each) if k == "rulebooks" else each for k, each in stored.items()}
 
-    def _blanked(self, data: Any) -> Any:
+    def blanked(self, data: Any) -> Any:
+        """JSON data without this run's keys."""
         if not (secrets := tuple(self._secrets)):
             return data
         # Data that holds none of these has nothing to blank, which is quicker to see than to do.

@@ -40,6 +40,11 @@ class Paused:
     run: RunState
     options: RunOptions
 
+    def passed_on(self) -> RunOptions:
+        had: Mapping[str, Any] = self.options
+        kept: Any = {k: had[k] for k in ("state", "approve", "model", "resolver") if k in had}
+        return kept  # type: ignore[no-any-return]
+
 
 @frozen
 class Resumption:
@@ -192,9 +197,7 @@ def pick_up(source: StrPath | Result[Any]) -> tuple[Journal | None, RunState, Ru
         )
     if paused is not None:
         paused.run = run  # so that a later resume can tell if the journal has gone back
-    had: Mapping[str, Any] = paused.options if paused else {}
-    kept: Any = {key: had[key] for key in ("state", "approve", "model", "resolver") if key in had}
-    return journal, run, kept
+    return journal, run, paused.passed_on() if paused else {}
 
 
 def _run_of(result: Result[Any]) -> RunState:
