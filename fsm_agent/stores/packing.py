@@ -54,6 +54,7 @@ class Carry(msgspec.Struct, omit_defaults=True):
     ledger: str = ""  # likewise, as JSON
     seen: list[Seen] = []  # the latest for each label
     asked: list[str] = []  # the ids that have awaited approval
+    key: str = ""  # a digest of the sender's id for the last prompt
 
 
 def pack(

@@ -27,7 +27,7 @@ from fsm_agent.runtime.resources import Approver, Resources
 from fsm_agent.runtime.run import Run
 from fsm_agent.runtime.session import Session
 from fsm_agent.runtime.state import RunState
-from fsm_agent.stores import packing, reading
+from fsm_agent.stores import packing, reading, tables
 from fsm_agent.stores.database import Execute
 from fsm_agent.stores.hold import Hold, labels_of
 from fsm_agent.stores.store import Conversation
@@ -51,23 +51,29 @@ def conversation_of(source: object) -> Conversation | None:
 
 
 def start(
-    builder: RunBuilder, prompt: Prompt | None, given: RunOptions, *, backlog: bool
+    builder: RunBuilder, prompt: Prompt | None, given: RunOptions, *, backlog: bool, key: str = ""
 ) -> Run[Any]:
+    """A prompt with the `key` of the last one was sent twice, and counts as none."""
     check_options(given, RunOptions)
     if not isinstance(chat := given.get("conversation"), Conversation):
         raise InputError(f"conversation takes store.conversation(id), not {chat!r:.60}.")
     if given.get("journal") is not None:
         raise InputError("A conversation keeps its own journals, so it takes no journal=.")
-    options = given.copy()
+    options, digest = given.copy(), key and tables.key_of(key).hex()
 
     async def load(hold: Hold) -> Loaded:
-        past = await hold.take(lambda sql: _read(sql, chat, hold, builder, prompt is None))
+        def new_prompt() -> Prompt | None:
+            return None if digest and digest == hold.carry.key else prompt
+
+        past = await hold.take(lambda sql: _read(sql, chat, hold, builder, new_prompt() is None))
+        new = new_prompt()
         if hold.runs and options.get("history"):
             raise InputError(f"{chat._place}: history= can only begin an empty conversation.")
         last = reading.restored(past.last, chat._place, hold.runs) if past.last else None
-        if last is None or prompt is not None:
-            return _begin(builder, chat, hold, past, last, prompt, options)
-        if options.get("system") is not None and not last.ended:
+        if last is None or new is not None:
+            hold.carry.key = hold.carry.key if new is None else digest
+            return _begin(builder, chat, hold, past, last, new, options)
+        if options.get("system") is not None and not (last.ended or key):
             raise InputError(f"{chat._place}: its last run is to go on, and keeps its system=.")
         return _go_on(builder, hold, last, (), (), options, options.get("limits"))
 

@@ -39,6 +39,15 @@ class Overview:
     pending: list[ParsedCall]
 
 
+class View(NamedTuple):
+    """A conversation at one moment."""
+
+    status: str
+    messages: list[Message]
+    pending: list[ParsedCall]
+    phase: str | None
+
+
 class Store:
     """Made by `open_store`. Any threads and event loops can share one."""
 
@@ -89,20 +98,7 @@ class Conversation:
 
     async def messages(self) -> list[Message]:
         """Every message of every run, with nothing compacted and without the system prompts."""
-
-        def job(sql: Execute) -> list[Message]:
-            with self._database.transaction(sql, writes=False), reading.checked(self._place):
-                row = tables.row(sql, self._key) or Row()
-                record = reading.record(sql, self._key, row.runs)
-                last = reading.last_journal(sql, self._key, row) if reading.is_open(row) else b""
-            with reading.checked(self._place):
-                found = packing.read(packing.joined(*record.values()))
-            if last:
-                run = reading.restored(last, self._place, row.runs)
-                found += run.open_messages()[len(run.opening.messages) :]
-            return found
-
-        return await self._database.run(job)
+        return (await self._view(with_phase=False)).messages
 
     async def pending(self) -> list[ParsedCall]:
         """The calls that await approval."""
@@ -127,6 +123,25 @@ class Conversation:
 
     def _busy(self) -> BusyError:
         return BusyError(f"{self._place}: the conversation is busy: another run holds it.")
+
+    async def _view(self, *, with_phase: bool = True) -> View:
+        def job(sql: Execute) -> View:
+            with self._database.transaction(sql, writes=False), reading.checked(self._place):
+                row = tables.row(sql, self._key) or Row()
+                record = reading.record(sql, self._key, row.runs)
+                reads_last = reading.is_open(row) or (with_phase and row.runs)
+                last = reading.last_journal(sql, self._key, row) if reads_last else b""
+            with reading.checked(self._place):
+                found = packing.read(packing.joined(*record.values()))
+            run = reading.restored(last, self._place, row.runs) if last else None
+            if run and reading.is_open(row):
+                found += run.open_messages()[len(run.opening.messages) :]
+            (seen,) = _overviews(self._database, sql, [row])
+            return View(
+                seen.status, found, seen.pending, run.record.ledgers.phase_name if run else None
+            )
+
+        return await self._database.run(job)
 
     async def _overview(self) -> Overview:
         def job(sql: Execute) -> Overview:

@@ -27,6 +27,7 @@ ADDED = Path(__file__).with_name("surface-added.txt")
 MODULES = [
     *("", ".errors", ".events", ".hooks", ".providers", ".providers.local", ".testing", ".tools"),
     *(".verification", ".integrations.mcp", ".integrations.otel", ".integrations.temporal"),
+    ".integrations.ag_ui",
 ]
 
 
