@@ -14,7 +14,7 @@ def reply(request: Request) -> str | ToolCall:
         return "I could not refund that." if last.is_error else f"Done. {last.content}"
     if len(numbers) == 2:
         return call("refund", amount=float(numbers[0]), order=int(float(numbers[1])))
-    return "I can pay back an order for you. Tell me how much and which, as in: Refund 250 of order 12."
+    return "I can pay back an order. Tell me how much and which, as in: Refund 250 of order 12."
 
 
 def unsteady(request: Request) -> str | ToolCall | ModelError:

@@ -225,7 +225,7 @@ class Hold:
 
 
 def labels_of(ledger: Ledger) -> set[str]:
-    return {*ledger.labels(), *ledger.book.phases}
+    return {str(each) for each in (*ledger.labels(), *ledger.book.phases)}
 
 
 def _now() -> int:

@@ -13,7 +13,7 @@ from fsm_agent.providers import ModelError, ReasoningDelta, Reply, TextDelta
 from fsm_agent.testing import ScriptedModel, call
 from tests import needs
 from tests.runtime.props import AT_ONCE
-from tests.stores.shop import Shop, said
+from tests.stores.shop import Shop
 
 needs.module("ag_ui")
 
@@ -165,11 +165,8 @@ async def test_the_callback_picks_the_conversation_the_state_and_the_system_prom
 
     model = ScriptedModel([call("whose"), "Hi"])
     events = await Client(Agent(model, tools=[whose]), store, authorize).events("Who?")
-    assert shown(events) == said(await store.conversation("ann/t").messages())[:1] + [
-        None,
-        "Ann",
-        "Hi",
-    ]
+    assert shown(events) == ["Who?", None, "Ann", "Hi"]
+    assert [each.id for each in await store.conversations()] == ["ann/t"]
     assert model.requests[0].messages[0].content == "Be kind."
 
 

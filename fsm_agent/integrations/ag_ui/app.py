@@ -35,7 +35,7 @@ class Access:
     system: str | None = field(default=None, kw_only=True)
 
 
-Authorize = Callable[[Request, str], Access | None | Awaitable[Access | None]]
+Authorize = Callable[[Request, str], Awaitable[Access | None] | Access | None]
 
 
 class App:
@@ -70,29 +70,28 @@ class App:
             return
         except HTTPException as error:
             response = JSONResponse({"error": error.detail}, error.status_code, error.headers)
+        except BusyError:
+            response = JSONResponse({"error": "The conversation is busy."}, 409)
         except FsmAgentError as error:
-            response = JSONResponse({"error": feeds.failure(error).message}, 503)
+            if type(error) is InputError:  # its subclasses are about the server's own files
+                response = JSONResponse({"error": str(error)}, 400)
+            else:
+                response = JSONResponse({"error": feeds.failure(error).message}, 503)
         await response(scope, receive, send)
 
     async def _respond(self, request: Request) -> Response:
         if request.method != "POST":
             raise HTTPException(405, "Send a POST.", {"allow": "POST"})
-        try:
-            given = await read_input(request, self._limit)
-            access, order = await self._access(request, given.thread_id), order_of(given)
-        except InputError as error:
-            raise HTTPException(400, str(error)) from None
+        given = await read_input(request, self._limit)
+        access, order = await self._access(request, given.thread_id), order_of(given)
         if True in order.decisions.values() and not access.may_approve:
             raise HTTPException(403, "You may not approve calls.")
         chat = self._store.conversation(access.conversation)
-        try:
-            live = self._run_for(chat, order, access)
-            if live is not None:
+        if (live := self._run_for(chat, order, access)) is not None:
+            try:
                 await live.started()
-        except BusyError:
-            raise HTTPException(409, "The conversation is busy: another run holds it.") from None
-        except InputError as error:
-            raise HTTPException(400, str(error).replace(f"{chat._place}: ", "")) from None
+            except InputError as error:
+                raise type(error)(str(error).removeprefix(f"{chat._place}: ")) from None
         feed = feeds.stored(chat) if live is None else live.feed()
         return StreamingResponse(_encoded(given, feed), 200, _STREAM_HEADERS, "text/event-stream")
 

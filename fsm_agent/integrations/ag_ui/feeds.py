@@ -70,13 +70,13 @@ class Live:
         self._thread = Thread(paired([*before, order.prompt]) if order.prompt else before)
         self._add([self._thread.snapshot()])
         options = ResumeOptions(signal=self.signal, state=given["state"], on_event=self._hear)
+        every: RunOptions = {**given, **options, "conversation": chat}
         if order.action == CANCEL:
             self.signal.cancel()
         if order.prompt:
-            every = given | options | {"conversation": chat}
             run = runs.start(agent._builder, order.prompt, every, backlog=False, key=order.key)
         elif order.action == CONTINUE and await chat.status() not in ("crashed", "paused"):
-            run = agent.start(**given | options | {"conversation": chat})
+            run = agent.start(**every)
         else:
             approve = [name for name, each in order.decisions.items() if each is True]
             deny = {name: x or "" for name, x in order.decisions.items() if x is not True}
