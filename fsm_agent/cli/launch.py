@@ -1,10 +1,6 @@
 """Making the agent and the journal's name for `run`, `resume` and `worker`."""
 
-import contextlib
 import os
-import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +9,9 @@ from attrs import evolve
 
 from fsm_agent.agent import Agent
 from fsm_agent.config import Config
-from fsm_agent.runtime.models import MODEL_VARIABLE
+from fsm_agent.errors import JournalError
+from fsm_agent.runtime.launch import WITHHELD, Launch
+from fsm_agent.runtime.models import MODEL_VARIABLE, same_provider
 
 model_option = click.option(
     "--model",
@@ -46,15 +44,12 @@ def build_agent(config: Config, *, builtin: bool, **flags: Any) -> Agent[Any]:
     return agent
 
 
-def new_journal() -> Path:
-    """A fresh name in the user's state folder, or a temporary one where that cannot be written."""
-    base = Path(os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_STATE_HOME", ""))
-    if not base.is_absolute():
-        base = Path(os.path.expanduser("~/.local/state"))
-    folder = base / "fsm-agent" / "journals"
-    with contextlib.suppress(OSError):
-        if folder.is_absolute():
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-    if not (folder.is_absolute() and os.access(folder, os.W_OK)):
-        folder = Path(tempfile.mkdtemp(prefix="fsm-agent-"))
-    return folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.jsonl"
+def address_of(origin: Launch, old: str | None, new: str | None, journal: Path) -> str | None:
+    """The server's address of an earlier run, unless the new model is of another provider."""
+    if new is not None and not same_provider(new, old):
+        return None
+    if origin.base_url == WITHHELD:
+        raise JournalError(
+            f"{journal}: its server's address held a secret, and was not kept. Pass --base-url."
+        )
+    return origin.base_url

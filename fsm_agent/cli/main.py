@@ -14,7 +14,7 @@ from fsm_agent.cli.common import Status, say, warn
 from fsm_agent.errors import FsmAgentError, InputError, JournalWriteError
 from fsm_agent.support.text import suggestion
 
-COMMANDS = ("run", "resume", "verify", "diagram", "replay", "demo", "worker")
+COMMANDS = ("run", "resume", "runs", "verify", "diagram", "replay", "demo", "worker")
 
 
 class _Commands(click.Group):

@@ -39,7 +39,7 @@ def replay(
 ) -> None:
     """Replay journals and other agents' transcripts. No model or tool runs.
 
-    FILE may be gzipped, a folder, or - for standard input. A journal is compared with the
+    FILE may be gzipped, a folder, a store, or - for standard input. A journal is compared with the
     machine, and the first step that differs is named. With --config, --spec or a limit, replay
     tells what would have happened instead.
     """

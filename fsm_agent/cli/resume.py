@@ -1,21 +1,19 @@
 """`fsm-agent resume`: continue a run from its journal."""
 
 import os
-import stat
 import sys
 from pathlib import Path
 
 import click
 
-from fsm_agent.cli import common, launch
+from fsm_agent.cli import common, journals, launch
 from fsm_agent.cli.common import Status
 from fsm_agent.cli.dialogue import Dialogue
 from fsm_agent.cli.display import Display
 from fsm_agent.config import Config
 from fsm_agent.errors import JournalError
 from fsm_agent.runtime.journal.file import Journal
-from fsm_agent.runtime.launch import WITHHELD, Launch
-from fsm_agent.runtime.models import same_provider
+from fsm_agent.runtime.launch import Launch
 from fsm_agent.support.blocking import block_on
 
 
@@ -49,7 +47,7 @@ def resume(
     file, state = Journal.reopen(journal)
     file.close()
     if not state.ended:
-        _check_private(file.path)
+        journals.check_private(file.path)
     origin = Launch() if state.ended else state.opening.launch
     if pause is not None and not state.ended and state.pauses != pause:
         raise JournalError(
@@ -66,12 +64,7 @@ def resume(
             )
     path = config or origin.config
     configured = Config() if path is None or state.ended else common.load_config(Path(path))
-    if base_url is None and (model is None or same_provider(model, state.opening.model)):
-        base_url = origin.base_url
-    if base_url == WITHHELD:
-        raise JournalError(
-            f"{journal}: its server's address held a secret, and was not kept. Pass --base-url."
-        )
+    base_url = base_url or launch.address_of(origin, state.opening.model, model, journal)
     try:
         os.chdir(origin.folder or ".")
     except OSError as error:
@@ -93,12 +86,3 @@ def resume(
         return (await dialogue.follow(live, display))[1]
 
     sys.exit(block_on(resume_run))
-
-
-def _check_private(path: Path) -> None:
-    status = path.stat()
-    if sys.platform != "win32" and (status.st_uid != os.geteuid() or status.st_mode & stat.S_IWOTH):
-        raise JournalError(
-            f"{path}: someone else could have written this journal, and it names code to load "
-            "and a server to call. If you trust it, resume a private copy."
-        )

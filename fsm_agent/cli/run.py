@@ -11,7 +11,7 @@ from typing import Any
 import click
 from attrs import evolve
 
-from fsm_agent.cli import common, launch
+from fsm_agent.cli import common, journals, launch
 from fsm_agent.cli.common import Status, say
 from fsm_agent.cli.dialogue import Dialogue, slash_command
 from fsm_agent.cli.display import Display, resume_command
@@ -19,8 +19,10 @@ from fsm_agent.cli.keyboard import at_terminal
 from fsm_agent.conversation.messages import Message
 from fsm_agent.errors import InputError
 from fsm_agent.result import Result
+from fsm_agent.runtime.loop import close
 from fsm_agent.support.blocking import block_on
 from fsm_agent.support.files import decode
+from fsm_agent.support.text import preview
 
 MAX_PIPED_BYTES = 16 << 20
 REMINDER_SECONDS = 3
@@ -28,6 +30,10 @@ REMINDER_SECONDS = 3
 
 @click.command()
 @click.argument("prompt", nargs=-1)
+@click.option(
+    "--continue", "go_on", is_flag=True, help="Go on from the last run in this working directory."
+)
+@click.option("--system", metavar="TEXT", help="The system prompt.")
 @launch.model_option
 @launch.base_url_option
 @common.config_option
@@ -40,6 +46,8 @@ REMINDER_SECONDS = 3
 @common.json_option
 def run(
     prompt: tuple[str, ...],
+    go_on: bool,
+    system: str | None,
     model: str | None,
     base_url: str | None,
     config: Path | None,
@@ -54,33 +62,51 @@ def run(
     Piped input is added to PROMPT. With no prompt on a terminal this is a conversation, and what
     you type during a run steers it.
     """
+    conversing = not prompt and at_terminal()
+    task = "" if conversing else _prompt_text(prompt)
+    last = None
+    if go_on:
+        path, file, last = journals.take_last()
+        click.get_current_context().call_on_close(file.close)
+        origin = last.opening.launch
+        base_url = base_url or launch.address_of(origin, last.opening.model, model, path)
+        model = model or last.opening.model
+        config = config or (Path(origin.config) if origin.config else None)
     configured = common.load_config(config)
     flags: dict[str, Any] = {name: value for name, value in limits.items() if value is not None}
-    dialogue, journals = Dialogue(configured.with_builtin_tools()), _journal_names(journal)
+    dialogue, names = Dialogue(configured.with_builtin_tools()), _journal_names(journal)
     agent = launch.build_agent(
         configured,
         builtin=True,
         model=launch.chosen_model(model),
         base_url=base_url,
         spec=spec,
+        system=system,
         limits=evolve(configured.settings.limits, **flags),
         approve=dialogue.approver(yes),
     )
-    conversing = not prompt and at_terminal()
+    history: list[Message] = []
+    if last is not None:
+        say(f"Continuing from: {preview(last.record.said, 80)}", "dim")
+        if not last.ended:
+            say("That run had not ended. It is cancelled, and its waiting calls do not run.")
+            file.blank(last.opening, ())
+            close(last, file, str(path))
+        history = last.result().messages
+        file.close()
 
     async def run_once(
         task: str | list[Message], history: list[Message]
     ) -> tuple[Result[Any], Status]:
-        path = next(journals)
+        path = next(names)
         hint = f"Journal: {path}. After a crash: {resume_command(path)}"
         display = Display(as_json=as_json, first_line=hint)
         live = agent.start(task, history=history, journal=path, on_event=display.show)
         return await dialogue.follow(live, display, steering=conversing)
 
     if not conversing:
-        sys.exit(block_on(partial(run_once, _prompt_text(prompt), []))[1])
+        sys.exit(block_on(partial(run_once, task, history))[1])
     say("Type during a run to steer it. Ctrl+C cancels a run, Ctrl+D leaves, /help helps.", "dim")
-    history: list[Message] = []
     while messages := dialogue.next_prompt():
         result, status = block_on(partial(run_once, messages, history))
         if status == Status.PAUSED:
@@ -92,9 +118,9 @@ def run(
 
 def _journal_names(given: Path | None) -> Iterator[Path]:
     """A name for the journal of each run: a.jsonl, a.2.jsonl and so on, or default names."""
-    yield given or launch.new_journal()
+    yield journals.new_journal(given)
     for number in itertools.count(2):
-        yield given.with_stem(f"{given.stem}.{number}") if given else launch.new_journal()
+        yield journals.new_journal(given and given.with_stem(f"{given.stem}.{number}"))
 
 
 def _prompt_text(words: tuple[str, ...]) -> str:

@@ -1,12 +1,15 @@
 """The loop that steps a run, and its interfaces. Live runs, replays and workflows all use it."""
 
+import contextlib
 from pathlib import Path
 from typing import Protocol
 
 from fsm_agent import events as news
 from fsm_agent.conversation.messages import Message
+from fsm_agent.core import events
 from fsm_agent.core.effects import Effect, Queue
 from fsm_agent.core.machine import Step
+from fsm_agent.errors import ConfigError, IllegalEventError
 from fsm_agent.runtime.entries import Entry
 from fsm_agent.runtime.state import RunState
 
@@ -82,3 +85,17 @@ class Reporter(Protocol):
 
     async def make_durable(self) -> None:
         """Wait until the journal would survive a power cut."""
+
+
+def close(run: RunState, log: Log, place: str) -> None:
+    """Cancel a run that no host drives. That answers every open call, and performs no effect."""
+    entry = Entry(events.Cancel(elapsed=run.control.elapsed))
+    with contextlib.suppress(IllegalEventError):
+        step = run.step(entry)
+        if step.control.stop_reason is not None:
+            log.append(run.steps + 1, entry, step)
+            return run.commit(entry, step)
+    raise ConfigError(
+        f"{place}: the spec of its last run does not end on cancel in the state "
+        f"{run.control.state}, so a new prompt cannot close that run. Resume it first."
+    )

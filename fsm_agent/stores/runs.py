@@ -9,18 +9,19 @@ from attrs import evolve
 
 from fsm_agent.conversation.history import Prompt
 from fsm_agent.conversation.messages import Message
-from fsm_agent.core import checks, events
+from fsm_agent.core import checks
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import StopReason
 from fsm_agent.core.machine import Machine
 from fsm_agent.core.settings import Settings
-from fsm_agent.errors import ConfigError, IllegalEventError, InputError, StoreError
+from fsm_agent.errors import InputError, StoreError
 from fsm_agent.result import Result
 from fsm_agent.rules.ledger import Ledger
 from fsm_agent.runtime.builder import RunBuilder, check_options
-from fsm_agent.runtime.entries import Entry, Opening
+from fsm_agent.runtime.entries import Opening
 from fsm_agent.runtime.journal.resume import Approvals, Denials, Paused, Resumption
 from fsm_agent.runtime.listeners import Listeners
+from fsm_agent.runtime.loop import close
 from fsm_agent.runtime.mailbox import Mailbox
 from fsm_agent.runtime.options import ResumeOptions, RunOptions
 from fsm_agent.runtime.resources import Approver, Resources
@@ -195,7 +196,8 @@ def _begin(
     """A new run. The open one before it is closed in the same write as its opening."""
     history, record = past.history, past.record or {hold.runs: b""}
     if last is not None:
-        _close(chat, hold, last)
+        hold.follow(last)
+        close(last, hold, chat._place)
         for part in hold.gather():
             if part.kind == "messages":
                 history = packing.joined(history, part.data)
@@ -217,18 +219,3 @@ def _begin(
     run, resources = builder.prepare(opening, options)
     hold.begin(run, resources.secrets, history, len(earlier))
     return run, resources, None
-
-
-def _close(chat: Conversation, hold: Hold, run: RunState) -> None:
-    """Cancel the run. That answers every open call, and no effect is performed."""
-    entry = Entry(events.Cancel(elapsed=run.control.elapsed))
-    with contextlib.suppress(IllegalEventError):
-        step = run.step(entry)
-        if step.control.stop_reason is not None:
-            hold.follow(run)
-            hold.append(run.steps + 1, entry, step)
-            return run.commit(entry, step)
-    raise ConfigError(
-        f"{chat._place}: the spec of its last run does not end on cancel in the state "
-        f"{run.control.state}, so a new prompt cannot close that run. Resume it first."
-    )

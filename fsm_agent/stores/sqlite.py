@@ -16,6 +16,7 @@ from fsm_agent.stores.database import Database, Execute, FullError, OutageError
 if sys.platform != "win32":
     import fcntl
 
+_MAGIC = b"SQLite format 3\0"
 IN_MEMORY = ":memory:"
 LOCK_SECONDS = 0.25  # that one attempt waits for another process's transaction
 
@@ -141,6 +142,18 @@ class Sqlite(Database):
             case sqlite3.SQLITE_NOTADB:
                 return self.error("this file is not a database, so it is no fsm_agent store")
         return self.error(f"the store has failed: {error}")
+
+
+def is_database(path: str) -> bool:
+    """A file that this process has open is not read: closing it would drop SQLite's locks."""
+    with contextlib.suppress(OSError, ValueError):
+        file = Path(os.path.realpath(path))
+        if any(isinstance(each, Sqlite) and each._file == file for each in list(database.OPEN)):
+            return True
+        if path != "-" and file.is_file():
+            with file.open("rb") as opened:
+                return opened.read(len(_MAGIC)) == _MAGIC
+    return False
 
 
 def _is_locked(path: Path) -> bool:

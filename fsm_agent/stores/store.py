@@ -16,7 +16,7 @@ from fsm_agent.core import checks
 from fsm_agent.errors import BusyError, ConfigError, InputError, StoreError
 from fsm_agent.result import ParsedCall
 from fsm_agent.stores import packing, reading, tables
-from fsm_agent.stores.database import Database, Execute
+from fsm_agent.stores.database import Database, Execute, OutageError
 from fsm_agent.stores.tables import Row
 from fsm_agent.support.extras import require
 from fsm_agent.support.files import StrPath
@@ -164,6 +164,20 @@ def open_store(
     return Store(_connect(location, connections, timeout, read_only=False))
 
 
+def open_to_read(location: StrPath) -> Store:
+    """A store that is there already. Nothing is written to it."""
+    return Store(_connect(location, 2, TIMEOUT, read_only=True))
+
+
+def is_store(location: StrPath) -> bool:
+    given = os.fspath(location)
+    if given.lstrip().startswith(_POSTGRES):
+        return True
+    from fsm_agent.stores.sqlite import is_database
+
+    return is_database(given)
+
+
 class StoredRun(NamedTuple):
     conversation: str
     number: int  # from 1
@@ -171,12 +185,22 @@ class StoredRun(NamedTuple):
     lines: list[bytes]  # as a journal file would have them
 
 
-def journals(location: StrPath) -> Iterator[StoredRun]:
-    """Every run of a store, the oldest conversation first. It takes no hold, and writes nothing."""
+def journals(location: StrPath) -> Iterator[StoredRun | StoreError]:
+    """Every run of a store, the oldest conversation first. It takes no hold, and writes nothing.
+
+    A damaged conversation gives an error in place of its further runs.
+    """
     database = _connect(location, 2, TIMEOUT, read_only=True)
     try:
-        for row in reversed(database.do(lambda sql: tables.recent(sql, _ALL))):
-            yield from _runs(database, row)
+        if not (rows := database.do(lambda sql: tables.recent(sql, _ALL))):
+            raise database.error("the store has no conversations")
+        for row in reversed(rows):
+            try:
+                yield from _runs(database, row)
+            except OutageError:
+                raise
+            except StoreError as error:
+                yield error
     finally:
         database.close()
 

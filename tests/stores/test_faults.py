@@ -12,7 +12,7 @@ import pytest
 from fsm_agent import Agent, open_store, tool
 from fsm_agent.errors import MissingExtraError, StoreError
 from fsm_agent.stores.database import OutageError
-from fsm_agent.stores.store import journals
+from fsm_agent.stores.store import journals, open_to_read
 from fsm_agent.testing import ScriptedModel, call
 from tests.stores.server import PASSWORD
 from tests.stores.shop import Shop, replayed, said, until
@@ -258,7 +258,7 @@ def test_a_foreign_database_is_left_alone(location, sql):
 def test_postgres_shares_a_database_with_other_tables(server):
     server.execute("CREATE TABLE orders (id INTEGER)", url=(url := server.fresh()))
     open_store(url).close()
-    assert list(journals(url)) == []
+    assert asyncio.run(open_to_read(url).conversations()) == []
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,15 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from attrs import evolve
+
 from fsm_agent.config import read_config
 from fsm_agent.core.control import StopReason
 from fsm_agent.core.settings import Settings
-from fsm_agent.errors import DivergenceError, InputError, JournalError, TranscriptError
+from fsm_agent.errors import DivergenceError, InputError, JournalError, StoreError, TranscriptError
 from fsm_agent.result import Result
 from fsm_agent.rules.names import unmatched
+from fsm_agent.stores.store import is_store, journals
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.patterns import SlowPatternError
 from fsm_agent.transcripts.replay.journal import journals_in, play_journal
@@ -91,6 +94,9 @@ def play(
     progress: Callable[[int, int | None], object] | None = None,
 ) -> Iterator[DetailedReplay | InputError]:
     """Replay lazily. A recording that cannot be replayed gives an error, and the rest go on."""
+    if is_store(path):
+        yield from _play_store(path, overrides)
+        return
     for source in read_transcripts(path, progress):
         if isinstance(source, Unreadable):
             yield TranscriptError(str(source))
@@ -100,6 +106,21 @@ def play(
                 yield _play(each, overrides)
         except TranscriptError as error:  # the rest of a journal's file cannot be read
             yield error
+
+
+def _play_store(location: StrPath, overrides: Overrides) -> Iterator[DetailedReplay | InputError]:
+    try:
+        for run in journals(location):
+            if isinstance(run, StoreError):
+                yield run
+                continue
+            outcome = _play(JournalFile(run.place, iter(run.lines)), overrides)
+            if isinstance(outcome, DetailedReplay):
+                name = f"{run.conversation}#{run.number}"
+                outcome = evolve(outcome, replay=evolve(outcome.replay, id=name))
+            yield outcome
+    except InputError as error:
+        yield error
 
 
 def _play(source: JournalFile | Transcript, overrides: Overrides) -> DetailedReplay | InputError:
