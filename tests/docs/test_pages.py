@@ -8,7 +8,7 @@ from tests.docs.pages import blocks, run_page
 
 PAGES = [needs.ROOT / "README.md", *sorted((needs.ROOT / "docs").glob("*.md"))]
 RUN_ELSEWHERE = {"temporal.md"}  # beside its server, by the Temporal tests
-PACKAGES = {"mcp.md": "mcp", "opentelemetry.md": "opentelemetry.sdk"}
+PACKAGES = {"conversations.md": "ag_ui", "mcp.md": "mcp", "opentelemetry.md": "opentelemetry.sdk"}
 
 
 def each(pages):

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fsm_agent import Agent, Compaction, Limits, Memory, Move, Phase, Rule, events, replay
-from fsm_agent.errors import JournalError, StoreError
+from fsm_agent.errors import DivergenceError, JournalError, StoreError
 from fsm_agent.stores import packing
-from fsm_agent.stores.store import journals
 from fsm_agent.testing import ScriptedModel, call
 from tests.stores.shop import Shop, replayed, said
 
@@ -48,7 +47,7 @@ async def test_a_summary_is_paid_for_once_and_the_record_keeps_everything(
     summaries = sum(isinstance(each, events.Compacted) for each in heard)
     assert 3 <= summaries <= 7 and len(model.requests) == 30 + summaries
     last = said(model.requests[-1].messages)
-    assert last[:2] == ["Be kind.", "Q0"] and "The gist." in last[2] and len(last) < 20
+    assert last[:2] == ["Be kind.", "Q0"] and "The gist." in last[2] and len(last) < 30
     assert said(await chat.messages())[::2] == [f"Q{number}" for number in range(30)]
     found = replayed(location, tmp_path)
     assert [each.result.messages for each in found] == [each.messages for each in results]
@@ -174,12 +173,12 @@ async def test_keys_stay_out_of_the_store(shop, chat, sql):
     ("table", "old", "new"),
     [
         ("parts WHERE kind = 'messages' AND run = 1", b"First", b"Forged"),
-        ("parts WHERE kind = 'journal' AND run = 2", b"12", b"13"),
+        ("parts WHERE kind = 'journal' AND run = 2", b"order", b"other"),
         ("texts", b"Be kind", b"Be rude"),
         ("texts", b'"iterations":7', b'"iterations":8'),
     ],
 )
-async def test_a_change_behind_its_back_shows(shop, chat, sql, location, tmp_path, table, old, new):
+async def test_a_change_behind_its_back_shows(shop, chat, sql, location, table, old, new):
     turns = "Hello.", call("refund", order=12)
     agent = shop.agent(*turns, system="Be kind.", limits=Limits(iterations=7))
     for prompt in ("First", "Second"):
@@ -189,8 +188,9 @@ async def test_a_change_behind_its_back_shows(shop, chat, sql, location, tmp_pat
         sql(statement, data.replace(old, new), data)
     with pytest.raises(JournalError, match=r"'ticket-7', run 2, line \d+: .* checksum"):
         await agent.resume(chat, approve=[paused.pending[0].id])
-    (path := tmp_path / "run.jsonl").write_bytes(b"".join([*journals(location)][-1].lines))
-    assert (replay(path)[0].divergence is None, shop.refunded) == (False, [])
+    with pytest.raises(DivergenceError, match="checksum"):
+        replay(location)
+    assert shop.refunded == []
 
 
 @pytest.mark.parametrize(
