@@ -13,9 +13,6 @@ from fsm_agent.errors import StoreError
 from fsm_agent.stores import database
 from fsm_agent.stores.database import Database, Execute, FullError, OutageError
 
-if sys.platform != "win32":
-    import fcntl
-
 _MAGIC = b"SQLite format 3\0"
 IN_MEMORY = ":memory:"
 LOCK_SECONDS = 0.25  # that one attempt waits for another process's transaction
@@ -63,6 +60,8 @@ class Sqlite(Database):
             file = path.open("wb")
             try:
                 if sys.platform != "win32":
+                    import fcntl
+
                     fcntl.flock(file, fcntl.LOCK_EX)
                 if path.exists():  # else another process removed it before it was locked
                     self._own = file
@@ -165,6 +164,8 @@ def _is_locked(path: Path) -> bool:
             except PermissionError:
                 return True
         else:
+            import fcntl
+
             with path.open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 with contextlib.suppress(OSError):

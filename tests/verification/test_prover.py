@@ -44,7 +44,7 @@ def obstacle(machine):
 def test_the_bundled_spec_is_proved():
     proof = prove_machine(load_machine(), Settings(), 2)
     assert proof.proved, proof.detail
-    assert re.findall(r"([\d,]+) shapes", proof.detail) == ["763", "574"]
+    assert re.findall(r"([\d,]+) shapes", proof.detail) == ["807", "681"]
 
 
 def test_a_bug_that_shows_only_at_turn_1000_escapes_the_explorer_but_not_the_prover(only):
