@@ -8,6 +8,7 @@ from tests import needs
 from tests.providers.server import Server, answer, calls
 
 HEAVY = {
+    *("ag_ui", "genai_prices", "psycopg", "starlette"),
     "torch",
     "transformers",
     "z3",

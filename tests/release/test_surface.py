@@ -76,7 +76,7 @@ def surface():
 
 @pytest.fixture(scope="module")
 def current():
-    for package in ("opentelemetry", "temporalio"):
+    for package in ("ag_ui", "opentelemetry", "temporalio"):
         needs.module(package)
     return list(surface())
 
