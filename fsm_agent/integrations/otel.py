@@ -247,6 +247,8 @@ def _set_usage(span: "trace.Span", usage: Usage) -> None:
     if usage.reasoning_tokens:
         span.set_attribute("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens)
     span.set_attribute("fsm_agent.usage.estimated", usage.estimated)
+    if usage.dollars:
+        span.set_attribute("fsm_agent.usage.dollars", usage.dollars)
 
 
 def _message(message: Message) -> dict[str, Any]:
@@ -261,7 +263,8 @@ def _message(message: Message) -> dict[str, Any]:
         parts.append(
             {"type": "tool_call", "id": call.id, "name": call.name, "arguments": _arguments(call)}
         )
-    return {"role": message.role, "parts": parts}
+    named = {"name": message.name} if message.role == "user" and message.name else {}
+    return {"role": message.role, "parts": parts, **named}
 
 
 def _arguments(call: ToolCall) -> object:

@@ -7,7 +7,8 @@ from collections.abc import Hashable
 from attrs import Factory, define
 
 from fsm_agent.conversation.messages import HARNESS, Message, Role, ToolCall, Usage
-from fsm_agent.support.text import encodable, preview
+from fsm_agent.support.text import encodable
+from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.transcript import Transcript, unrecorded
 
 MAX_NOTES = 40  # kinds of note, which bounds the size of a report
@@ -36,6 +37,10 @@ class Builder:
         self.id = ""
         self.now: float | None = None  # the time of the item being read
         self.inputs = 0  # messages and results so far; a format may end a reply at each
+        self.item = Fields({})  # the one being read
+        self.dollars = 0.0  # of the whole run, where a log has that
+        self.made: list[tuple[str, ToolCall, int]] = []  # each with its recorded id and its item
+        self.strays: list[int] = []  # the line of each result that has no call
         self.faults: list[tuple[int, str]] = []  # each a line and a cause
         self._entries: list[_Timed | _Reply] = []
         self._replies: list[_Reply] = []
@@ -57,6 +62,11 @@ class Builder:
             self._latest.popleft()
         return len(self._latest)
 
+    @property
+    def turn_key(self) -> Hashable:
+        """A key that makes one reply of all that the model writes until its next input."""
+        return "after", self.inputs
+
     def system(self, text: str) -> None:
         self._say("system", text)
 
@@ -70,8 +80,13 @@ class Builder:
         """Add a user message, which is a person's unless its name is `harness`."""
         (self.harness if name == HARNESS else self.person)(text)
 
-    def reply(self, text: str, usage: Usage | None = None, key: Hashable = None) -> None:
-        """Begin a reply, or go on with the latest one if it has the same `key`."""
+    def reply(
+        self, text: str, usage: Usage | None = None, key: Hashable = None, *, delta: bool = False
+    ) -> None:
+        """Begin a reply, or go on with the latest one if it has the same `key`.
+
+        A `delta` goes on in the middle of a line.
+        """
         if not (key and self._replies and self._replies[-1].key == key):
             self._replies.append(_Reply(key, None))
             self._entries.append(self._replies[-1])
@@ -79,7 +94,7 @@ class Builder:
         reply = self._replies[-1]
         reply.usage, reply.time = usage or reply.usage, self.now or reply.time
         if text:
-            reply.texts.append(encodable(text))
+            reply.texts.append(("\n" if reply.texts and not delta else "") + encodable(text))
 
     def charge(self, usage: Usage | None) -> None:
         """Give the latest reply a usage that is recorded apart from it, unless it has one."""
@@ -95,6 +110,7 @@ class Builder:
         slot = _Call(ToolCall(unique, encodable(name), encodable(arguments) or "{}"), self.turns)
         self._replies[-1].slots.append(slot)
         self._latest.append(slot)
+        self.made.append((recorded_id, slot.call, id(self.item.data)))
         heapq.heappush(self._open[recorded_id], (-self.turns, len(self._ids), slot))
 
     def result(self, recorded_id: str, text: str, *, is_error: bool = False) -> None:
@@ -102,6 +118,7 @@ class Builder:
         self.inputs += 1
         if not (slot := self._answered_by(recorded_id)):
             self.note("results without a call, left out")
+            self.strays.append(self.item.line)
             return
         call, text = slot.call, encodable(text)
         message = Message("tool", text, tool_call_id=call.id, name=call.name, is_error=is_error)
@@ -123,10 +140,6 @@ class Builder:
         known = what in self._notes or len(self._notes) < MAX_NOTES
         self._notes[encodable(what) if known else "other things left out"] += count
 
-    def skip(self, kind: str) -> None:
-        """Note a record that is no part of the conversation."""
-        self.note(f"records of type {preview(kind, 40)!r}, left out")
-
     def finish(self, file: str, line: int, format: str, success: bool | None) -> Transcript:
         timed: list[_Timed] = []
         for entry in self._entries:
@@ -142,6 +155,7 @@ class Builder:
             notes=tuple(f"{what}: {count:,}" for what, count in self._notes.items() if count),
             times=tuple(time for _, time in timed),
             compactions=tuple(dict.fromkeys(at for at in self._compactions if at < self.turns)),
+            dollars=self.dollars or sum(each.usage.dollars for each in self._replies if each.usage),
         )
 
     def _say(self, role: Role, text: str, name: str = "") -> None:
@@ -169,6 +183,6 @@ class Builder:
         if missing := sum(not slot.result for slot in reply.slots):
             self.note("calls without a recorded result", missing)
         return [
-            (Message("assistant", "\n".join(reply.texts), tool_calls=calls), reply.time),
+            (Message("assistant", "".join(reply.texts), tool_calls=calls), reply.time),
             *(slot.result or (unrecorded(slot.call), None) for slot in reply.slots),
         ]

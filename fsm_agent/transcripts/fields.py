@@ -1,10 +1,14 @@
 """Typed access to recorded JSON. A wrong type is an error that names the field."""
 
+import contextlib
 import json
 from datetime import UTC, datetime
 from typing import Any, NoReturn
 
 from attrs import frozen
+
+from fsm_agent.conversation.arguments import nests_deeper
+from fsm_agent.transcripts import limits
 
 _LARGEST = 10**15
 _MILLISECONDS_FROM = 1e11  # as seconds this would be the year 5138
@@ -70,6 +74,14 @@ class Fields:
             self.refuse(key, "a count")
         return int(value or 0)
 
+    def amount(self, *keys: str) -> float:
+        """A cost or another positive number at a path, perhaps as text. Anything else gives 0."""
+        value = self.peek(*keys)
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            if value is not True and 0 < float(value) < _LARGEST:
+                return float(value)
+        return 0.0
+
     def json(self, key: str) -> str:
         """Any value as text: text as it is, and the rest as JSON."""
         value = self.data.get(key)
@@ -121,6 +133,18 @@ def objects_of(values: list[Any], path: str, line: int) -> list[Fields]:
 def mismatch(place: str, wanted: str, value: Any) -> ShapeError:
     found = f"{value:g}" if type(value) is float else _TYPES[type(value)]
     return ShapeError(f"{place} should be {wanted}, not {found}.")
+
+
+def parsed(value: Any) -> Any:
+    """The JSON in a text, or None if it is not JSON. Any other value is returned as it is."""
+    if not isinstance(value, str):
+        return value
+    if value.count(",") > limits.MAX_MARKS or nests_deeper(value, limits.MAX_DEPTH):
+        return None
+    try:
+        return json.loads(value, strict=False)
+    except ValueError:
+        return None
 
 
 def dumps(value: Any) -> str:

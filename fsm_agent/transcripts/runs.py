@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from attrs import Factory, define
 
 from fsm_agent.runtime.journal.format import MARK
-from fsm_agent.support.text import preview
+from fsm_agent.support.text import counted, preview
 from fsm_agent.transcripts import formats, limits
 from fsm_agent.transcripts.fields import Fields, ShapeError, mismatch, objects_of
 from fsm_agent.transcripts.formats.reader import Reader
 from fsm_agent.transcripts.json_stream import Bracket, Broken, Record
+from fsm_agent.transcripts.losses import with_losses
 from fsm_agent.transcripts.transcript import Transcript, Unreadable
 
-_ID_FIELDS = ("id", "session_id", "instance_id", "thread_id")
 _MISPLACED = (
     "a journal starts here, and is left out. To be replayed it must stand at the start of a file,"
     " with one record a line."
@@ -30,7 +30,7 @@ class _Gathered:
     session: tuple[str, str] | None = None
     characters: int = 0
     marks: int = 0
-    broken: int = 0
+    broken: list[int] = Factory(list)  # lines
 
     def refusal(self) -> str:
         """Why the run is refused without reading more of it, or nothing."""
@@ -95,9 +95,9 @@ class Runs:
         yield from self._flush_events()
 
     def _broken(self, line: int, cause: str) -> Unreadable:
-        self._events.broken += 1
+        self._events.broken.append(line)
         if self._listed:
-            self._listed.broken += 1
+            self._listed.broken.append(line)
         return Unreadable(self._file, line, cause)
 
     def _take(self, record: Record) -> _Outcomes:
@@ -119,7 +119,7 @@ class Runs:
         if run:
             yield from self._flush_list()
             yield from self._flush_events()
-            yield self._whole(*run, wrapper)
+            yield from self._whole(*run, wrapper)
             return
         if not self._listed and (session := formats.session_opened_by(wrapper)):
             if self._events.session not in (None, session):
@@ -138,7 +138,7 @@ class Runs:
             yield from self._refuse(listed.items)
         elif not listed.broken:
             yield from self._flush_events()
-            yield self._whole(format, listed.items, Fields({}, line=self._list_line))
+            yield from self._whole(format, listed.items, Fields({}, line=self._list_line))
 
     def _flush_events(self) -> _Outcomes:
         """Read the collected events as one run, leaving out those that are faulty."""
@@ -146,41 +146,41 @@ class Runs:
         if not (format := formats.of_items(events.items)):
             yield from self._refuse(events.items)
             return
-        reader = format()
-        reader.read(events.items, Fields({}))
-        for line, cause in reader.faults:
-            yield Unreadable(self._file, line, f"read as {format.name}, {cause}")
-        if len(reader.faults) < len(events.items):
-            reader.note("unreadable records", events.broken + len(reader.faults))
-            yield self._finish(reader, events.items[0].line, None)
+        lost = events.broken
+        for reader in format.runs(events.items, Fields({})):
+            for line, cause in reader.faults:
+                yield Unreadable(self._file, line, f"read as {format.name}, {cause}")
+            lost = sorted(lost + [line for line, _ in reader.faults])
+            if len(reader.faults) < len(reader.items):
+                if lost:
+                    reader.note("unreadable records", len(lost))
+                    what = f"{counted(len(lost), 'unreadable record')} may have held tool calls"
+                    reader.doubts.append((lost[0], what))
+                yield self._finish(reader, reader.items[0].line, None)
 
     def _refuse(self, items: list[Fields]) -> _Outcomes:
         return (Unreadable(self._file, item.line, _unknown(item)) for item in items)
 
     def _whole(
         self, format: formats.Format | None, items: list[Fields], wrapper: Fields
-    ) -> Transcript | Unreadable:
-        if not items:
-            return Unreadable(self._file, wrapper.line, "this run has no messages.")
-        if not format:
-            return Unreadable(self._file, wrapper.line, _unknown(items[0]))
-        reader = format()
-        try:
-            reader.id = next(filter(None, map(wrapper.id, _ID_FIELDS)), "")
-            reader.read(items, wrapper)
-        except ShapeError as error:
-            reader.faults.append((wrapper.line, str(error)))
-        if reader.faults:
-            line, cause = reader.faults[0]
-            return Unreadable(self._file, line, f"read as {format.name}, {cause}")
-        return self._finish(reader, wrapper.line, _success(wrapper))
+    ) -> _Outcomes:
+        if not (items and format):
+            cause = _unknown(items[0]) if items else "this run has no messages."
+            yield Unreadable(self._file, wrapper.line, cause)
+            return
+        for reader in format.runs(items, wrapper):
+            if reader.faults:
+                line, cause = reader.faults[0]
+                yield Unreadable(self._file, line, f"read as {format.name}, {cause}")
+                return
+            yield self._finish(reader, wrapper.line, _success(wrapper))
 
     def _finish(self, reader: Reader, line: int, success: bool | None) -> Transcript:
         self._on_that_line = self._on_that_line + 1 if line == self._last_line else 1
         self._last_line = line
         ordinal = f"#{self._on_that_line}" if self._on_that_line > 1 else ""
         reader.id = reader.id or f"{self._file}:{line}{ordinal}"
-        return reader.finish(self._file, line, reader.name, success)
+        return with_losses(reader.finish(self._file, line, reader.name, success), reader)
 
 
 def _unwrap(value: object, wrapper: Fields) -> tuple[formats.Format | None, list[Fields]] | None:

@@ -28,6 +28,8 @@ class Transcript:
     times: tuple[float | None, ...] = ()  # one a message, in seconds since 1970
     compactions: tuple[int, ...] = ()  # the replies, from 0, that came right after a compaction
     warnings: tuple[str, ...] = ()  # why calls may be missing, each with its place
+    blind_spots: tuple[str, ...] = ()  # further warnings, which concern only an audit
+    dollars: float = 0.0  # what the log says that it all cost; 0 if it does not say
 
 
 @frozen

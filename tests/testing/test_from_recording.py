@@ -95,7 +95,10 @@ def test_each_format_plays(tmp_path, name):
     (transcript,) = examples.read(tmp_path, examples.EXAMPLES[name])
     model = from_recording(tmp_path / "run.json", then="The end.")
     (result,) = played(model)
-    wanted = replies(transcript.messages)
+    wanted = [  # today's agent takes reasoning out of a reply's text
+        evolve(each, content=each.content.removeprefix("<thinking>hm</thinking>"))
+        for each in replies(transcript.messages)
+    ]
     assert (model.prompt, replies(result.messages)[: len(wanted)]) == ("go", wanted)
 
 

@@ -179,6 +179,141 @@ def swe(step):
     return {"environment": "main", "trajectory": [], "history": history}
 
 
+def gemini_call(command):
+    return {"id": command, "name": "bash", "args": {"command": command}}
+
+
+def gemini_result(command, answer):
+    return {"functionResponse": {"id": command, "name": "bash", "response": {"output": answer}}}
+
+
+def gemini_step(command, answer):
+    call = gemini_call(command) | {"result": [gemini_result(command, answer)], "status": "success"}
+    return [{"id": command, "type": "gemini", "content": "", "toolCalls": [call]}]
+
+
+def gemini_stream_step(command, answer):
+    call = {"tool_name": "bash", "tool_id": command, "parameters": {"command": command}}
+    result = {"type": "tool_result", "tool_id": command, "output": answer}
+    return [{"type": "tool_use", **call}, result]
+
+
+def content(role, *parts):
+    return {"role": role, "parts": list(parts)}
+
+
+def content_step(command, answer):
+    thought, call = {"text": "hm", "thought": True}, {"functionCall": gemini_call(command)}
+    return [content("model", thought, call), content("user", gemini_result(command, answer))]
+
+
+def qwen_line(message, uuid, **more):
+    kind = "assistant" if message["role"] == "model" else "user"
+    return claude_line(message, uuid, "u" if uuid != "u0" else None, type=kind, **more)
+
+
+def opencode_tool(command, answer, status="completed"):
+    state = {"status": status, "input": {"command": command}, "output": answer}
+    return {"type": "tool", "callID": command, "tool": "bash", "state": state}
+
+
+def opencode_message(role, *parts, **info):
+    return {"info": {"role": role, **info}, "parts": list(parts)}
+
+
+def opencode_line(message, part):
+    return {"type": "text", "sessionID": "s4", "part": part | {"messageID": message}}
+
+
+def droid_step(command, answer):
+    call = {"id": command, "toolName": "bash", "parameters": {"command": command}}
+    return [{"type": "tool_call", **call}, {"type": "tool_result", "id": command, "value": answer}]
+
+
+def event(kind, **data):
+    return {"type": kind, "data": data}
+
+
+def copilot_step(command, answer):
+    both = {"toolCallId": command, "arguments": {"command": command}}
+    return [
+        event("assistant.message", content="", toolRequests=[both | {"name": "bash"}]),
+        event("tool.execution_start", toolName="bash", **both),
+        event("tool.execution_complete", toolCallId=command, result={"content": answer}),
+    ]
+
+
+def cursor_line(message):
+    return {"role": message["role"], "message": {"content": message["content"]}}
+
+
+def grok_step(command, answer):
+    call = {"id": command, **chat_call("", command)["function"]}
+    return [
+        {"type": "assistant", "content": "", "tool_calls": [call]},
+        {"type": "tool_result", "tool_call_id": command, "content": answer},
+    ]
+
+
+def cline_xml_step(command, answer):
+    call = f"<execute_command>\n<command>{command}</command>\n</execute_command>"
+    result = text(f"[execute_command for '{command}'] Result:") + text(answer)
+    details = text(f"<environment_details>at {command}</environment_details>")
+    return [assistant(text(f"<thinking>hm</thinking>{call}")), user(result + details)]
+
+
+def span(at, attributes, parent="", *, trace="t", seconds=0.5, events=(), name="span"):
+    """A span as OTLP's JSON has it. Its id is the second at which it began."""
+
+    def tagged(fields):
+        return [
+            {"key": key, "value": {"intValue": str(value)}}
+            if isinstance(value, int)
+            else {"key": key, "value": {"stringValue": value}}
+            if isinstance(value, str)
+            else {"key": key, "value": {"stringValue": json.dumps(value)}}
+            for key, value in fields.items()
+        ]
+
+    return {
+        "traceId": trace,
+        "spanId": str(at),
+        "parentSpanId": str(parent),
+        "name": name,
+        "startTimeUnixNano": str(int(at * 1e9)),
+        "endTimeUnixNano": str(int((at + seconds) * 1e9)),
+        "attributes": tagged(attributes),
+        "events": [{"name": name, "attributes": tagged(fields)} for name, fields in events],
+    }
+
+
+def otlp(*spans):
+    return {"resourceSpans": [{"scopeSpans": [{"spans": list(spans)}]}]}
+
+
+def otel_step(command, answer):
+    call = {"type": "tool_call", "id": command, "name": "bash", "arguments": {"command": command}}
+    result = {"type": "tool_call_response", "id": command, "response": answer}
+    return [content("assistant", call), content("tool", result)]
+
+
+def chat_span(at, sent, reply, **more):
+    messages = {"gen_ai.input.messages": sent, "gen_ai.output.messages": [reply]}
+    return span(at, {"gen_ai.operation.name": "chat", **messages}, **more)
+
+
+CONTENTS = story(content("user", {"text": "go"}), content_step, content("model", {"text": "done"}))
+GEMINI_HEADER = {"sessionId": "s5", "projectHash": "p"}
+GEMINI = story(
+    {"id": "u", "type": "user", "content": "go"},
+    gemini_step,
+    {"id": "d", "type": "gemini", "content": "done"},
+)
+OTEL = story(
+    content("user", {"type": "text", "content": "go"}),
+    otel_step,
+    content("assistant", {"type": "text", "content": "done"}),
+)
 CHAT = story(user("go"), chat_step, assistant("done"))
 ANTHROPIC = story(user("go"), anthropic_step, assistant(text("done")))
 RESPONSES = story(user("go"), responses_step, assistant(text("done", "output_text")))
@@ -245,4 +380,47 @@ EXAMPLES = {
     "langchain": {"values": {"messages": LANGCHAIN}},
     "langchain/constructor": [constructor(message) for message in LANGCHAIN],
     "langchain/data": [{"type": message["type"], "data": message} for message in LANGCHAIN],
+    "gemini_cli": GEMINI_HEADER | {"messages": GEMINI},
+    "gemini_cli/lines": [GEMINI_HEADER, *GEMINI, {"$set": {"lastUpdated": "now"}}],
+    "gemini_cli/saved": CONTENTS,
+    "gemini_cli/stream": story(
+        user("go", type="message"),
+        gemini_stream_step,
+        assistant("done", type="message", delta=True),
+    ),
+    "qwen_code": [qwen_line(message, f"u{at}") for at, message in enumerate(CONTENTS)],
+    "opencode": {
+        "info": {"id": "s4"},
+        "messages": story(
+            opencode_message("user", *text("go")),
+            lambda *step: [opencode_message("assistant", opencode_tool(*step))],
+            opencode_message("assistant", *text("done")),
+        ),
+    },
+    "droid": [
+        {"type": "session_start", "id": "s6", "title": "go"},
+        *({"type": "message", "id": "m", "message": message} for message in ANTHROPIC),
+    ],
+    "droid/stream": story(
+        {"type": "message", "role": "user", "text": "go"},
+        droid_step,
+        {"type": "completion", "finalText": "done"},
+    ),
+    "copilot": story(
+        event("user.message", content="go"),
+        copilot_step,
+        event("assistant.message", content="done"),
+    ),
+    "cursor": [
+        cursor_line(message)
+        for message in [user(text("<user_query>\ngo\n</user_query>")), *ANTHROPIC[1:]]
+    ],
+    "grok": story(
+        {"type": "user", "content": text("go"), "prompt_index": 0},
+        grok_step,
+        {"type": "assistant", "content": "done"},
+    ),
+    "cline": {"messages": [*ANTHROPIC[:-1], assistant("done", metrics={"inputTokens": 1})]},
+    "cline/xml": story(user("go"), cline_xml_step, assistant("done")),
+    "otel_genai": otlp(*(chat_span(at, OTEL[:at], OTEL[at]) for at in (5, 1, 3))),
 }

@@ -7,57 +7,12 @@ from hypothesis import strategies as st
 
 from fsm_agent.conversation.messages import Usage
 from fsm_agent.transcripts.formats import FORMATS
-from fsm_agent.transcripts.json_stream import Scanner
-from fsm_agent.transcripts.runs import Runs
 from fsm_agent.transcripts.sources import read_transcripts
-from fsm_agent.transcripts.transcript import Transcript, Unreadable, is_unrecorded
+from fsm_agent.transcripts.transcript import Unreadable, is_unrecorded
 from tests import needs
 from tests.transcripts import examples as ex
 from tests.transcripts.examples import EXAMPLES, assistant, jsonl, text, user
-
-
-def outcomes(content):
-    content = content if isinstance(content, str) else json.dumps(content)
-    return list(Runs("f").read(Scanner(iter([content]))))
-
-
-def one(content):
-    (transcript,) = outcomes(content)
-    assert isinstance(transcript, Transcript), transcript
-    assert_normal(transcript)
-    return transcript
-
-
-def assert_normal(transcript):
-    awaited, ids = [], []
-    for message in transcript.messages:
-        message.content.encode()
-        if message.role == "tool":
-            assert message.tool_call_id == awaited.pop(0)
-        else:
-            assert not awaited
-            awaited = [call.id for call in message.tool_calls]
-            ids += awaited
-    assert not awaited
-    assert len(ids) == len(set(ids))
-    assert len(transcript.usage) == sum(each.role == "assistant" for each in transcript.messages)
-    assert len(transcript.times) == len(transcript.messages)
-
-
-def calls(transcript):
-    return [call for message in transcript.messages for call in message.tool_calls]
-
-
-def results(transcript):
-    return [(each.content, each.is_error) for each in transcript.messages if each.role == "tool"]
-
-
-def people(transcript):
-    return [message.content for message in transcript.messages if message.from_person]
-
-
-def noted(transcript, words):
-    return [note.rpartition(": ")[2] for note in transcript.notes if words in note]
+from tests.transcripts.reading import assert_normal, calls, noted, one, outcomes, people, results
 
 
 def test_every_format_has_an_example():
@@ -71,6 +26,7 @@ def test_every_dialect_tells_the_same_story(name):
     for layout in layouts + ([jsonl(example)] if isinstance(example, list) else []):
         transcript = one(layout)
         assert transcript.format == name.split("/")[0]
+        assert transcript.warnings == transcript.blind_spots == ()
         assert people(transcript) == ["go"]
         assert [json.loads(call.arguments) for call in calls(transcript)] == [
             {"command": "a"},
@@ -82,7 +38,8 @@ def test_every_dialect_tells_the_same_story(name):
 
 @pytest.mark.parametrize("format", [format.name for format in FORMATS])
 def test_real_samples_give_their_expected_counts(format):
-    folder = needs.shared(f"transcripts/formats/{format}")
+    needs.shared("transcripts/more-formats")
+    (folder,) = needs.shared("transcripts").glob(f"*formats/{format}")
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
         transcripts = list(read_transcripts(folder / name))
         for transcript, counts in zip(
@@ -91,6 +48,13 @@ def test_real_samples_give_their_expected_counts(format):
             assert transcript.format == format
             assert len(transcript.usage) == counts["assistant_turns"]
             assert [call.name for call in calls(transcript)] == counts["tool_names"]
+            assert bool(transcript.warnings) == name.startswith("terminus")
+            if "input_tokens" in counts:
+                used = sum(filter(None, transcript.usage), Usage())
+                assert (used.input_tokens, used.output_tokens) == (
+                    counts["input_tokens"],
+                    counts["output_tokens"],
+                )
             assert_normal(transcript)
 
 

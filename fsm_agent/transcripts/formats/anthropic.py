@@ -10,7 +10,9 @@ class Anthropic(Reader):
 
     @staticmethod
     def owns(item: Fields) -> bool:
-        return "role" in item and bool(blocks_of(item, "tool_use", "tool_result"))
+        calls = any("input" in each for each in blocks_of(item, "tool_use", "mcp_tool_use"))
+        results = any("tool_use_id" in each for each in blocks_of(item, "tool_result"))
+        return "role" in item and (calls or results)
 
     def read(self, items: list[Fields], wrapper: Fields) -> None:
         if system := self.text_of(wrapper, "system"):
@@ -30,15 +32,22 @@ class Anthropic(Reader):
 
     def read_reply(self, message: Fields, key: str = "") -> None:
         self.reply(self.text_of(message, "content"), usage_of(message.object("usage")), key)
-        for block in blocks_of(message, "tool_use"):
+        self.add_tool_uses(message)
+
+    def add_tool_uses(self, message: Fields) -> None:
+        for block in blocks_of(message, "tool_use", "mcp_tool_use"):
             self.call(block.id("id"), block.required("name"), block.json("input"))
+        self.add_results(blocks_of(message, "mcp_tool_result"))
+
+    def add_results(self, blocks: list[Fields]) -> None:
+        for block in blocks:
+            text = self.result_of(block, "content")
+            self.result(block.id("tool_use_id"), text, is_error=block.flag("is_error"))
 
     def read_input(self, message: Fields, marks: tuple[str, ...] = ()) -> None:
         """Read a user message. Text beside results, or after one of `marks`, is the harness's."""
         results = blocks_of(message, "tool_result")
-        for block in results:
-            text = self.result_of(block, "content")
-            self.result(block.id("tool_use_id"), text, is_error=block.flag("is_error"))
+        self.add_results(results)
         text = self.text_of(message, "content")
         blocks = [block.text("text") for block in blocks_of(message, "text")] or [text]
         marked = all(block.lstrip().startswith(marks) for block in blocks)

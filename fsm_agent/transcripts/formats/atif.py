@@ -16,16 +16,16 @@ class Atif(Reader):
     def unwrap(record: Fields) -> list[Fields] | None:
         version = record.peek("schema_version")
         is_ours = isinstance(version, str) and version.upper().startswith("ATIF")
-        return (
-            record.objects("steps")
-            if is_ours or ("steps" in record and "agent" in record)
-            else None
-        )
+        if not (is_ours or ("agent" in record and isinstance(record.peek("steps"), list))):
+            return None
+        steps = record.objects("steps")
+        return steps if is_ours or any(map(Atif.owns, steps)) else None
 
     def read(self, items: list[Fields], wrapper: Fields) -> None:
         super().read(items, wrapper)
         if continuation := wrapper.text("continued_trajectory_ref"):
             self.note(f"continuations in another file ({preview(continuation)!r}), not followed")
+            self.hidden["the continuation in another file"] += 1
 
     def read_item(self, step: Fields) -> None:
         text = self.text_of(step, "message")
@@ -52,6 +52,7 @@ class Atif(Reader):
         for result in step.object("observation").objects("results"):
             if references := result.objects("subagent_trajectory_ref"):
                 self.note("sub-agents' trajectories, not followed", len(references))
+                self.hidden["the trajectories of sub-agents"] += len(references)
             text = self.result_of(result, "content")
             if call_id := result.id("source_call_id"):
                 self.result(call_id, text, is_error=failed)
@@ -65,3 +66,4 @@ class Atif(Reader):
         elif unclaimed:
             self.harness("\n".join(unclaimed))
             self.note("observations without a recorded call, kept as text from the harness")
+            self.strays += [step.line] * (step.peek("source") == "agent")

@@ -20,10 +20,14 @@ _HARNESS_MARKS = (
 
 class Codex(ResponsesItems):
     name = "codex"
+    bookkeeping = (
+        f"{ResponsesItems.bookkeeping}|event_msg|session_meta|turn_context|world_state"
+        "|ghost_snapshot|inter_agent_communication_metadata"
+    )
 
     @staticmethod
     def owns(item: Fields) -> bool:
-        return item.peek("type") in _TYPES and "payload" in item
+        return item.peek("type") in _TYPES and isinstance(item.peek("payload"), dict)
 
     @staticmethod
     def session(item: Fields) -> str | None:

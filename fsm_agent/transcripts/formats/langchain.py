@@ -4,24 +4,27 @@ from fsm_agent.conversation.messages import Usage
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.reader import Reader
 
-_TYPES = ("human", "ai", "tool", "system", "AIMessageChunk")
+_TYPES = ("human", "ai", "AIMessageChunk")
 
 
 class LangChain(Reader):
     name = "langchain"
+    bookkeeping = "remove"
 
     @staticmethod
     def owns(item: Fields) -> bool:
         if "lc" in item:
             return "kwargs" in item
         has_content = "content" in item or item.peek("data", "content") is not None
-        return has_content and "role" not in item and item.peek("type") in _TYPES
+        is_ours = item.peek("type") in _TYPES or "additional_kwargs" in item
+        return has_content and "role" not in item and is_ours
 
     @staticmethod
     def unwrap(record: Fields) -> list[Fields] | None:
         for key in ("values", "channel_values"):
             if record.peek(key, "messages") is not None:
-                return record.object(key).objects("messages")
+                messages = record.object(key).objects("messages")
+                return messages if not messages or any(map(LangChain.owns, messages)) else None
         return None
 
     def read(self, items: list[Fields], wrapper: Fields) -> None:
@@ -59,4 +62,5 @@ def _usage(message: Fields) -> Usage | None:
     if not (usage := message.object("usage_metadata")):
         return None
     cached = usage.object("input_token_details").count("cache_read")
-    return Usage(usage.count("input_tokens"), usage.count("output_tokens"), cached)
+    cost = message.amount("response_metadata", "token_usage", "cost")
+    return Usage(usage.count("input_tokens"), usage.count("output_tokens"), cached, dollars=cost)

@@ -2,6 +2,8 @@
 
 import re
 
+from attrs import evolve
+
 from fsm_agent.transcripts.fields import Fields, dumps
 from fsm_agent.transcripts.formats.openai_chat import OpenAIChat
 from fsm_agent.transcripts.formats.openai_responses import ResponsesItems
@@ -13,6 +15,7 @@ _PERSON_MARKS = ("The user added a new task", "Interrupted by user")
 
 class MiniSweAgent(OpenAIChat, ResponsesItems):
     name = "mini_swe_agent"
+    reads_text = True
 
     @staticmethod
     def owns(item: Fields) -> bool:
@@ -46,11 +49,13 @@ class MiniSweAgent(OpenAIChat, ResponsesItems):
 
     def _read_reply(self, message: Fields, extra: Fields) -> None:
         text = self.text_of(message, "content")
-        self.reply(text, usage_of(extra.object("response").object("usage")))
+        usage = usage_of(extra.object("response").object("usage"))
+        self.reply(text, usage and evolve(usage, dollars=extra.amount("cost") or usage.dollars))
         self.add_chat_calls(message)
         if self.awaited:
             return
         commands = [action.text("command") for action in extra.objects("actions")]
+        self.explain(extra)
         if "actions" not in extra:
             commands = [body.strip() for _, _, body in spans(text, _FENCE, "\n```")]
             if len(commands) != 1:

@@ -3,13 +3,18 @@
 from fsm_agent.transcripts.fields import Fields
 from fsm_agent.transcripts.formats.reader import Reader, usage_of
 
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+
 
 class OpenAIChat(Reader):
     name = "openai_chat"
 
     @staticmethod
     def owns(item: Fields) -> bool:
-        return "role" in item and ("content" in item.data or "tool_calls" in item)
+        is_ours = str(item.peek("role")).strip().lower() in _ROLES
+        return is_ours and (
+            "content" in item.data or "tool_calls" in item or "function_call" in item
+        )
 
     def read_item(self, message: Fields) -> None:
         match message.speaker("role"):

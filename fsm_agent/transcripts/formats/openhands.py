@@ -9,14 +9,22 @@ _HARNESS_MARKS = ("Please continue working on the task", "Please continue on wha
 
 class OpenHands(Reader):
     name = "openhands"
+    bookkeeping = "|".join(_BOOKKEEPING) + (
+        "|(ConversationStateUpdate|ConversationError|Pause|Token|LLMCompletionLog|HookExecution)Event"
+        "|Condensation.*|condensation_request"
+    )
 
     @staticmethod
     def owns(item: Fields) -> bool:
-        named = (item.peek(key) for key in ("kind", "action", "observation"))
-        has_source = item.peek("source") in ("agent", "user", "environment")
-        return has_source and "step_id" not in item and any(isinstance(name, str) for name in named)
+        is_ours = (
+            str(item.peek("kind")).endswith("Event")
+            or (isinstance(item.peek("action"), str) and "args" in item)
+            or (isinstance(item.peek("observation"), str) and "content" in item)
+        )
+        return is_ours and item.peek("source") in ("agent", "user", "environment")
 
     def read_item(self, event: Fields) -> None:
+        self.dollars = max(self.dollars, _spent(event))
         if "kind" in event:
             self._read_sdk_event(event)
         elif "action" in event:
@@ -30,6 +38,7 @@ class OpenHands(Reader):
     def _read_action(self, event: Fields) -> None:
         action, args = event.text("action"), event.object("args")
         by_agent = event.text("source") == "agent"
+        self.explain(event)  # every action has the shape of a call
         if action == "system":
             self.system(args.text("content"))
         elif action == "condensation":
@@ -83,6 +92,7 @@ class OpenHands(Reader):
                 self.reply(self.text_of(event, "thought"), key=event.id("llm_response_id"))
                 self.call(call_id, event.required("tool_name"), _sdk_arguments(event))
             case "ObservationEvent":
+                self.explain(event)
                 seen = event.object("observation")
                 text = self.text_of(seen, "content" if "content" in seen else "output")
                 text = text if "content" in seen or "output" in seen else seen.without("kind")
@@ -104,6 +114,14 @@ class OpenHands(Reader):
                 self._read_user(text)
             case _:
                 self.harness(text)
+
+
+def _spent(event: Fields) -> float:
+    """The running total of dollars, which the SDK keeps by model."""
+    stats = ("value",) if event.peek("key") == "stats" else ("value", "stats")
+    if isinstance(models := event.peek(*stats, "usage_to_metrics"), dict):
+        return sum(Fields(models).amount(name, "accumulated_cost") for name in models)
+    return event.amount("llm_metrics", "accumulated_cost")
 
 
 def _sdk_arguments(event: Fields) -> str:

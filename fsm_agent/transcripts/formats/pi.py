@@ -7,12 +7,20 @@ from fsm_agent.transcripts.formats.reader import Reader, blocks_of
 
 class Pi(Reader):
     name = "pi"
+    bookkeeping = (
+        "model_change|thinking_level_change|label|session_info|custom|bashExecution|.*Summary"
+    )
 
     @staticmethod
     def owns(item: Fields) -> bool:
-        is_entry = item.peek("type") == "message" and item.peek("message", "role") is not None
-        is_bare = item.peek("role") == "toolResult" or ("role" in item and "stopReason" in item)
-        return _is_header(item) or is_entry or is_bare
+        inner = item.peek("message") if item.peek("type") == "message" else None
+        message = Fields(inner) if isinstance(inner, dict) else item
+        is_ours = "stopReason" in message or bool(blocks_of(message, "toolCall"))
+        return (
+            _is_header(item)
+            or message.peek("role") == "toolResult"
+            or ("role" in message and is_ours)
+        )
 
     @staticmethod
     def session(item: Fields) -> str | None:
@@ -66,4 +74,5 @@ def _is_header(item: Fields) -> bool:
 def _usage(usage: Fields) -> Usage | None:
     read = usage.count("cacheRead")
     given = usage.count("input") + read + usage.count("cacheWrite")
-    return Usage(given, usage.count("output"), read) if usage else None
+    cost = usage.amount("cost", "total")
+    return Usage(given, usage.count("output"), read, dollars=cost) if usage else None

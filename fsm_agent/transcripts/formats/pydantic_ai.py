@@ -7,10 +7,15 @@ from fsm_agent.transcripts.formats.reader import Reader
 
 class PydanticAI(Reader):
     name = "pydantic_ai"
+    bookkeeping = "thinking|file|builtin-tool-return"
 
     @staticmethod
     def owns(item: Fields) -> bool:
-        return item.peek("kind") in ("request", "response") and "parts" in item
+        parts = item.peek("parts")
+        is_ours = isinstance(parts, list) and any(
+            isinstance(x, dict) and "part_kind" in x for x in parts
+        )
+        return is_ours and item.peek("kind") in ("request", "response")
 
     def read_item(self, message: Fields) -> None:
         self.id = self.id or message.id("conversation_id")
@@ -27,8 +32,10 @@ class PydanticAI(Reader):
         for part in parts:
             if (kind := part.required("part_kind")) == "tool-call":
                 self.call(part.id("tool_call_id"), part.required("tool_name"), _arguments(part))
+            elif kind == "builtin-tool-call":
+                self.skip_hosted(part)
             elif kind != "text":
-                self.skip(kind)
+                self.skip(kind, part)
 
     def _read_input(self, part: Fields) -> None:
         match part.required("part_kind"):
@@ -44,7 +51,7 @@ class PydanticAI(Reader):
             case "retry-prompt":
                 self.harness(part.json("content"))
             case kind:
-                self.skip(kind)
+                self.skip(kind, part)
 
 
 def _arguments(part: Fields) -> str:
@@ -57,4 +64,5 @@ def _arguments(part: Fields) -> str:
 def _usage(usage: Fields) -> Usage | None:
     given = usage.count("input_tokens") or usage.count("request_tokens")
     made = usage.count("output_tokens") or usage.count("response_tokens")
-    return Usage(given, made, usage.count("cache_read_tokens")) if given or made else None
+    cached = usage.count("cache_read_tokens")
+    return Usage(given, made, cached, dollars=usage.amount("cost")) if given or made else None

@@ -2,22 +2,68 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from fsm_agent.conversation.messages import Usage
+from fsm_agent.support.text import preview
 from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields, ShapeError, dumps
 
-_CALLS = ("tool_use", "tool_result", "toolCall", "tool_call", "function_call")
+_CALLS = (
+    "tool_use",
+    "tool_result",
+    "mcp_tool_use",
+    "mcp_tool_result",
+    "toolCall",
+    "tool_call",
+    "function_call",
+)
+_HOSTED = ("server_tool_use", "server_tool_call", "web_search_call")
 _REASONING = ("thinking", "redacted_thinking", "reasoning")
 _MEDIA = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
+_ID_FIELDS = ("id", "session_id", "sessionId", "instance_id", "thread_id")
+_TOTAL_COSTS = (
+    ("usage", "dollars"),
+    ("usage", "cost"),
+    ("total_cost_usd",),
+    ("info", "model_stats", "instance_cost"),
+    ("final_metrics", "total_cost_usd"),
+    ("metrics", "accumulated_cost"),
+)
 
 
 class Reader(Builder):
     """Reads one run: a list of items (messages, events or steps), perhaps in a wrapping object."""
 
     name: ClassVar[str]
+    bookkeeping: ClassVar[str] = ""  # a pattern for the kinds of record that hold no conversation
+    reads_text: ClassVar[bool] = False  # whether it finds the calls that are written in replies
+
+    def __init__(self) -> None:
+        super().__init__()
+        # What `losses` compares. Objects are known by their identity.
+        self.items: list[Fields] = []
+        self.wrapper = Fields({})
+        self.explained: set[int] = set()  # they may look like calls, but hide none
+        self.routine: set[int] = set()  # skipped as bookkeeping
+        self.unknown: list[tuple[int, str]] = []  # the line and kind of all else that was skipped
+        self.doubts: list[tuple[int, str]] = []  # a reader's own warnings, each with its line
+        self.hidden = Counter[str]()  # what an audit will not see
+
+    @classmethod
+    def runs(cls, items: list[Fields], wrapper: Fields) -> Iterator[Self]:
+        """A reader for each run in these items, having read it."""
+        reader = cls()
+        reader.items, reader.wrapper = items, wrapper
+        try:
+            reader.id = next(filter(None, map(wrapper.id, _ID_FIELDS)), "")
+            reader.read(items, wrapper)
+        except ShapeError as error:
+            reader.faults.append((wrapper.line, str(error)))
+        reader.dollars = reader.dollars or max(wrapper.amount(*path) for path in _TOTAL_COSTS)
+        yield reader
 
     @staticmethod
     def owns(item: Fields) -> bool:
@@ -37,7 +83,7 @@ class Reader(Builder):
     def read(self, items: list[Fields], wrapper: Fields) -> None:
         """Read every item, and keep the faults. The wrapper is empty if there is none."""
         for item in items:
-            self.now = item.time("timestamp")
+            self.item, self.now = item, item.time("timestamp")
             try:
                 self.read_item(item)
             except ShapeError as error:
@@ -45,6 +91,29 @@ class Reader(Builder):
 
     def read_item(self, item: Fields, /) -> None:
         raise NotImplementedError
+
+    def skip(self, kind: str, part: Fields | None = None) -> None:
+        """Leave out the item, or a part of it. Unless it is `bookkeeping`, that may be a loss."""
+        self.note(f"records of type {preview(kind, 40)!r}, left out")
+        if kind and re.fullmatch(self.bookkeeping, kind):
+            self.routine.add(id((part or self.item).data))
+        else:
+            self.unknown.append((self.item.line, kind))
+
+    def explain(self, part: Fields) -> None:
+        """Vouch that an object holds no call beyond those that are read."""
+        self.explained.add(id(part.data))
+
+    def skip_hosted(self, call: Fields) -> None:
+        """Leave out a call of a tool that ran at the provider, such as its web search."""
+        self.note("calls of the provider's own tools, not counted as tool calls")
+        self.explain(call)
+
+    def skip_sub_agent(self) -> None:
+        """Leave out an item of a sub-agent, whose turns are not this agent's."""
+        self.note("lines of sub-agents (side chains), left out")
+        self.hidden["the lines of sub-agents"] += 1
+        self.explain(self.item)
 
     def text_of(self, item: Fields, key: str) -> str:
         """The text of a string, a block or a list of blocks, without any calls or results in it."""
@@ -82,6 +151,9 @@ class Reader(Builder):
         kind = block.text("type")
         if kind in _CALLS:
             return ""
+        if kind in _HOSTED:
+            self.skip_hosted(block)
+            return f"[{kind}]"
         if kind in _REASONING:
             self.note("blocks of reasoning, left out")
             return ""
@@ -89,7 +161,10 @@ class Reader(Builder):
             return block.text("text") or block.text("refusal")
         if not kind:
             return dumps(block.data)
-        # With a digest, two different screenshots do not count as the same result.
+        return self.digest(kind, block)
+
+    def digest(self, kind: str, block: Fields) -> str:
+        """Text in place of a block. With it, two screenshots do not count as the same result."""
         self.note("images and other blocks, replaced by a digest")
         return f"[{kind} {hashlib.sha256(ascii(block.data).encode()).hexdigest()[:12]}]"
 
@@ -118,6 +193,15 @@ def usage_of(usage: Fields) -> Usage | None:
         or details.count("cached_tokens")
         or usage.count("cached_tokens")
         or usage.count("cached_input_tokens"),
+        dollars=usage.amount("cost") or usage.amount("cost_usd"),
+    )
+
+
+def typed_query(text: str) -> str:
+    """What a person typed, where the agent wraps that in `<user_query>` among its own text."""
+    _, opened, rest = text.partition("<user_query>")
+    return (
+        rest.rpartition("</user_query>")[0].strip() if opened and "</user_query>" in rest else text
     )
 
 

@@ -1,14 +1,11 @@
 """ShareGPT conversations, with calls in Hermes tags or in turns of their own, paired by order."""
 
-import json
 import re
-from typing import Any
 
-from fsm_agent.conversation.arguments import nests_deeper
-from fsm_agent.transcripts import limits
-from fsm_agent.transcripts.fields import Fields
+from fsm_agent.transcripts.fields import Fields, parsed
 from fsm_agent.transcripts.formats.reader import Reader, spans
 
+_SPEAKERS = ("system", "human", "user", "gpt", "assistant", "function_call")
 _THINK = re.compile("<think>")
 _CALL = re.compile("<tool_call>")
 _RESPONSE = re.compile("<tool_response>")
@@ -20,7 +17,7 @@ class ShareGPT(Reader):
 
     @staticmethod
     def owns(item: Fields) -> bool:
-        return "from" in item and "value" in item.data
+        return str(item.peek("from")).strip().lower() in _SPEAKERS and "value" in item.data
 
     def read_item(self, turn: Fields) -> None:
         match turn.speaker("from"):
@@ -56,7 +53,7 @@ class ShareGPT(Reader):
     def _add_reply(self, text: str, bodies: list[str]) -> None:
         self.reply(text)
         for body in bodies:
-            value = _parsed(body)
+            value = parsed(body)
             for call in value if isinstance(value, list) else [value]:
                 if isinstance(call, dict) and isinstance(call.get("name"), str):
                     fields = Fields(call)
@@ -72,7 +69,7 @@ class ShareGPT(Reader):
     def _read_results(self, text: str) -> None:
         bodies = _split(text, _RESPONSE, "</tool_response>")[1]
         for body in bodies:
-            value = _parsed(body)
+            value = parsed(body)
             is_wrapped = isinstance(value, dict) and "content" in value and "name" in value
             self.result("", Fields(value).json("content") if is_wrapped else body)
         if not bodies:
@@ -86,12 +83,3 @@ def _split(text: str, opener: re.Pattern[str], closer: str) -> tuple[str, list[s
         inside.append(body.strip())
         at = end
     return "".join([*outside, text[at:]]).strip(), inside
-
-
-def _parsed(text: str) -> Any:
-    if text.count(",") > limits.MAX_MARKS or nests_deeper(text, limits.MAX_DEPTH):
-        return None
-    try:
-        return json.loads(text, strict=False)
-    except ValueError:
-        return None

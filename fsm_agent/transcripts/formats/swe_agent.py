@@ -6,6 +6,7 @@ from fsm_agent.transcripts.formats.reader import Reader
 
 class SweAgent(Reader):
     name = "swe_agent"
+    reads_text = True
 
     @staticmethod
     def owns(item: Fields) -> bool:
@@ -13,16 +14,20 @@ class SweAgent(Reader):
             return "agent" in item and any(
                 key in item for key in ("action", "message_type", "is_demo")
             )
-        return "action" in item and "observation" in item.data and "source" not in item
+        is_step = isinstance(item.peek("action"), str) and "observation" in item.data
+        return is_step and ("thought" in item or "response" in item) and "source" not in item
 
     @staticmethod
     def unwrap(record: Fields) -> list[Fields] | None:
         if not ("environment" in record and "trajectory" in record):
             return None
-        return record.objects("history") or record.objects("trajectory")
+        items = record.objects("history") or record.objects("trajectory")
+        return items if not items or any("role" in x or SweAgent.owns(x) for x in items) else None
 
     def read(self, items: list[Fields], wrapper: Fields) -> None:
         super().read(items, wrapper)
+        if "history" in wrapper and self.made:
+            self.explained.update(id(step.data) for step in wrapper.objects("trajectory"))
         # The history stops short of the last result.
         if self.awaited and len(steps := wrapper.objects("trajectory")) == self.turns:
             self.result("", steps[-1].text("observation"))
@@ -30,6 +35,7 @@ class SweAgent(Reader):
     def read_item(self, item: Fields) -> None:
         if item.flag("is_demo"):
             self.note("messages of a demonstration, left out")
+            self.explain(item)
         elif "role" in item:
             self._read_message(item)
         else:

@@ -41,12 +41,13 @@ def play_transcript(transcript: Transcript, overrides: Overrides) -> DetailedRep
     timeline, notes = Timeline(machine.spec, settings), Counter[str]()
     audit = Audit(settings, partial(_succeeded, notes))
     stop, usage, saved = None, Usage(), 0
+    audited = bool(settings.policies or settings.rulebooks)
     runs, unanswered = runs_of(transcript)
     for turns in runs:
         reason, spent = _play_run(deque(turns), machine, timeline)
         recorded = sum((turn.usage for turn in turns), Usage())
         stop, usage, saved = stop or reason, usage + recorded, saved + recorded.total_tokens - spent
-        if settings.policies or settings.rulebooks:
+        if audited:
             audit.add_run(_batches(turns))
         _note_gaps(turns, settings, notes)
     if unanswered:
@@ -60,12 +61,12 @@ def play_transcript(transcript: Transcript, overrides: Overrides) -> DetailedRep
         turns=len(transcript.usage),
         tool_calls=tuple(call.name for each in transcript.messages for call in each.tool_calls),
         stop_reason=stop or StopReason.COMPLETED,
-        usage=usage,
+        usage=evolve(usage, dollars=transcript.dollars),
         tokens_saved=saved,
         violations=tuple(audit.violations),
         success=transcript.success,
         notes=(*transcript.notes, *(f"{what}: {n:,}" for what, n in notes.items() if n)),
-        warnings=transcript.warnings,
+        warnings=transcript.warnings + (transcript.blind_spots if audited else ()),
     )
     return timeline.complete(replay)
 

@@ -1,0 +1,1 @@
+"""OpenTelemetry's GenAI spans: their encodings, their place in a trace, and their messages."""
