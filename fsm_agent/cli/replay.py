@@ -8,6 +8,7 @@ import click
 
 from fsm_agent.cli import common
 from fsm_agent.cli.common import Status, out, say
+from fsm_agent.cli.picking import Picker, command_around
 from fsm_agent.cli.summary import Summary
 from fsm_agent.cli.timeline import timeline
 from fsm_agent.errors import InputError
@@ -25,7 +26,10 @@ from fsm_agent.transcripts.replay.timeline import DetailedReplay
 @common.spec_option
 @common.budget_options
 @common.json_option
-@click.option("--html", type=common.FILE, metavar="FILE", help="Write a page to step through.")
+@click.option(
+    "--html", type=common.FILE, metavar="FILE", help="Write a page to explore the runs in."
+)
+@click.option("--run", metavar="ID", help="Replay only the recording with this id.")
 @click.pass_context
 def replay(
     ctx: click.Context,
@@ -35,6 +39,7 @@ def replay(
     spec: Path | None,
     as_json: bool,
     html: Path | None,
+    run: str | None,
     **limits: float | None,
 ) -> None:
     """Replay journals and other agents' transcripts. No model or tool runs.
@@ -47,17 +52,25 @@ def replay(
     overrides = Overrides.of(configured, spec, **limits)
     if html is not None:
         _check_html_path(html)
-    report, page = _Report(as_json, Summary(configured.settings if configured else None)), Page()
-    for outcome in _outcomes(files, overrides):
+    audited, picker = configured.settings if configured else None, Picker(run)
+    report, page = _Report(as_json, Summary(audited)), Page(audited)
+    for outcome in _outcomes(files, overrides, picker):
         report.add(outcome)
         if html is not None and isinstance(outcome, DetailedReplay):
-            page.offer(outcome)
+            page.offer(outcome, picker.arguments(outcome.replay))
     report.finish()
+    if run is not None and not report.replayed:
+        raise InputError(f"--run: no recording has the id {preview(run, 200)!r}.")
     if report.replayed:
-        for complaint in name_warnings(overrides, report.tools):
+        # One run of many is not expected to call every tool.
+        unused = name_warnings(overrides, report.tools) if run is None else []
+        for complaint in unused:
             common.warn(complaint)
         if html is not None:
-            common.write_file(html, page.html())
+            command = command_around(html, {"--config": config, "--spec": spec}, limits)
+            notices = [f"Not read: {each}" for each in report.unreadable]
+            notices += [f"Warning: {each}" for each in unused]
+            common.write_file(html, page.html(command, notices))
             say(f"Wrote {html}, with {page.scope}.")
     ctx.exit(report.status)
 
@@ -67,13 +80,15 @@ class _Report:
 
     def __init__(self, as_json: bool, summary: Summary) -> None:
         self.status, self.replayed, self.tools = Status.FINE, 0, set[str]()
-        self._as_json, self._summary, self._unreadable = as_json, summary, 0
+        self.unreadable: list[str] = []
+        self._as_json, self._summary = as_json, summary
         self._only: DetailedReplay | None = None
 
     def add(self, outcome: DetailedReplay | InputError) -> None:
         if isinstance(outcome, InputError):
             say(f"Error: {outcome}", "red")
-            self.status, self._unreadable = Status.BAD_INPUT, self._unreadable + 1
+            self.status = Status.BAD_INPUT
+            self.unreadable.append(str(outcome))
             return
         found = outcome.replay
         self.replayed += 1
@@ -100,8 +115,8 @@ class _Report:
         elif self.replayed and not self._as_json:
             for part in self._summary.parts():
                 out.print(part, soft_wrap=False)
-        if self._unreadable and self.replayed:
-            say(f"{counted(self._unreadable, 'record')} could not be read: see above.", "red")
+        if self.unreadable and self.replayed:
+            say(f"{counted(len(self.unreadable), 'record')} could not be read: see above.", "red")
 
 
 def _list_findings(found: Replay) -> None:
@@ -114,7 +129,9 @@ def _list_findings(found: Replay) -> None:
         print(printable(f"{preview(name, 400)}: {preview(line, 1_000)}"))
 
 
-def _outcomes(files: Sequence[str], overrides: Overrides) -> Iterator[DetailedReplay | InputError]:
+def _outcomes(
+    files: Sequence[str], overrides: Overrides, picker: Picker
+) -> Iterator[DetailedReplay | InputError]:
     with common.progress_bar() as bar:
         task = bar.add_task("Replaying", total=len(files))
 
@@ -122,7 +139,9 @@ def _outcomes(files: Sequence[str], overrides: Overrides) -> Iterator[DetailedRe
             bar.update(task, completed=files_done + (read / total if total else 0))
 
         for done, file in enumerate(files):
-            yield from play(file, overrides, partial(advance, done))
+            for outcome in play(file, overrides, partial(advance, done), picker.skips):
+                if isinstance(outcome, InputError) or picker.takes(outcome.replay):
+                    yield outcome
 
 
 def _check_html_path(path: Path) -> None:

@@ -40,7 +40,7 @@ class Summary:
             self._rules |= {(PHASE_RULE, "refuse"): Counter[str]()} if book.phases else {}
             self._rules |= {(rule.name, rule.otherwise): Counter[str]() for rule in book.rules}
         self._notes = Counter[str]()
-        self._worst: list[tuple[tuple[int, ...], int, Cells]] = []
+        self._worst: list[tuple[findings.Severity, int, Cells]] = []
 
     def add(self, replay: Replay) -> None:
         self._totals.update(
@@ -49,6 +49,7 @@ class Summary:
             calls=len(replay.tool_calls),
             saved=replay.tokens_saved,
             doubted=bool(replay.warnings),
+            unpriced=not replay.usage.dollars,
         )
         self._usage += replay.usage
         self._endings[replay.stop_reason or findings.ending(replay)[0]] += 1
@@ -59,9 +60,9 @@ class Summary:
             self._tools[each.tool or ANSWERING][each.rung] += 1
         self._add_breaches(replay)
         self._notes.update({note.rpartition(": ")[0] or note: 1 for note in replay.notes})
-        if any(rank := findings.severity(replay)):
+        if (rank := findings.severity(replay)).has_findings:
             ending = findings.ending(replay)[0]
-            cells = (replay.id, ending, len(replay.violations), replay.tokens_saved)
+            cells = (replay.id, ending, len(replay.violations), rank.tokens, replay.tokens_saved)
             heapq.heappush(self._worst, (rank, -self._totals["recordings"], cells))
             if len(self._worst) > MAX_ROWS:
                 heapq.heappop(self._worst)
@@ -99,9 +100,11 @@ class Summary:
         totals, tokens = self._totals, self._usage.total_tokens
         yield plain(
             f"{counted(totals['recordings'], 'recording')}: {counted(totals['turns'], 'turn')}, "
-            f"{counted(totals['calls'], 'tool call')}, {findings.tokens(tokens, self._usage)}",
+            f"{counted(totals['calls'], 'tool call')}, {findings.spent(self._usage)}",
             "bold",
         )
+        if self._usage.dollars and (unpriced := totals["unpriced"]):
+            yield plain(f"The money leaves out {counted(unpriced, 'recording')} of unknown cost.")
         if doubted := totals["doubted"]:
             amount = counted(doubted, "recording")
             yield plain(f"The findings on {amount} are incomplete: see the warnings.", "red")
@@ -124,7 +127,7 @@ class Summary:
         )
         yield from self._rule_table()
         yield from _table(
-            ("Worst", "Ending", "Violations", "Tokens saved"),
+            ("Worst", "Ending", "Violations", "Tokens", "Saved"),
             [cells for _, _, cells in sorted(self._worst, reverse=True)],
         )
         yield from _table(("Note", "Recordings"), self._notes.most_common())

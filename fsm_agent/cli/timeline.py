@@ -9,34 +9,37 @@ from fsm_agent.cli.common import plain
 from fsm_agent.conversation.messages import Message
 from fsm_agent.support.text import counted, preview
 from fsm_agent.transcripts.replay import findings
-from fsm_agent.transcripts.replay.report import Violation
-from fsm_agent.transcripts.replay.timeline import Decision, DetailedReplay, Frame, Item
+from fsm_agent.transcripts.replay.passages import Exchange, Passage, passages
+from fsm_agent.transcripts.replay.timeline import Decision, DetailedReplay
 
 STYLES = {"good": "green", "warn": "yellow", "bad": "red", "muted": "dim"}
 MAX_TURNS = 200  # of a longer run, only the turns at its ends and around its findings are shown
 CONTEXT = 3  # turns on each side of a finding
 MAX_FINDINGS = 200
-MAX_LINES = 44  # of messages in one turn
+MAX_MESSAGES = 22  # and calls in one turn, not counting those with a finding
 
 _GUTTER = 7
+_LONGEST_FINDING = 400
+
+_Lines = Iterator[tuple[str, str]]  # each with its style
 
 
 def timeline(detailed: DetailedReplay, width: int) -> Iterator[Text]:
-    replay = detailed.replay
+    replay, phases = detailed.replay, detailed.timeline.phases
     yield plain(f"{preview(replay.id, 200)} ({replay.format}): {findings.size(replay)}", "bold")
-    by_turn = itertools.groupby(detailed.timeline.frames, lambda frame: frame.turn)
-    turns = [list(frames) for _, frames in by_turn]
+    turns = [[*each] for _, each in itertools.groupby(passages(detailed), lambda x: x.turn)]
     wanted = _turns_to_show(turns)
     for (shown, played), group in itertools.groupby(
         enumerate(turns), lambda each: (each[0] in wanted, _played(each[1]))
     ):
-        stretch = [frames for _, frames in group]
+        stretch, phase = [turn for _, turn in group], None
         if played and shown:
-            for frames in stretch:
-                yield from _turn(frames, max(width - _GUTTER, 40))
-        elif stretch[0][0].turn <= replay.turns:
-            why = "left out here; --html shows all" if played else "that would not have happened"
-            number = sum(frames[0].turn <= replay.turns for frames in stretch)
+            for turn in stretch:
+                before, phase = phase, phases.get(turn[0].turn)
+                yield from _turn(turn, None if phase == before else phase, max(width - _GUTTER, 40))
+        elif number := sum(turn[0].turn <= replay.turns for turn in stretch):
+            why = "after the divergence" if replay.divergence else "that would not have happened"
+            why = "left out here; --html shows all" if played else why
             yield plain(f"{'…':>{_GUTTER - 2}}  {counted(number, 'turn')} {why}", "dim")
     text, tone = findings.ending(replay)
     yield plain(f"Ending: {text}", f"bold {STYLES[tone]}")
@@ -48,53 +51,61 @@ def timeline(detailed: DetailedReplay, width: int) -> Iterator[Text]:
         yield plain(f"Note: {note}.", "dim")
 
 
-def _played(frames: Sequence[Frame]) -> bool:
-    return any(frame.rows for frame in frames)
+def _played(turn: Sequence[Passage]) -> bool:
+    return any(each.played for each in turn)
 
 
-def _turns_to_show(turns: Sequence[Sequence[Frame]]) -> set[int]:
-    played = [at for at, frames in enumerate(turns) if _played(frames)]
+def _turns_to_show(turns: Sequence[Sequence[Passage]]) -> set[int]:
+    played = [at for at, turn in enumerate(turns) if _played(turn)]
     if len(played) <= MAX_TURNS:
         return set(played)
-    eventful = [
-        at
-        for at in played
-        if any(not isinstance(item, Message) for frame in turns[at] for item in frame.items)
-    ]
+    eventful = [at for at in played if any(each.is_finding for each in turns[at])]
     centres = (played[0], *eventful[:MAX_FINDINGS], played[-1])
     return {at + offset for at in centres for offset in range(-CONTEXT, CONTEXT + 1)} & {*played}
 
 
-def _turn(frames: Sequence[Frame], width: int) -> Iterator[Text]:
-    label, messages = f"{frames[0].turn}", 0
-    for item in (item for frame in frames if frame.rows for item in frame.items):
-        for text, style in _lines(item):
-            messages += isinstance(item, Message)
-            if isinstance(item, Message) and messages > MAX_LINES:
-                if messages > MAX_LINES + 1:
-                    continue
-                text, style = "… more calls and results; --html shows all", "dim"
-            shown = preview(text, width) if isinstance(item, Message) else preview(text, 400)
-            yield plain(f"{label:>{_GUTTER - 2}}  ", "dim") + plain(shown, f"not dim {style}")
-            label = ""
+def _turn(turn: Sequence[Passage], phase: str | None, width: int) -> Iterator[Text]:
+    lines = [] if phase is None else [(f"phase: {preview(phase, width - 7)}", "magenta")]
+    messages = 0
+    for passage in (each for each in turn if each.played):
+        messages += not passage.is_finding
+        if passage.is_finding or messages <= MAX_MESSAGES:
+            lines += [(preview(text, width), style) for text, style in _said(passage)]
+            lines += [(preview(text, _LONGEST_FINDING), style) for text, style in _found(passage)]
+    if messages > MAX_MESSAGES:
+        lines.append((f"… {messages - MAX_MESSAGES:,} more in this turn; --html shows all", "dim"))
+    label = str(turn[0].turn or "past")
+    for text, style in lines:
+        yield plain(f"{label:>{_GUTTER - 2}}  ", "dim") + plain(text, f"not dim {style}")
+        label = ""
 
 
-def _lines(item: Item) -> Iterator[tuple[str, str]]:
-    match item:
-        case Violation():
-            yield f"! {item}", "bold red"
-        case Decision(kind="move"):
-            yield f"» {item}", "bold magenta"
-        case Decision() if not item.completes:
-            yield f"! {item}", "bold red" if item.kind == "refusal" else "bold yellow"
-        case Message(role="assistant"):
-            if item.content.strip() or not item.tool_calls:
-                yield f"model: {item.content.strip() or '(empty)'}", ""
-            yield from ((f"→ {call.name} {call.arguments}", "cyan") for call in item.tool_calls)
-        case Message(role="tool"):
-            text = f"← {item.name}: {item.content.strip() or '(empty)'}"
-            yield text, "red" if item.is_error else "dim"
-        case Message(role="user") if item.from_person:
-            yield f"person: {item.content}", "bold"
-        case Message(role="user"):
-            yield f"harness: {item.content}", "dim"
+def _said(passage: Passage) -> _Lines:
+    match passage.item:
+        case Exchange(call, result, amended):
+            yield f"→ {call.name} {call.arguments}", "cyan"
+            if amended:
+                yield f"changed to {amended}", "cyan"
+            if result:
+                text = f"← {call.name}: {result.content.strip() or '(empty)'}"
+                yield text, "red" if result.is_error else "dim"
+        case Message(role="assistant", content=text):
+            yield f"model: {text.strip() or '(empty)'}", ""
+        case Message(role="user", content=text) as message:
+            yield (
+                (f"person: {text}", "bold") if message.from_person else (f"harness: {text}", "dim")
+            )
+
+
+def _found(passage: Passage) -> _Lines:
+    if passage.repeat == 1:
+        yield f"↻ a loop starts here, and comes round {len(passage.loop):,} times", "yellow"
+    for breach in passage.breaches:
+        yield f"! {breach}", "bold red"
+        if breach.violation.advice:
+            yield breach.violation.advice, "red"
+    if isinstance(decision := passage.item, Decision) and not decision.completes:
+        is_move = decision.kind == "move"
+        yield (f"» {decision}", "bold magenta") if is_move else (f"! {decision}", "bold yellow")
+        if decision.cause:
+            yield f"cause: {decision.cause}", "yellow"

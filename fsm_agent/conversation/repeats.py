@@ -98,6 +98,11 @@ class Detector:
             return _digest(call.name, arguments.canonical(call.arguments))
         return self._outcome_of(0, call, result).key
 
+    def answers(self, call: ToolCall, result: Message) -> set[bytes]:
+        """Values of which fruitless calls share one, if they got the same answer."""
+        outcome = self._outcome_of(0, call, result)
+        return {outcome.answer, outcome.dead_end or outcome.answer}
+
     def is_done(self, call: ToolCall, result: Message) -> bool:
         """Whether a call has plainly done its work: it neither failed nor waits for something."""
         if self._is_first_version or result.is_error:

@@ -92,6 +92,7 @@ def play(
     path: StrPath,
     overrides: Overrides,
     progress: Callable[[int, int | None], object] | None = None,
+    skip: Callable[[Transcript], bool] = lambda _: False,
 ) -> Iterator[DetailedReplay | InputError]:
     """Replay lazily. A recording that cannot be replayed gives an error, and the rest go on."""
     if is_store(path):
@@ -100,6 +101,8 @@ def play(
     for source in read_transcripts(path, progress):
         if isinstance(source, Unreadable):
             yield TranscriptError(str(source))
+            continue
+        if isinstance(source, Transcript) and skip(source):
             continue
         try:
             for each in journals_in(source) if isinstance(source, JournalFile) else [source]:

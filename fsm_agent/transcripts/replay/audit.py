@@ -104,10 +104,10 @@ class Audit:
                     if policy.tool == call.name and (
                         policy.forbids(before[place], others) or policy.rejects(fields_of(call))
                     ):
-                        yield Violation.of_policy(batch.turn, call.name, str(policy))
+                        yield Violation.of_policy(batch.turn, call.name, str(policy), call.id)
                     states[place] = policy.after(states[place], call.name, ok, others)
             below = (each for each in batch.below.get(at, ()) if self._is_kept(each))
-            yield from (Violation.of_rule(batch.turn, each) for each in (*breaches, *below))
+            yield from (Violation.of_rule(batch.turn, x, call.id) for x in (*breaches, *below))
 
     def _facts(self, batch: Batch, call: ToolCall) -> Facts:
         book = self._book

@@ -8,6 +8,7 @@ from typing import Any
 from fsm_agent import events as news
 from fsm_agent.conversation import arguments, estimates, heuristics
 from fsm_agent.conversation.messages import HARNESS, Message, ToolCall, Usage
+from fsm_agent.conversation.repeats import Detector
 from fsm_agent.conversation.view import View
 from fsm_agent.core import effects, events
 from fsm_agent.core.budgets import BUDGETS
@@ -29,6 +30,10 @@ class ReplayHost:
     def __init__(self, opening: Opening, timeline: Timeline, turns_before: int = 0) -> None:
         self.run, self.timeline = RunState(opening), timeline
         self.run.record.view = _EmptyView(timeline)
+        match = opening.settings.loop_detection.match
+        timeline.detector = Detector(match, opening.traits, opening.detector)
+        replies = (at + 1 for at, each in enumerate(opening.messages) if each.role == "assistant")
+        timeline.history = max(last, opening.task) if (last := max(replies, default=0)) else 0
         self._turns_before = turns_before
         self._upcoming: list[Item] = list(opening.messages)  # shown with the next step
         self._allowance: int | None = None
@@ -59,14 +64,21 @@ class ReplayHost:
         settings = self.run.settings.tightened(entry.guards) if entry.guards else self.run.settings
         frame = Frame(self.turn, items, step.rows, _counters(step.control), settings.limits)
         self.timeline.frames.append(frame)
+        record = self.run.record
+        if self.run.control.reply is None and record.ledgers.phase_name is not None:
+            self.timeline.phases[frame.turn] = record.ledgers.phase_name
+        if isinstance(entry.event, events.Amended):
+            self.timeline.amended[frame.turn, record.calls[entry.event.slot].id] = entry.text
         if isinstance(entry.event, events.Unattended) and ends_wait(entry, step):
             self.timeline.note("unattended")
         for each in entry.ruling.breaches if entry.ruling else ():
-            if each.action == "refuse":
-                refusal = Violation.of_rule(frame.turn, each)
+            if each.action == "refuse" and entry.ruling:
+                ids = {str(slot): call.id for slot, call in enumerate(record.calls)}
+                call_id = ids.get(entry.ruling.call.partition("/")[0], "")
+                refusal = Violation.of_rule(frame.turn, each, call_id)
                 self.timeline.add(Decision.refusing(refusal, each.call_id))
         if self.run.settings.rulebooks and effects.SendBack in map(type, step.effects):
-            self.timeline.note("sent back", detail=self.run.record.ledgers.phase_name or "")
+            self.timeline.note("sent back", detail=record.ledgers.phase_name or "")
         self._resumes_pause = self.run.asking and isinstance(entry.event, events.Recovered)
 
     def start(self, effect: effects.Effect) -> None:
@@ -76,22 +88,24 @@ class ReplayHost:
                 self._allowance = allowance
             case effects.Decline(slot, _, int(policy)):
                 turn, broken = self.timeline.frames[-1].turn, self.run.settings.policies[policy]
-                refusal = Violation.of_policy(turn, calls[slot].name, str(broken))
+                refusal = Violation.of_policy(turn, calls[slot].name, str(broken), calls[slot].id)
                 self.timeline.add(Decision.refusing(refusal))
             case effects.Ask(_, slots) if not self._resumes_pause:
                 note("pause", ", ".join(dict.fromkeys(calls[at].name for at in slots)))
             case effects.BackOff(_, attempt):
-                note("retry", detail=str(attempt))
+                note("retry", detail=str(attempt), cause=self.run.record.trouble)
             case effects.Shorten(with_summary=True):
                 note("summary")
             case effects.Compact() | effects.Shorten():
                 note("compaction")
             case effects.FallBack(place):
-                note("fallback", detail=self.run.settings.fallback[place - 1])
+                name = self.run.settings.fallback[place - 1]
+                note("fallback", detail=name, cause=self.run.record.trouble)
             case effects.Correct() | effects.RejectAnswer():
                 note("correction")
             case effects.Finish(reason) if not self._stopped_by_ladder(reason):
-                note("end", detail=reason.value)
+                has_cause = reason in (StopReason.ERROR, StopReason.STOPPED)
+                note("end", detail=reason.value, cause=self.run.record.trouble if has_cause else "")
 
     def interruption(self, entry: Entry) -> Entry | None:
         """The `deadline` or `overspent` that a live host would have raised before this entry."""
@@ -120,7 +134,8 @@ class ReplayHost:
                 self.timeline.add(Decision.move(self.timeline.frames[-1].turn, source, target))
             case news.LoopDetected(rung, tool, count, strong):
                 detail = " more strongly" if strong else ""
-                self.timeline.note(rung, tool, detail, count, self._waits())
+                waits, finding = self._waits(), self.run.record.finding
+                self.timeline.note(rung, tool, detail, count=count, waits=waits, finding=finding)
 
     def _waits(self) -> bool:
         """Whether the repeated call is one that lets time pass."""

@@ -75,7 +75,8 @@ def play_journal(source: JournalFile, overrides: Overrides) -> DetailedReplay:
     )
     if divergence is None and not overrides.given and run.settings.rulebooks:
         replay = evolve(replay, violations=_violations(recorded, Settings(), None))
-        recorded.timeline.mark(replay.violations)
+    if divergence:
+        recorded.timeline.add_unplayed(x.entry.message for x in lines if x.entry.message)
     if divergence or not overrides.given:
         return recorded.timeline.complete(replay)
     return _what_if(replay, recorded, overrides)
@@ -114,7 +115,7 @@ def _what_if(replay: Replay, recorded: ComparingHost, overrides: Overrides) -> D
         notes=notes,
         result=result,
     )
-    timeline.mark(replay.violations)
+    timeline.add_unplayed(x.entry.message for x in recorded.steps if x.entry.message)
     return timeline.complete(replay)
 
 

@@ -13,7 +13,8 @@ from fsm_agent.result import Result
 Rung = Literal["nudge", "reprompt", "stop"]
 
 JOURNAL = "fsm_agent"  # the format of our own journals
-_NOT_IN_JSON = ("result", "count", "waits", "by_policy", "reasoning_tokens", "cache_write_tokens")
+_NOT_IN_JSON = {"result", "count", "waits", "by_policy", "reasoning_tokens", "cache_write_tokens"}
+_NOT_IN_JSON |= {"advice", "call_id"}
 
 
 @frozen
@@ -38,15 +39,17 @@ class Violation:
     action: Action = "refuse"  # what a live run does about it
     cause: str = ""  # why a condition failed on its data, if one did
     by_policy: bool = False
+    advice: str = field(default="", eq=False, repr=False)  # what a live run tells the model
+    call_id: str = field(default="", eq=False, repr=False)  # or of the call of its sub-agent
 
     @classmethod
-    def of_policy(cls, turn: int, tool: str, policy: str) -> Self:
-        return cls(turn, tool, policy, policy, by_policy=True)
+    def of_policy(cls, turn: int, tool: str, policy: str, call_id: str = "") -> Self:
+        return cls(turn, tool, policy, policy, by_policy=True, call_id=call_id)
 
     @classmethod
-    def of_rule(cls, turn: int, breach: Breach) -> Self:
-        name = str(breach.rule)
-        return cls(turn, breach.tool, name, name, breach.action, breach.cause)
+    def of_rule(cls, turn: int, breach: Breach, call_id: str = "") -> Self:
+        name, action, advice = str(breach.rule), breach.action, breach.advice
+        return cls(turn, breach.tool, name, name, action, breach.cause, False, advice, call_id)
 
     @property
     def fault(self) -> str:

@@ -1,13 +1,15 @@
 """A replay step by step, as the terminal and the page show it."""
 
-from collections.abc import Sequence
-from typing import Literal, Self
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, Self
 
 from attrs import Factory, define, evolve, field, frozen
 
 from fsm_agent.conversation.messages import Message
+from fsm_agent.conversation.repeats import Detector, Finding
 from fsm_agent.core.budgets import Limits
 from fsm_agent.core.control import StopReason
+from fsm_agent.core.phases import FINISH
 from fsm_agent.core.settings import Settings
 from fsm_agent.spec.table import Row, Spec
 from fsm_agent.transcripts.replay.report import Intervention, Replay, Rung, Violation
@@ -59,10 +61,13 @@ class Decision:
     waits: bool = field(default=False, eq=False)  # that call lets time pass
     call: str = ""  # tells apart the calls of one turn that a rule refused
     refusal: Violation | None = field(default=None, eq=False)
+    finding: Finding | None = field(default=None, eq=False)  # behind a rung
+    cause: str = field(default="", eq=False)  # the error behind a retry or an ending
+    target: str = field(default="", eq=False)  # of a move
 
     @classmethod
     def move(cls, turn: int, source: str, target: str) -> Self:
-        return cls(turn, "move", detail=f"from the phase {source} to {target}")
+        return cls(turn, "move", detail=f"from the phase {source} to {target}", target=target)
 
     @classmethod
     def refusing(cls, refusal: Violation, call: str = "") -> Self:
@@ -81,7 +86,7 @@ class Decision:
         return f"{phrase} ({self.count:,} times)" if self.count else phrase
 
 
-Item = Message | Decision | Violation
+Item = Message | Decision
 
 
 @frozen
@@ -103,33 +108,46 @@ class Timeline:
     settings: Settings
     frames: list[Frame] = Factory(list)
     decisions: list[Decision] = Factory(list)
+    phases: dict[int, str] = Factory(dict)  # by turn: the one in which the model was asked
+    detector: Detector = Factory(lambda: Detector("outcome", {}))  # only to compare calls
+    amended: dict[tuple[int, str], str] = Factory(dict)  # arguments, by turn and id of the call
+    history: int = 0  # how many of the first messages come from earlier runs
 
     def show(self, item: Item) -> None:
         self.frames[-1].items.append(item)
 
-    def note(
-        self, kind: Kind, tool: str = "", detail: str = "", count: int = 0, waits: bool = False
-    ) -> None:
+    def note(self, kind: Kind, tool: str = "", detail: str = "", **more: Any) -> None:
         """Add a decision to the latest step."""
-        self.add(Decision(self.frames[-1].turn, kind, tool, detail, count, waits))
+        self.add(Decision(self.frames[-1].turn, kind, tool, detail, **more))
 
     def add(self, decision: Decision) -> None:
         self.decisions.append(decision)
         self.show(decision)
 
-    def mark(self, violations: Sequence[Violation], moves: Sequence[Decision] = ()) -> None:
-        """Show each violation beside the reply that made the call, and each move after its turn."""
-        ends = {frame.turn: frame for frame in (self.frames if moves else ())}
-        for move in moves:
-            ends[move.turn].items.append(move)
-        replies = {
-            frame.turn: frame
-            for frame in (self.frames if violations else ())
-            if any(isinstance(item, Message) and item.tool_calls for item in frame.items)
-        }
-        for violation in violations:
-            if frame := replies.get(violation.turn):
-                frame.items.append(violation)
+    def follow(self, moves: Sequence[Decision]) -> None:
+        """Show each move that an audit found after its turn, and give every turn its phase."""
+        if book := self.settings.phased:
+            ends = {frame.turn: frame for frame in self.frames}
+            for move in moves:
+                ends[move.turn].items.append(move)
+            targets, phase = {move.turn: move.target for move in moves}, FINISH
+            for turn in ends:
+                self.phases[turn] = book.phase_names[0] if phase == FINISH else phase
+                phase = targets.get(turn, phase)
+
+    def add_unplayed(self, recorded: Iterable[Message]) -> None:
+        """Add the replies, results and input of a journal that the machine did not get to."""
+        shown = [(x.turn, y) for x in self.frames for y in x.items if isinstance(y, Message)]
+        shown = shown[self.history :]
+        reached = max((turn for turn, each in shown if each.role == "assistant"), default=0)
+        answered = {each.tool_call_id for turn, each in shown if turn == reached}
+        seen, turn = {id(each) for _, each in shown}, 0
+        for message in recorded:
+            turn += message.role == "assistant"
+            is_answered = message.role == "tool" and message.tool_call_id in answered
+            if turn > reached or (turn == reached and not is_answered and id(message) not in seen):
+                last = self.frames[-1].turn if self.frames else 1
+                self.frames.append(Frame(max(turn, last), [message]))
 
     def complete(self, replay: Replay) -> "DetailedReplay":
         """Fill in the report's interventions, refusals and stop from the decisions."""

@@ -9,6 +9,7 @@ from functools import partial
 
 from attrs import evolve
 
+from fsm_agent import events as news
 from fsm_agent.conversation import heuristics
 from fsm_agent.conversation.messages import Message, Usage
 from fsm_agent.core import effects, events
@@ -52,7 +53,7 @@ def play_transcript(transcript: Transcript, overrides: Overrides) -> DetailedRep
         _note_gaps(turns, settings, notes)
     if unanswered:
         timeline.frames.append(Frame(len(transcript.usage) + 1, list(unanswered)))
-    timeline.mark(audit.violations, audit.moves)
+    timeline.follow(audit.moves)
     notes["pauses, taken as approved"] = sum(each.kind == "pause" for each in timeline.decisions)
     replay = Replay(
         file=transcript.file,
@@ -107,6 +108,12 @@ class _TranscriptHost(ReplayHost):
         super().write(entry, step)
         if isinstance(entry.event, events.Received):
             self._turn, self._effects = self._turns.popleft(), 0
+            self.timeline.frames[-1].items.extend((self._turn.reply, *self._turn.results))
+
+    def _hear(self, event: news.Event) -> None:
+        # `write` shows the whole turn, also the calls that the machine does not get to.
+        if not isinstance(event, news.ReplyReceived | news.ToolFinished):
+            super()._hear(event)
 
     def start(self, effect: effects.Effect) -> None:
         super().start(effect)

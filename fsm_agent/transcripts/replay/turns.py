@@ -1,6 +1,6 @@
 """Splits a transcript into runs and turns."""
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fsm_agent.conversation import estimates
 from fsm_agent.conversation.messages import Message, Usage
@@ -36,7 +36,8 @@ def runs_of(transcript: Transcript) -> tuple[list[list[Turn]], list[Message]]:
                 context = sum(map(estimates.size, said))
             usage = transcript.usage[number]
             if usage is None or usage.total_tokens <= 0:
-                usage = estimates.usage(context, estimates.size(message))
+                estimate = estimates.usage(context, estimates.size(message))
+                usage = evolve(estimate, dollars=usage.dollars) if usage else estimate
             number, end = number + 1, at + 1 + len(message.tool_calls)
             elapsed = tuple(_since(began, time) for time in times[at:end])
             results = messages[at + 1 : end]
