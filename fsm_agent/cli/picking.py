@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fsm_agent.core.budgets import BUDGETS
+from fsm_agent.stores.store import is_store
 from fsm_agent.transcripts.replay import Replay
 from fsm_agent.transcripts.replay.names import Names, plain_name
 from fsm_agent.transcripts.transcript import Transcript
@@ -19,6 +20,12 @@ class Picker:
     def __init__(self, wanted: str | None) -> None:
         self._wanted, self._names = wanted, Names()
         self._by_source = defaultdict[str, Names](Names)
+        self._store = ""
+
+    def enter(self, argument: str) -> None:
+        """Note what the next recordings come from. An address may hold a password."""
+        source = os.path.abspath(argument) if os.path.isfile(argument) else "ADDRESS_OF_THE_STORE"
+        self._store = source if is_store(argument) else ""
 
     def skips(self, transcript: Transcript) -> bool:
         """Whether a transcript need not be replayed, because its id is another."""
@@ -40,7 +47,7 @@ class Picker:
         files = (replay.file, re.sub(r"#\d+$", "", replay.file))  # journals that were joined
         is_stream = replay.file.startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
         file = next((x for x in files if os.path.isfile(x) and not is_stream), None)
-        source = os.path.abspath(file) if file else "-"
+        source = self._store or (os.path.abspath(file) if file else "-")
         name = self._by_source[source].give(replay.id, replay.file)
         return shlex.join([source, f"--run={name}"])
 

@@ -139,6 +139,7 @@ def _outcomes(
             bar.update(task, completed=files_done + (read / total if total else 0))
 
         for done, file in enumerate(files):
+            picker.enter(file)
             for outcome in play(file, overrides, partial(advance, done), picker.skips):
                 if isinstance(outcome, InputError) or picker.takes(outcome.replay):
                     yield outcome

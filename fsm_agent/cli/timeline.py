@@ -35,8 +35,9 @@ def timeline(detailed: DetailedReplay, width: int) -> Iterator[Text]:
         stretch, phase = [turn for _, turn in group], None
         if played and shown:
             for turn in stretch:
-                before, phase = phase, phases.get(turn[0].turn)
-                yield from _turn(turn, None if phase == before else phase, max(width - _GUTTER, 40))
+                now = phases.get(turn[0].turn)
+                yield from _turn(turn, None if now == phase else now, max(width - _GUTTER, 40))
+                phase = now
         elif number := sum(turn[0].turn <= replay.turns for turn in stretch):
             why = "after the divergence" if replay.divergence else "that would not have happened"
             why = "left out here; --html shows all" if played else why
