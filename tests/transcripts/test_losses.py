@@ -117,7 +117,7 @@ def test_two_formats_in_one_file_of_events_lose_nothing_silently(tmp_path):
     assert len(calls(found)) == 2 and found.warnings
 
 
-def test_a_warning_reaches_the_api_the_terminal_json_the_page_and_an_audit(tmp_path):
+def test_a_warning_reaches_the_api_the_terminal_json_and_an_audit(tmp_path):
     path, words = log(tmp_path, LOST), "was left out"
     with pytest.warns(UserWarning, match=words):
         (found,) = replay(path)
@@ -131,8 +131,6 @@ def test_a_warning_reaches_the_api_the_terminal_json_the_page_and_an_audit(tmp_p
     assert "incomplete" in run()
     assert "incomplete" in run("--config", configuration(tmp_path, **RULE))
     assert json.loads(run("--json"))["warnings"] == list(found.warnings)
-    run("--html", tmp_path / "page.html")
-    assert words in (tmp_path / "page.html").read_text()
 
 
 def test_what_only_an_audit_misses_is_a_warning_only_in_an_audit(tmp_path):

@@ -35,10 +35,10 @@ def opened(tab, tmp_path):  # noqa: F811
     tab.on("console", lambda message: troubles.append(message.text))
     tab.on("request", lambda sent: "page.html" in sent.url or troubles.append(sent.url))
 
-    def opened(path, *options):
+    def opened(path, *options, status=0):
         target = tmp_path / "page.html"
         arguments = map(str, ("replay", path, "--html", target, *options))
-        assert CliRunner().invoke(main, [*arguments]).exit_code == 0
+        assert CliRunner().invoke(main, [*arguments]).exit_code == status
         tab.goto("about:blank")
         tab.goto(target.as_uri())
         tab.wait_for_selector("#waiting", state="hidden")
@@ -93,7 +93,8 @@ def test_a_loop_is_marked_from_its_first_call_and_keys_reach_each_finding(opened
     assert page.input_value("#turn") == "2"
     page.keyboard.press("n")
     assert (state(page), page.input_value("#turn")) == ("Nudged", "4")
-    page.keyboard.press("ArrowUp")
+    for _ in range(2):  # to the start of this turn, and then of the one before
+        page.keyboard.press("ArrowUp")
     assert page.input_value("#turn") == "3"
     assert page.locator("h2.turn").last.text_content() == "Turn 9 · not replayed"
 
@@ -117,6 +118,13 @@ def test_an_error_shows_its_cause(opened, tmp_path):
     page = opened(journal(tmp_path, [ModelError("No credit is left")]).journal)
     assert "No credit is left" in page.text_content("#remarks")
     assert "No credit is left" in page.text_content(".card.moment .error")
+
+
+def test_a_log_whose_calls_may_be_missing_says_so(opened, tmp_path):
+    unread = assistant("On it", invocations=[{"type": "tool_call", "name": "rm", "arguments": {}}])
+    page = opened(log(tmp_path, chat("go", unread), chat("go", ANSWER)), status=2)
+    assert "The findings on 1 run are incomplete" in page.text_content("#table-remarks")
+    assert "was left out" in page.text_content("#runs")
 
 
 def test_markup_stays_text(opened, tmp_path):
@@ -215,7 +223,8 @@ def test_a_run_that_does_not_fit_gives_the_command_for_it(opened, tmp_path, monk
     page.click("tr:has-text('not in this page') td.run a")
     page.wait_for_selector("#command")
     _, _, *arguments, _ = shlex.split(page.text_content("#command"))
-    assert opened(*arguments).locator(".card.model .text").last.text_content() == "two"
+    left_out = "one" if kind == "store" else "two"  # a store's later run has more tokens
+    assert opened(*arguments).locator(".card.model .text").last.text_content() == left_out
 
 
 @pytest.mark.parametrize("width", [360, 1280])
