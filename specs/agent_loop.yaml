@@ -2,7 +2,7 @@
 #
 # A row takes `event` in the state `from` if all its guards (`when`) hold, does its actions (`do`) and
 # goes to `to`, or stays if there is none. The first matching row wins. After each row the core raises
-# `next`, until no row takes it. docs/specs.md lists the events, guards and actions.
+# `next`, until no row takes it. docs/reference/specs.md lists the events, guards and actions.
 version: 1
 initial: Ready
 states:

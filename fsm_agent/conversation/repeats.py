@@ -1,6 +1,6 @@
 """Scores each finished batch of tool calls for how much it repeats earlier ones.
 
-The machine's ladder decides what a score leads to. docs/loop-detection.md gives the two rules.
+The machine's ladder decides what a score leads to. See docs/reference/loop-detection.md.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""Checks of the real core: an explorer with a monitor, and a prover. See docs/verification.md."""
+"""An explorer and a prover for the real core. See docs/reference/verification.md."""
 
 from fsm_agent.verification.agent.steps import Step
 from fsm_agent.verification.report import Proof, Report, Violation

@@ -1,5 +1,4 @@
 import html
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ from fsm_agent.core.settings import Settings
 from fsm_agent.verification import verify_machine
 from tests import needs
 from tests.diagrams import specs
+from tests.docs.pages import blocks
 
 STARTS = {"mermaid": "stateDiagram-v2", "dot": "digraph", "svg": "<?xml", "html": "<!doctype html>"}
 
@@ -36,14 +36,15 @@ def diagram(*arguments, status=0):
     return result
 
 
-def test_the_readme_has_the_current_diagram():
-    readme = (needs.ROOT / "README.md").read_text(encoding="utf-8")
-    assert re.findall(r"^```mermaid\n(.*?)^```", readme, re.M | re.S) == [
-        diagram("--overview").stdout
-    ], (
-        "The diagram is stale. Replace the mermaid block of README.md "
-        "with the output of `fsm-agent diagram --overview`, run with no configuration."
-    )
+def test_the_readme_has_the_current_diagrams(tmp_path):
+    """To renew them, paste the output of these two commands."""
+    readme, config = needs.ROOT / "README.md", tmp_path / "agent.yaml"
+    config.write_text(blocks(readme, "yaml")[0], encoding="utf-8")
+    assert [each.lstrip("\n") for each in blocks(readme, "mermaid")] == [
+        diagram("--phases", "--config", config).stdout,
+        diagram("--overview").stdout,
+    ]
+    assert CliRunner().invoke(main, ["verify", "--config", str(config)]).exit_code == 0
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from fsm_agent.config import read_config
 from tests import needs
 from tests.docs.pages import blocks, run_page
 
-PAGES = [needs.ROOT / "README.md", *sorted((needs.ROOT / "docs").glob("*.md"))]
+PAGES = [needs.ROOT / "README.md", *sorted((needs.ROOT / "docs").rglob("*.md"))]
 RUN_ELSEWHERE = {"temporal.md"}  # beside its server, by the Temporal tests
 PACKAGES = {"conversations.md": "ag_ui", "mcp.md": "mcp", "opentelemetry.md": "opentelemetry.sdk"}
 
@@ -20,6 +20,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     if page.name in PACKAGES:
         needs.module(PACKAGES[page.name])
     monkeypatch.chdir(tmp_path)
+    if page.name == "README.md":
+        (tmp_path / "agent.yaml").write_text(blocks(page, "yaml")[0], encoding="utf-8")
     run_page(page)
 
 
@@ -46,4 +48,5 @@ def test_the_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    paths = [page.relative_to(needs.ROOT).as_posix() for page in PAGES[1:]]
+    assert [path for path in paths if f"({path})" not in readme] == []

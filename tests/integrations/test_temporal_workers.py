@@ -35,7 +35,7 @@ __all__ = ["address", "client", "no_other_server"]  # fixtures
 
 COMMAND = [sys.executable, "-m", "fsm_agent", "worker"]
 AT_ONCE = {"graceful_shutdown_timeout": timedelta(0)}
-MANUAL = needs.ROOT / "docs" / "temporal.md"
+MANUAL = needs.ROOT / "docs" / "reference" / "temporal.md"
 KEY = "sk-of-the-workers-alone"
 
 CONFIG = """

@@ -1,4 +1,4 @@
-"""The tables of docs/specs.md are the docstrings. FSM_AGENT_REWRITE=1 writes them anew."""
+"""The tables of docs/reference/specs.md are the docstrings. FSM_AGENT_REWRITE=1 rewrites them."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from fsm_agent.core.events import EVENTS
 from fsm_agent.core.machine import VOCABULARY
 from tests.needs import ROOT
 
-PAGE = ROOT / "docs" / "specs.md"
+PAGE = ROOT / "docs" / "reference" / "specs.md"
 
 
 def table(heads, rows):

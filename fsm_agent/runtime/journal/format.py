@@ -1,4 +1,4 @@
-"""Encodes and decodes a journal's lines: an opening, then one a step. See docs/journal.md."""
+"""Encodes and decodes a journal: an opening, then a line a step. See docs/reference/journal.md."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
