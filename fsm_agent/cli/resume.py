@@ -14,6 +14,7 @@ from fsm_agent.config import Config
 from fsm_agent.errors import JournalError
 from fsm_agent.runtime.journal.file import Journal
 from fsm_agent.runtime.launch import Launch
+from fsm_agent.stores.store import is_store
 from fsm_agent.support.blocking import block_on
 
 
@@ -44,6 +45,11 @@ def resume(
 
     A journal names the configuration to load and the server to call, so resume only your own.
     """
+    if str(journal).startswith(("postgres:", "postgresql:")) or is_store(journal):
+        raise JournalError(
+            "That is a store, whose runs got their tools from a program. "
+            "Resume one there, with agent.resume(store.conversation(id))."
+        )
     file, state = Journal.reopen(journal)
     file.close()
     if not state.ended:

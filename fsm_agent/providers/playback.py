@@ -5,10 +5,12 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from fsm_agent.conversation.messages import Message
+from fsm_agent.conversation.wording import SUMMARY_TASK
 from fsm_agent.providers.model import ModelError, Reply, Request
 from fsm_agent.support.text import counted
 
 NO_TEXT = "Go on."  # in place of a prompt that was not recorded, or was only a picture
+NO_SUMMARY = "No summary was recorded."
 
 
 class Cue(NamedTuple):
@@ -22,7 +24,14 @@ class Cue(NamedTuple):
 class Playback:
     """The cues in order. A new prompt skips what is left of the replies to the last one."""
 
-    def __init__(self, file: str, history: Sequence[Message], cues: Sequence[Cue]) -> None:
+    def __init__(
+        self,
+        file: str,
+        history: Sequence[Message],
+        cues: Sequence[Cue],
+        summaries: Sequence[str] = (),
+    ) -> None:
+        self._summaries = iter(summaries)
         self.history, self.cues, self._file = tuple(history), cues, file
         starts = [at for at, x in enumerate(cues) if not at or (x.said and cues[at - 1].is_answer)]
         self._prompts = {at: "\n\n".join(filter(str.strip, cues[at].said)) for at in starts}
@@ -36,6 +45,8 @@ class Playback:
 
     def take(self, request: Request) -> Reply | ModelError | None:
         """The next turn, or None if the recording has no more for the current prompt."""
+        if not request.tools and request.messages[0].content.startswith(SUMMARY_TASK):
+            return Reply(Message("assistant", next(self._summaries, NO_SUMMARY)))
         if not self._failed:  # or else this is the same request again
             self._follow(request)
         if self._is_spent():

@@ -179,8 +179,7 @@ def is_store(location: StrPath) -> bool:
 
 
 class StoredRun(NamedTuple):
-    conversation: str
-    number: int  # from 1
+    name: str  # the conversation's id and the run's number, from 1: "ticket-7#2"
     place: str  # for messages
     lines: list[bytes]  # as a journal file would have them
 
@@ -221,7 +220,7 @@ def _runs(database: Database, row: Row) -> Iterator[StoredRun]:
         data, ledger = database.do(job, time.monotonic() + TIMEOUT)
         if not data:
             return
-        yield StoredRun(name, number, place, data.splitlines(keepends=True))
+        yield StoredRun(f"{name}#{number}", place, data.splitlines(keepends=True))
 
 
 def _connect(location: StrPath, connections: int, timeout: float, *, read_only: bool) -> Database:

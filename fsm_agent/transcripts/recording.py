@@ -8,12 +8,13 @@ from attrs import evolve, frozen
 
 from fsm_agent.conversation import originals
 from fsm_agent.conversation.messages import Message
-from fsm_agent.core import events
-from fsm_agent.errors import InputError, JournalError, TranscriptError
+from fsm_agent.core import effects, events
+from fsm_agent.errors import InputError, JournalError, StoreError, TranscriptError
 from fsm_agent.providers.model import Finish, ModelError, Reply
 from fsm_agent.providers.playback import Cue, Playback
-from fsm_agent.runtime.entries import Opening
+from fsm_agent.runtime.entries import Entry, Opening
 from fsm_agent.runtime.journal.format import Decoder, Line
+from fsm_agent.stores.store import is_store, journals
 from fsm_agent.support.files import StrPath
 from fsm_agent.support.text import counted, preview
 from fsm_agent.transcripts.replay.comparison import CHANGED, ComparingHost
@@ -83,14 +84,23 @@ def _choose(path: StrPath, run: str | int | None) -> tuple[Transcript | _Journal
         fault = "there are several runs" + ("" if run is None else f" with the id {run!r:.200}")
     else:
         fault = f"there is no run {run!r:.200} among {counted(len(ids), 'run')}"
+    place = "the store" if is_store(path) else os.fspath(path)  # an address may hold a password
     raise InputError(
-        f"{os.fspath(path)}: {fault}. Pass run= with an index or an id "
+        f"{place}: {fault}. Pass run= with an index or an id "
         f"({listed}{', and more' * (len(places) > _LISTED)})."
         + (f" This could not be read: {unreadable[0]}" if unreadable and not chosen else "")
     )
 
 
 def _runs(path: StrPath) -> Iterator[Transcript | _Journal | Unreadable | InputError]:
+    if is_store(path):
+        for run in journals(path):
+            yield (
+                run
+                if isinstance(run, StoreError)
+                else _decoded(JournalFile(run.place, iter(run.lines)), run.name)
+            )
+        return
     for source in read_transcripts(path):
         if not isinstance(source, JournalFile):
             yield source
@@ -101,10 +111,10 @@ def _runs(path: StrPath) -> Iterator[Transcript | _Journal | Unreadable | InputE
             yield error
 
 
-def _decoded(source: JournalFile) -> _Journal | JournalError:
+def _decoded(source: JournalFile, name: str = "") -> _Journal | JournalError:
     try:
         decoder = Decoder(within_limit(source), source.file)
-        return _Journal(source.file, decoder.opening.id, decoder, list(decoder))
+        return _Journal(source.file, name or decoder.opening.id, decoder, list(decoder))
     except JournalError as error:
         return error
 
@@ -146,7 +156,10 @@ def _of_journal(journal: _Journal) -> tuple[Playback, list[str]]:
     later = iter(host.run.record.messages[len(opening.messages) :])
     cues: list[Cue] = []
     is_heard = False  # all that was said since the last reply is in a cue
-    for entry in (each.entry for each in journal.lines):
+    summaries = [
+        x.entry.text for x in journal.lines if isinstance(x.entry.event, events.Summarized)
+    ]
+    for entry in _without_summaries(journal.lines):
         event = entry.event
         turn: Reply | ModelError
         if isinstance(event, events.Failed):
@@ -163,7 +176,17 @@ def _of_journal(journal: _Journal) -> tuple[Playback, list[str]]:
             said += _people(tuple(takewhile(lambda each: each.role != "assistant", later)))
         cues.append(Cue(said, turn, is_last))
         said, is_heard = (), isinstance(turn, ModelError)
-    return Playback(journal.file, history, cues), doubts
+    return Playback(journal.file, history, cues, summaries), doubts
+
+
+def _without_summaries(lines: list[Line]) -> Iterator[Entry]:
+    """The entries, less the failures of calls for a summary."""
+    is_summing = False
+    for line in lines:
+        if not (is_summing and isinstance(line.entry.event, events.Failed)):
+            yield line.entry
+        if calls := {effects.Summarize.name, effects.CallModel.name} & {*line.outcome.effects}:
+            is_summing = effects.Summarize.name in calls
 
 
 def _before_and_prompt(opening: Opening) -> tuple[list[Message], tuple[str, ...]]:

@@ -66,3 +66,13 @@ async def test_a_resumed_run_stays_on_its_fallback(bench, tmp_path):
     paused = await agent.run("Go", journal=tmp_path / "run.jsonl")
     result = await agent.resume(paused.journal, approve=[paused.pending[0].id])
     assert (result.text, len(first.requests), bench.ran) == ("Done", 1, ["deploy api"])
+
+
+@pytest.mark.parametrize(("spare", "shares"), [("openai/spare", True), ("groq/spare", False)])
+def test_the_address_and_key_carry_over_only_within_a_provider(monkeypatch, spare, shares):
+    monkeypatch.setenv("GROQ_API_KEY", "the-key-of-groq")
+    agent = Agent(
+        "openai/m", base_url="http://127.0.0.1:1/v1", api_key="the-first-key", fallback=[spare]
+    )
+    (found,) = agent._builder.models.lineup(agent._builder.settings, {}).fallback
+    assert ("the-first-key" in found.model.secrets) == shares

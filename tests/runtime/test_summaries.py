@@ -89,3 +89,14 @@ async def test_a_second_overflow_compacts_again():
     reader = Reader(faults={10: overflow, 20: overflow})
     result = await reader.agent(compaction=None).run("Read", on_event=heard.append)
     assert (result.text, sum(isinstance(x, events.Compacted) for x in heard)) == ("Done", 2)
+
+
+@pytest.mark.parametrize("summary", ["They were dull.", ModelError("Down")])
+@pytest.mark.parametrize("compaction", [SUMMARIES, None])
+async def test_summaries_use_up_no_reply_of_a_recording(tmp_path, summary, compaction):
+    live = await Reader(summary).agent().run("Read", journal=tmp_path / "run.jsonl")
+    model = ScriptedModel.from_recording(live.journal)
+    again = await Agent(model, tools=[page], compaction=compaction).run(model.prompt)
+    assert again.messages == live.messages
+    was_summed_up = compaction is not None and isinstance(summary, str)
+    assert ("were dull" in str(model.requests[-1].messages)) == was_summed_up

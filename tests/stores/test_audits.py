@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from fsm_agent import replay
-from fsm_agent.errors import StoreError
-from fsm_agent.testing import call
+from fsm_agent import Agent, replay
+from fsm_agent.errors import InputError, StoreError
+from fsm_agent.testing import ScriptedModel, call
 from tests.cli.shell import shell
 from tests.stores.shop import Shop
 
@@ -48,3 +48,16 @@ def test_an_empty_store_is_no_clean_audit(store, location):
 def test_listing_makes_no_store(tmp_path):
     done = shell("runs", tmp_path / "typo.db")
     assert (done.returncode, list(tmp_path.glob("typo*"))) == (2, [])
+
+
+async def test_a_stored_run_is_played_to_todays_agent(filled, location):
+    model = ScriptedModel.from_recording(location, run="ann#2")
+    result = await Agent(model, tools=Shop().tools).run(model.prompt, history=model.history)
+    assert (result.text, len(result.messages)) == ("B", 8)
+    with pytest.raises(InputError, match=r"^the store: there are several runs.*'ann#1'"):
+        ScriptedModel.from_recording(location)
+
+
+def test_resume_says_that_it_takes_no_store(store, location):
+    done = shell("resume", location)
+    assert (done.returncode, "That is a store" in done.stderr) == (2, True)

@@ -119,8 +119,7 @@ def _play_store(location: StrPath, overrides: Overrides) -> Iterator[DetailedRep
                 continue
             outcome = _play(JournalFile(run.place, iter(run.lines)), overrides)
             if isinstance(outcome, DetailedReplay):
-                name = f"{run.conversation}#{run.number}"
-                outcome = evolve(outcome, replay=evolve(outcome.replay, id=name))
+                outcome = evolve(outcome, replay=evolve(outcome.replay, id=run.name))
             yield outcome
     except InputError as error:
         yield error
