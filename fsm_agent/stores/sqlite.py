@@ -120,7 +120,11 @@ class Sqlite(Database):
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._address, LOCK_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            self._address,
+            timeout=LOCK_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
         )
         try:
             for setting in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
