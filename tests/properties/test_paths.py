@@ -2,20 +2,23 @@
 
 import contextlib
 from itertools import cycle
+from types import SimpleNamespace
 
 import pytest
 from attrs import evolve
 
-from fsm_agent import Compaction, Usage
-from fsm_agent.testing import Attempt, Plan, call, play
+from fsm_agent import Compaction, Limits, Usage
+from fsm_agent.testing import Attempt, Move, Plan, call, play
 from fsm_agent.verification.notation import write
 from tests.properties.agents import AGENTS, SERVING, agent
 from tests.properties.director import follow
-from tests.properties.journals import checked_rows
+from tests.properties.journals import checked_rows, rows_in
 from tests.properties.payloads import payloads
 from tests.properties.routes import MACHINE, routes
 from tests.properties.stage import OffPath
 from tests.properties.unreachable import LISTED, named, taken_by
+from tests.runtime.props import results
+from tests.runtime.test_summaries import Reader
 from tests.verification.paths import complete_paths, small_search
 
 (WAITS,) = (row for row in MACHINE.spec.rows if row.event == "call_waits")
@@ -62,6 +65,12 @@ LONG = tuple(
     Attempt(f"{at} " + "so " * 300, calls=(call("edit", place="docs", line=at),)) for at in range(6)
 )
 FLOOD = Attempt(" ".join(map(str, range(12_000))))
+SLOW_SUMMARY = Plan(LONG, summaries=(Attempt("So far.", delay=10),))
+
+
+def during_a_summary(action):
+    return evolve(SLOW_SUMMARY, moves=(Move(action, delay=5),))
+
 
 # Likewise for dollars, fallback, summaries and a sub-agent that pauses.
 SERVING_ROWS = {
@@ -87,12 +96,27 @@ SERVING_ROWS = {
     "AwaitingModel oversized": (Plan(LONG), "completed"),
     "Summarizing summarized": (Plan(LONG), "completed"),
     "Summarizing failed": (Plan(LONG, summaries=(DOWN,)), "completed"),
+    "Summarizing overspent dollars_spent": (Plan(LONG, summaries=(FLOOD,)), "cost_budget_exceeded"),
+    "Summarizing overspent": (
+        Plan(LONG, summaries=(FLOOD,), limits=Limits(tokens=10_000)),
+        "token_budget_exceeded",
+    ),
+    "Summarizing deadline": (
+        evolve(SLOW_SUMMARY, limits=Limits(seconds=5)),
+        "max_duration_exceeded",
+    ),
+    "Summarizing steer": (during_a_summary("steer"), "completed"),
+    "Summarizing follow_up": (during_a_summary("follow_up"), "completed"),
+    "Summarizing clear": (during_a_summary("clear"), "completed"),
+    "Summarizing switch_retry": (during_a_summary("retry_off"), "completed"),
+    "Summarizing wind_down": (during_a_summary("cancel_after_turn"), "cancelled"),
+    "Summarizing cancel": (during_a_summary("cancel"), "cancelled"),
     "ExecutingTools call_paused call_is_open": (
         Plan((Attempt(calls=(call("shipper", task="Ship"),)),), decisions=(None, True)),
         "completed",
     ),
 }
-SUMMING = {each for each in SERVING_ROWS if each.startswith("Summarizing")}
+TESTED_APART = {"Summarizing recovered", "Summarizing stop", "Summarizing hook_failed"}
 
 
 def without_waits(rows):
@@ -135,9 +159,7 @@ def test_every_row_and_every_reachable_pair_is_taken_but_for_those_listed(rows_a
     reachable = set(map(named, explored))
     assert len(reachable) == len(explored)
     left = {named([row])[0] for row in MACHINE.spec.rows if (row,) not in explored}
-    assert {
-        x for x in left if not x.startswith("Summarizing")
-    } | SUMMING == RULED_ROWS.keys() | SERVING_ROWS.keys()
+    assert left == RULED_ROWS.keys() | SERVING_ROWS.keys() | TESTED_APART
 
     taken = set()
     for path in dict.fromkeys(r for t, r in live.items() if named(t) not in LISTED):
@@ -169,4 +191,37 @@ def test_every_row_of_dollars_fallback_and_summaries_is_taken(row):
     pruning = {"compaction": Compaction(at_tokens=1_000)} if row.endswith("oversized") else {}
     observed = play(agent(**SERVING | pruning), plan)
     assert (row,) in taken_by(checked_rows(observed))
+    assert observed.result.stop_reason == reason
+
+
+async def test_a_run_that_dies_during_a_summary_asks_for_it_again(tmp_path):
+    reader, path = Reader(), tmp_path / "run.jsonl"
+    whole = await reader.agent().run("Read", journal=path)
+    lines = path.read_bytes().splitlines(keepends=True)
+    cut = next(at for at, line in enumerate(lines) if b'"event":"summarized"' in line)
+    path.write_bytes(b"".join(lines[:cut]))
+    again = Reader()
+    again.read += reader.read[: sum(b'"event":"replied"' in line for line in lines[:cut])]
+
+    resumed = await again.agent().resume(path)
+    assert (resumed.text, results(resumed)) == (whole.text, results(whole))
+    assert again.summed[0].messages == reader.summed[0].messages
+    assert ("Summarizing recovered",) in taken_by(rows_in(path.read_bytes()))
+
+
+@pytest.mark.parametrize(
+    ("event", "act", "reason"),
+    [
+        ("stop", lambda context: context.stop(), "stopped"),
+        ("hook_failed", lambda _: 1 / 0, "error"),
+    ],
+)
+def test_a_hook_can_end_a_run_before_its_summary(event, act, reason):
+    def before_model_call(context):
+        if not context.tools:
+            act(context)
+
+    hooks = [SimpleNamespace(before_model_call=before_model_call)]
+    observed = play(agent(**SERVING, hooks=hooks), Plan(LONG))
+    assert (f"Summarizing {event}",) in taken_by(checked_rows(observed))
     assert observed.result.stop_reason == reason
