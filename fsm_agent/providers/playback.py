@@ -63,6 +63,11 @@ class Playback:
         self._steered = self._at
         return self._interjected()
 
+    @staticmethod
+    def reasoning_of(reply: Message) -> str:
+        """The readable reasoning that a provider kept with its reply."""
+        return "".join(_thoughts(reply.native.data, is_inside=False)) if reply.native else ""
+
     def overrun(self) -> ModelError:
         replies = sum(isinstance(x.turn, Reply) for x in self.cues[self._start : self._at])
         return ModelError(
@@ -87,11 +92,6 @@ class Playback:
         if self._at == len(self.cues) or self._at in self._prompts:
             return ()
         return tuple(filter(str.strip, self.cues[self._at].said))
-
-
-def reasoning_of(reply: Message) -> str:
-    """The readable reasoning that a provider kept with its reply."""
-    return "".join(_thoughts(reply.native.data, is_inside=False)) if reply.native else ""
 
 
 def _thoughts(data: Any, *, is_inside: bool) -> Iterator[str]:

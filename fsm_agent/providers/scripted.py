@@ -4,14 +4,16 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from attrs import evolve
 
 from fsm_agent.conversation.messages import Message, ToolCall, Usage
 from fsm_agent.providers.model import Chunk, ModelError, Progress, Reply, Request, TextDelta, deltas
-from fsm_agent.providers.playback import Playback, reasoning_of
 from fsm_agent.support.files import StrPath
+
+if TYPE_CHECKING:
+    from fsm_agent.providers.playback import Playback
 
 Part = str | ToolCall | Exception
 Turn: TypeAlias = "Part | Sequence[Part] | Reply | Callable[[Request], Turn]"
@@ -34,7 +36,7 @@ class ScriptedModel:
     prompt: str | None = None  # of a recording: what the person asked first
     prompts: Sequence[str | None] = ()  # that, and each that followed an answer
     history: Sequence[Message] = ()  # what came before the first
-    _playback: Playback | None = None
+    _playback: "Playback | None" = None
 
     def __init__(
         self,
@@ -88,8 +90,9 @@ class ScriptedModel:
         turn = self._turn(request)
         if isinstance(turn, Reply):
             parts: Sequence[Part] = [turn.message.content, *turn.message.tool_calls]
-            for thought in deltas(reasoning_of(turn.message), "") if self._playback else ():
-                yield thought
+            if self._playback:
+                for thought in deltas(self._playback.reasoning_of(turn.message), ""):
+                    yield thought
         else:
             parts = [turn] if isinstance(turn, Part) else turn
         text, calls = "", []

@@ -46,6 +46,7 @@ def test_importing_the_package_loads_nothing_heavy():
 def test_the_runtime_is_imported_on_first_use():
     program = (
         "import sys, fsm_agent; late = {'yaml', 'transitions', 'fsm_agent.runtime.session'}\n"
+        "late.add('fsm_agent.conversation.repeats')\n"
         "print(late & set(sys.modules), fsm_agent.events.TextDelta.__name__)\n"
         "fsm_agent.Agent('openai/m'); print(late - set(sys.modules))"
     )
