@@ -90,6 +90,7 @@ def plan(settings: Settings, tools: Sequence[Call], bounds: Bounds) -> list[Sear
         fallback(),
         fallback_in_phases(),
         summaries(),
+        summaries_in_stays(),
         sub_agents(settings),
         turns(settings, bounds),
         long_run(settings),
@@ -356,16 +357,29 @@ def summaries() -> Search:
     )
 
 
+def summaries_in_stays() -> Search:
+    search = stays()
+    return Search(
+        "summaries in stays",
+        "requests that are pruned or summed up in two phases with limits: answers, and 1 "
+        "disturbance at a time",
+        evolve(search.settings, compaction=Compaction(summarize=True)),
+        Choices(replies=(Received(),), usage=True),
+        1,
+    )
+
+
 def sub_agents(settings: Settings) -> Search:
     plain, _, guarded, _, sequential, agent, *_ = samples.KINDS
     batches = [(agent, each) for each in (plain, guarded, sequential, agent)]
     batches += [(samples.RULED_AGENT, evolve(samples.RULED, after=at)) for at in ((), (0,))]
     batches += [(samples.RULED, samples.RULED_AGENT)]
+    limits = Limits(iterations=1, dollars=SOME_LIMIT)
     return Search(
         "sub-agents",
         f"{len(batches)} batches of two calls with sub-agents that pause any number of times, "
         "rules of a parent that ask again, duplicates, crashes and a cancel",
-        evolve(settings, limits=Limits(iterations=1), policies=(), rulebooks=samples.RULES),
+        evolve(settings, limits=limits, policies=(), rulebooks=samples.RULES),
         Choices(
             replies=[Received(calls=each) for each in batches],
             inputs=(events.Recovered(), samples.STRICTER_RESUMES[0], events.Cancel()),

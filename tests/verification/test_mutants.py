@@ -58,6 +58,7 @@ BUGS = {
     ],
     "sub-agents": [
         ("tool_results", actions.run_tools, "open_wave", "current_wave"),
+        ("budgets", actions._shares, "dollars / spenders", "dollars"),
         (
             "forbidden_calls",
             actions.apply_decisions,
@@ -91,6 +92,14 @@ BUGS = {
 def test_a_seeded_bug_is_found(search, wanted, bug):
     with seeded(*bug) as machine:
         assert first_finding(machine, search).property == wanted
+
+
+@pytest.mark.parametrize("budget", ["tokens", "time", "dollars"])
+def test_a_summary_that_goes_before_the_gate_of_a_stay_is_found(budget):
+    summary = "{from: Ready, event: next, when: [summary_due], to: Summarizing, do: [summarize]}"
+    machine = edited((summary, None), row_before(f"[stay_{budget}_spent]", summary))
+    finding = first_finding(machine, "summaries in stays")
+    assert finding.message == "a model call starts although the phase's budget is spent."
 
 
 @pytest.mark.parametrize(
