@@ -119,9 +119,10 @@ def test_a_stay_that_is_overrun_only_at_a_large_limit_is_not_proved():
         WholeRuns(machine, Settings(), samples.for_proof(1, phased=True), Forks()).shapes_checked()
 
 
-def test_a_budget_of_one_token_that_cuts_no_stream_is_not_proved():
-    with seeded(actions._left, "tokens > 0", "tokens > 1") as machine:
-        assert re.search("allowance is not what is left.*limits.tokens = 1", obstacle(machine))
+@pytest.mark.parametrize("budget", ["tokens", "dollars"])
+def test_a_budget_of_one_that_cuts_no_stream_is_not_proved(budget):
+    with seeded(actions._left, f"{budget} > 0", f"{budget} > 1") as machine:
+        assert re.search(f"allowance is not what is left.*limits.{budget} = 1", obstacle(machine))
 
 
 def test_a_fallback_that_a_later_model_starts_over_is_not_proved():
