@@ -185,6 +185,15 @@ def test_the_table_has_every_run_worst_first_and_sorts_and_filters(opened, many)
     assert listed(page) == ["stuck"]
 
 
+def test_an_address_cannot_name_what_every_object_inherits(opened, many):
+    page = opened(*many)
+    for field, count in (("only", "0 of 123"), ("sort", "123 runs."), ("rung", "0 of 123")):
+        for name in ("constructor", "__proto__"):
+            page.evaluate("document.getElementById('count').textContent = ''")
+            page.evaluate("(hash) => location.hash = hash", f"{field}={name}")
+            page.wait_for_selector(f"#count:has-text('{count}')")
+
+
 def test_a_rules_count_leads_to_its_breaches(opened, many):
     page = opened(*many)
     page.click("#rules td.figure a:text-is('2')")

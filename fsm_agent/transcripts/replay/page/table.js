@@ -27,9 +27,10 @@ const ONLY = {
 const FILTERS = {
   find: (run, text) => `${run.id}\n${run.file}`.toLowerCase().includes(text.trim().toLowerCase()),
   ending: (run, ending) => run.ending === ending,
-  rung: (run, rung) => rung === "none" ? topRung(run) < 0 : rung === "any" ? topRung(run) >= 0 : run.rungs[rung],
+  rung: (run, rung) => rung === "none" ? topRung(run) < 0 : rung === "any" ? topRung(run) >= 0
+    : Object.hasOwn(RUNGS, rung) && run.rungs[rung],
   rule: (run, rule) => (rule === "none") === !breachesOf(run, rule).length,
-  only: (run, kind) => ONLY[kind]?.[1](run),
+  only: (run, kind) => Object.hasOwn(ONLY, kind) && ONLY[kind][1](run),
 };
 for (const [name, value] of Object.entries(FIGURES)) {
   FILTERS[`min${name}`] = (run, least) => value(run) !== null && value(run) >= Number(least);
