@@ -14,6 +14,7 @@ from fsm_agent.transcripts.transcript import Transcript, unrecorded
 MAX_NOTES = 40  # kinds of note, which bounds the size of a report
 
 _Timed = tuple[Message, float | None]
+_Key = tuple[str | None, str | None]  # None stands for any
 
 
 @define
@@ -41,11 +42,12 @@ class Builder:
         self.dollars = 0.0  # of the whole run, where a log has that
         self.made: list[tuple[str, ToolCall, int]] = []  # each with its recorded id and its item
         self.strays: list[int] = []  # the line of each result that has no call
+        self.guesses: list[int] = []  # that of each which names no call, and could answer several
         self.faults: list[tuple[int, str]] = []  # each a line and a cause
         self._entries: list[_Timed | _Reply] = []
         self._replies: list[_Reply] = []
-        # By recorded id, a heap of calls: the latest reply's come first, in the order written.
-        self._open: dict[str, list[tuple[int, int, _Call]]] = defaultdict(list)
+        # By recorded id and name, a heap of calls: the latest reply's first, in the order written.
+        self._open: dict[_Key, list[tuple[int, int, _Call]]] = defaultdict(list)
         self._latest: deque[_Call] = deque()
         self._ids: set[str] = set()
         self._notes: Counter[str] = Counter()
@@ -111,12 +113,15 @@ class Builder:
         self._replies[-1].slots.append(slot)
         self._latest.append(slot)
         self.made.append((recorded_id, slot.call, id(self.item.data)))
-        heapq.heappush(self._open[recorded_id], (-self.turns, len(self._ids), slot))
+        for key in ((recorded_id, name), (recorded_id, None), (None, name)):
+            heapq.heappush(self._open[key], (-self.turns, len(self._ids), slot))
 
-    def result(self, recorded_id: str, text: str, *, is_error: bool = False) -> None:
-        """Answer the nearest open call with this id or, without ids, the next one in order."""
+    def result(
+        self, recorded_id: str, text: str, *, is_error: bool = False, name: str = ""
+    ) -> None:
+        """Answer the nearest open call with this id and tool name, or else the next in order."""
         self.inputs += 1
-        if not (slot := self._answered_by(recorded_id)):
+        if not (slot := self._answered_by(recorded_id, name)):
             self.note("results without a call, left out")
             self.strays.append(self.item.line)
             return
@@ -164,16 +169,21 @@ class Builder:
         if self._replies and role == "user" and not name:
             self._replies[-1].key = None  # no reply goes on across a person's message
 
-    def _answered_by(self, recorded_id: str) -> _Call | None:
-        if not recorded_id:
-            return self._latest[0] if self.awaited else None
-        if slot := self._nearest(recorded_id):
-            return slot
-        slot = self._nearest("")
-        return slot if slot and slot.turn == self.turns else None
+    def _answered_by(self, recorded_id: str, name: str) -> _Call | None:
+        known = name if name and (None, name) in self._open else None
+        if recorded_id:
+            if slot := self._nearest(recorded_id, known) or self._nearest(recorded_id, None):
+                return slot
+            slot = self._nearest("", known)
+            return slot if slot and slot.turn == self.turns else None
+        if known:
+            return self._nearest(None, known)
+        if name and self.awaited > 1:
+            self.guesses.append(self.item.line)
+        return self._latest[0] if self.awaited else None
 
-    def _nearest(self, recorded_id: str) -> _Call | None:
-        while calls := self._open.get(recorded_id):
+    def _nearest(self, recorded_id: str | None, name: str | None) -> _Call | None:
+        while calls := self._open.get((recorded_id, name)):
             if not (slot := heapq.heappop(calls)[-1]).result:
                 return slot
         return None

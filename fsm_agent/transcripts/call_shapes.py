@@ -7,6 +7,10 @@ from typing import Any
 
 from attrs import frozen
 
+from fsm_agent.transcripts.fields import parsed
+
+_MAX_DECODED_PATH = 80  # bounds the nesting of JSON within texts within JSON
+
 _TOOL = r"(tool|function|func|fn|mcp|shell|command|plugin|skill)"
 _USE = r"(call|use|invo[ck]|request|exec|run|start|begin)[a-z]{0,9}"
 
@@ -20,6 +24,8 @@ _KEYS = {
     r"|kwargs|argv|inputs|with",
     "calls": rf"[a-z]*{_TOOL}s?(calls?|uses?|used|invocations?|requests?|executions?|runs?)"
     r"|calls?|invocations?|invoke|actions|commands|executablecode",
+    # A proxy may keep what the model sent as text.
+    "body": r"(raw|llm|model|api|http)?(response|completion|body|payload)(body|json|text)?",
     # What a tool gave back, what a task should have led to, and settings may hold anything.
     "data": rf"{_TOOL}(use|call)?(results?|responses?|outputs?|choice|defs|definitions)"
     r"|resultdisplay|artifact|[a-z]*schema|(expected|groundtruth|gold|reference|reward)[a-z]*|task"
@@ -32,6 +38,9 @@ _ABOUT_TOOLS = re.compile(
     r"tool|function|call|invo[ck]|^action|exec|shell|bash|command|observation|python|environment"
 )
 _PUNCTUATION = re.compile("[^a-z]")
+
+_ENCODED = re.compile(r"\s*([\[{]|(?P<events>(data|event):))")
+_EVENT = re.compile(r"^data: ?(\{.*)", re.M)
 
 _CODE = re.compile(r"```.*?(```|\Z)|`[^`\n]*`", re.S)
 _MARKED_CALL = re.compile(
@@ -82,6 +91,14 @@ def shapes_in(
         yield from _shapes_in_object(value, path, passed, listed)
 
 
+def decoded(value: Any) -> Any:
+    """What a text holds as JSON or as server-sent events. Anything else is returned as it is."""
+    if isinstance(value, str) and (start := _ENCODED.match(value)):
+        found = [*map(parsed, _EVENT.findall(value))] if start["events"] else parsed(value)
+        return found or value
+    return value
+
+
 def is_about_tools(kind: str) -> bool:
     """Whether a record's type or role suggests a call or a result."""
     return bool(_ABOUT_TOOLS.search(_plain(kind)))
@@ -128,6 +145,8 @@ def _shapes_in_object(
         return
     for key, each in value.items():
         role = roles.get(key)
+        if role == "body" and "tool" not in roles.values() and len(path) < _MAX_DECODED_PATH:
+            each = decoded(each)
         if role == "calls" or (role != "data" and isinstance(each, dict | list)):
             for shape in shapes_in(each, f"{path}.{key}" if path else key, passed, role == "calls"):
                 if shape.name or not whole or not whole.ids:

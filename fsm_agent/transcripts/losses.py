@@ -30,6 +30,9 @@ def with_losses(transcript: Transcript, reader: Reader) -> Transcript:
 
     warnings = [*_unread_calls(reader), *_skipped_records(reader)]
     warnings = warnings or [*_calls_in_text(transcript, reader), *_empty_replies(transcript)]
+    if guesses := reader.guesses:
+        what = f"{counted(len(guesses), 'result')} named no tool that was called, and went by order"
+        warnings.append((guesses[0], what))
     hidden = reader.hidden.copy()
     if strays := reader.strays:
         if len(strays) >= len(reader.made) and not warnings:
@@ -84,12 +87,17 @@ class _Read:
 
 
 def _canonical(arguments: Any) -> str:
-    return repr(parsed(arguments) or arguments or {})
+    value = parsed(arguments)
+    return repr((arguments if value is None else value) or {})
 
 
 def _unread_calls(reader: Reader) -> _Losses:
     read, ours = _Read(reader), {id(item.data) for item in reader.items}
-    around = {k: v for k, v in reader.wrapper.data.items() if k not in ("tools", "functions")}
+    around = {
+        key: call_shapes.decoded(value)
+        for key, value in reader.wrapper.data.items()
+        if key not in ("tools", "functions")
+    }
     lost = [
         (item.line, shape)
         for item, passed in (
@@ -125,9 +133,10 @@ def _calls_in_text(transcript: Transcript, reader: Reader) -> _Losses:
         turn += message.role == "assistant"
         if message.role != "assistant" or message.tool_calls:
             continue
-        if reader.made and (reader.reads_text or after.role == "assistant"):
+        if reader.made and after.role == "assistant":
             continue
-        marked = call_shapes.has_marked_call(message.content)
+        fenced = bool(reader.made) and reader.reads_text and "```" in message.content
+        marked = fenced or call_shapes.has_marked_call(message.content)
         shaped = after.role != "assistant" and call_shapes.may_be_call(message.content)
         answered = after.role != "assistant" and call_shapes.may_be_result(after.content)
         # Beside real calls, one in the text is a model's slip unless a result follows it.

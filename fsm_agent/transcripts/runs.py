@@ -146,12 +146,13 @@ class Runs:
         if not (format := formats.of_items(events.items)):
             yield from self._refuse(events.items)
             return
-        lost = events.broken
         for reader in format.runs(events.items, Fields({})):
             for line, cause in reader.faults:
                 yield Unreadable(self._file, line, f"read as {format.name}, {cause}")
-            lost = sorted(lost + [line for line, _ in reader.faults])
-            if len(reader.faults) < len(reader.items):
+            lost = sorted(events.broken + [line for line, _ in reader.faults])
+            if not reader.items:  # its faults may be in any of the runs
+                events.broken = lost
+            elif len(reader.faults) < len(reader.items):
                 if lost:
                     reader.note("unreadable records", len(lost))
                     what = f"{counted(len(lost), 'unreadable record')} may have held tool calls"
@@ -172,8 +173,10 @@ class Runs:
             if reader.faults:
                 line, cause = reader.faults[0]
                 yield Unreadable(self._file, line, f"read as {format.name}, {cause}")
-                return
-            yield self._finish(reader, wrapper.line, _success(wrapper))
+                if not reader.items:  # the fault may be in any of the runs
+                    return
+            else:
+                yield self._finish(reader, wrapper.line, _success(wrapper))
 
     def _finish(self, reader: Reader, line: int, success: bool | None) -> Transcript:
         self._on_that_line = self._on_that_line + 1 if line == self._last_line else 1

@@ -41,8 +41,7 @@ class Anthropic(Reader):
 
     def add_results(self, blocks: list[Fields]) -> None:
         for block in blocks:
-            text = self.result_of(block, "content")
-            self.result(block.id("tool_use_id"), text, is_error=block.flag("is_error"))
+            self.add_chat_result(block, "tool_use_id")
 
     def read_input(self, message: Fields, marks: tuple[str, ...] = ()) -> None:
         """Read a user message. Text beside results, or after one of `marks`, is the harness's."""

@@ -38,6 +38,10 @@ class ClaudeCode(Anthropic):
             return str(item.peek("sessionId"))
         return str(item.peek("session_id")) if item.peek("subtype") == "init" else None
 
+    @staticmethod
+    def names_own_session(item: Fields) -> bool:
+        return ("uuid" in item or "message" in item) and not _is_side_chain(item)
+
     def read(self, items: list[Fields], wrapper: Fields) -> None:
         # A sub-agent's own log is all side chain.
         self._has_main = any("message" in item and not _is_side_chain(item) for item in items)

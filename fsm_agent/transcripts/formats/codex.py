@@ -37,6 +37,7 @@ class Codex(ResponsesItems):
     def __init__(self) -> None:
         super().__init__()
         self._prompts: Counter[tuple[int, str]] = Counter()  # by turn and stream
+        self._sessions: set[str] = set()
 
     def _prompt(self, text: str, stream: str, other: str) -> None:
         """Take a person's message from the stream that has it first."""
@@ -61,7 +62,11 @@ class Codex(ResponsesItems):
                 self.charge(usage_of(payload.object("info").object("last_token_usage")))
             case "session_meta", _ if not self.id:
                 self.id = payload.id("id")
+            case "session_meta", _ if self.turns and payload.id("id") not in self._sessions:
+                self.hidden["whether a header with a new id starts another session"] += 1
             case "compacted", _:
                 self.compacted()
             case kind, _:
                 self.skip(kind)
+        if item.peek("type") == "session_meta":
+            self._sessions.add(payload.id("id"))

@@ -54,7 +54,8 @@ class Droid(Anthropic):
                 self.call(call_id, item.required("toolName"), item.json("parameters"))
             case "tool_result", _:
                 failed = item.flag("isError") or bool(item.peek("value", "exitCode"))
-                self.result(call_id, item.json("value") or item.json("error"), is_error=failed)
+                text = item.json("value") or item.json("error")
+                self.result(call_id, text, is_error=failed, name=item.json("toolName"))
             case "completion", _:
                 if item.text("finalText") not in ("", self._said):
                     self.reply(item.text("finalText"), key=self.turn_key)

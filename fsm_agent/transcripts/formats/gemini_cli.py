@@ -43,9 +43,10 @@ class GeminiCli(GeminiParts):
             for each in item.object("$set").objects("messages") if rewritten else [item]:
                 key = str(each.peek("id")) if "id" in each else len(latest)
                 if not (rewritten and key in latest):  # that copy may be shortened for the model
-                    kept = latest[key].data if key in latest else {}
-                    latest[key] = evolve(each, data=kept | each.data)
-        super().read(list(latest.values()), wrapper)
+                    kept = latest.get(key)
+                    latest[key] = evolve(each, data=kept.data | each.data) if kept else each
+        self._merged = list(latest.values())  # kept, since `losses` knows objects by identity
+        super().read(self._merged, wrapper)
 
     def read_item(self, item: Fields) -> None:
         self.id = self.id or item.text("sessionId") or item.text("session_id")
@@ -85,7 +86,8 @@ class GeminiCli(GeminiParts):
                 self.now, results = call.time("timestamp") or self.now, results_in(parts)
                 texts = [*map(gemini_parts.answer, results), self.parts_text(parts)]
                 failed = failed or any(map(gemini_parts.has_failed, results))
-                self.result(call.id("id"), "\n".join(filter(None, texts)), is_error=failed)
+                text = "\n".join(filter(None, texts))
+                self.result(call.id("id"), text, is_error=failed, name=call.text("name"))
 
 
 def _is_header(item: Fields) -> bool:

@@ -25,7 +25,10 @@ class GeminiParts(Reader):
 
     def add_part_results(self, parts: list[Fields], failed: bool = False) -> None:
         for result in results_in(parts):
-            self.result(result.id("id"), answer(result), is_error=failed or has_failed(result))
+            is_error = failed or has_failed(result)
+            self.result(
+                result.id("id"), answer(result), is_error=is_error, name=result.json("name")
+            )
 
 
 def parts_of(item: Fields, key: str) -> list[Fields]:

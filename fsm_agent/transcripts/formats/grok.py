@@ -30,8 +30,7 @@ class Grok(Reader):
                 self.reply(self.text_of(item, "content"), usage_of(item.object("usage")))
                 self.add_chat_calls(item)
             case "tool_result":
-                text = self.result_of(item, "content")
-                self.result(item.id("tool_call_id"), text, is_error=item.flag("is_error"))
+                self.add_chat_result(item)
             case "backend_tool_call":
                 self.skip_hosted(item)
             case kind:

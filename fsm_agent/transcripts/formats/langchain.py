@@ -47,7 +47,8 @@ class LangChain(Reader):
                     self.add_chat_calls(message.object("additional_kwargs"))
             case "tool" | "function":
                 text, failed = self.result_of(message, "content"), message.text("status") == "error"
-                self.result(message.id("tool_call_id"), text, is_error=failed)
+                name = message.json("name")
+                self.result(message.id("tool_call_id"), text, is_error=failed, name=name)
             case kind:
                 self.skip(kind)
 

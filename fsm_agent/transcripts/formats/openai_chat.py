@@ -27,7 +27,6 @@ class OpenAIChat(Reader):
                 self.reply(text, usage_of(message.object("usage")))
                 self.add_chat_calls(message)
             case "tool" | "function":
-                text = self.result_of(message, "content")
-                self.result(message.id("tool_call_id"), text, is_error=message.flag("is_error"))
+                self.add_chat_result(message)
             case role:
                 self.skip(role)

@@ -30,7 +30,7 @@ class ResponsesItems(Reader):
             arguments = item.json("arguments") or item.json("input")
             self.call(item.id("call_id") or item.id("id"), item.required("name"), arguments)
         elif kind in (*_RESULTS, *(f"{tool}_call_output" for tool in _BUILT_IN)):
-            self.result(item.id("call_id"), self.result_of(item, "output"))
+            self.result(item.id("call_id"), self.result_of(item, "output"), name=item.json("name"))
         elif kind == "reasoning":
             self.reply("", key=turn)
             self.note("blocks of reasoning, left out")

@@ -77,7 +77,8 @@ class Opencode(Reader):
         if status in ("completed", "error"):
             self.now = state.object("time").time("end") or self.now
             failed = status == "error" or bool(state.peek("metadata", "exit"))
-            self.result(call_id, state.json("error") or state.json("output"), is_error=failed)
+            text = state.json("error") or state.json("output")
+            self.result(call_id, text, is_error=failed, name=part.text("tool"))
 
 
 def _usage(holder: Fields) -> Usage | None:

@@ -60,7 +60,8 @@ class Pi(Reader):
                 for block in blocks_of(message, "toolCall"):
                     self.call(block.id("id"), block.required("name"), block.json("arguments"))
             case "toolResult":
-                self.result(message.id("toolCallId"), text, is_error=message.flag("isError"))
+                failed, name = message.flag("isError"), message.json("toolName")
+                self.result(message.id("toolCallId"), text, is_error=failed, name=name)
             case "custom" | "hookMessage":
                 self.harness(text)
             case role:

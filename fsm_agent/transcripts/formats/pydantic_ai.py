@@ -17,6 +17,10 @@ class PydanticAI(Reader):
         )
         return is_ours and item.peek("kind") in ("request", "response")
 
+    @staticmethod
+    def names_own_session(item: Fields) -> bool:
+        return False  # one history can go on under a new conversation id
+
     def read_item(self, message: Fields) -> None:
         self.id = self.id or message.id("conversation_id")
         parts = message.objects("parts")
@@ -38,6 +42,7 @@ class PydanticAI(Reader):
                 self.skip(kind, part)
 
     def _read_input(self, part: Fields) -> None:
+        call_id, name = part.id("tool_call_id"), part.json("tool_name")
         match part.required("part_kind"):
             case "system-prompt":
                 self.system(part.text("content"))
@@ -45,9 +50,9 @@ class PydanticAI(Reader):
                 self.person(self.text_of(part, "content"))
             case "tool-return":
                 failed = part.text("outcome") not in ("", "success")
-                self.result(part.id("tool_call_id"), part.json("content"), is_error=failed)
+                self.result(call_id, part.json("content"), is_error=failed, name=name)
             case "retry-prompt" if "tool_name" in part:
-                self.result(part.id("tool_call_id"), part.json("content"), is_error=True)
+                self.result(call_id, part.json("content"), is_error=True, name=name)
             case "retry-prompt":
                 self.harness(part.json("content"))
             case kind:

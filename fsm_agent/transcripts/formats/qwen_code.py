@@ -14,6 +14,10 @@ class QwenCode(GeminiParts):
         is_line = item.peek("type") in ("user", "assistant", "tool_result") and "uuid" in item
         return is_line and isinstance(item.peek("message", "parts"), list)
 
+    @staticmethod
+    def names_own_session(item: Fields) -> bool:
+        return not item.peek("isSidechain")
+
     def read(self, items: list[Fields], wrapper: Fields) -> None:
         self._has_main = any(QwenCode.owns(item) and not item.peek("isSidechain") for item in items)
         super().read(items, wrapper)

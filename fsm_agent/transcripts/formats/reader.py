@@ -10,6 +10,7 @@ from fsm_agent.conversation.messages import Usage
 from fsm_agent.support.text import preview
 from fsm_agent.transcripts.builder import Builder
 from fsm_agent.transcripts.fields import Fields, ShapeError, dumps
+from fsm_agent.transcripts.sessions import by_session
 
 _CALLS = (
     "tool_use",
@@ -55,6 +56,18 @@ class Reader(Builder):
     @classmethod
     def runs(cls, items: list[Fields], wrapper: Fields) -> Iterator[Self]:
         """A reader for each run in these items, having read it."""
+        sessions = by_session(items, cls.names_own_session)
+        # A wrapper's id, label and cost are those of one run, so that is not split.
+        for session, own in ({"": items} if wrapper else sessions).items():
+            reader = cls._having_read(own, wrapper)
+            reader.id = reader.id or session
+            if wrapper and len(sessions) > 1:
+                what = f"the messages of {len(sessions):,} sessions were taken for one run"
+                reader.doubts.append((wrapper.line, what))
+            yield reader
+
+    @classmethod
+    def _having_read(cls, items: list[Fields], wrapper: Fields) -> Self:
         reader = cls()
         reader.items, reader.wrapper = items, wrapper
         try:
@@ -63,7 +76,7 @@ class Reader(Builder):
         except ShapeError as error:
             reader.faults.append((wrapper.line, str(error)))
         reader.dollars = reader.dollars or max(wrapper.amount(*path) for path in _TOTAL_COSTS)
-        yield reader
+        return reader
 
     @staticmethod
     def owns(item: Fields) -> bool:
@@ -79,6 +92,11 @@ class Reader(Builder):
     def session(item: Fields) -> str | None:
         """The id of the session that an item opens, if any. Joined logs are split there."""
         return None
+
+    @staticmethod
+    def names_own_session(item: Fields) -> bool:
+        """Whether a session id on this item tells which run it belongs to."""
+        return True
 
     def read(self, items: list[Fields], wrapper: Fields) -> None:
         """Read every item, and keep the faults. The wrapper is empty if there is none."""
@@ -146,6 +164,10 @@ class Reader(Builder):
             self.call(call.id("id"), function.required("name"), arguments)
         if function := item.object("function_call"):
             self.call("", function.required("name"), function.json("arguments"))
+
+    def add_chat_result(self, item: Fields, id_key: str = "tool_call_id") -> None:
+        text, name = self.result_of(item, "content"), item.json("name") or item.json("tool_name")
+        self.result(item.id(id_key), text, is_error=item.flag("is_error"), name=name)
 
     def _block_text(self, block: Fields) -> str:
         kind = block.text("type")

@@ -1,4 +1,4 @@
-"""ShareGPT conversations, with calls in Hermes tags or in turns of their own, paired by order."""
+"""ShareGPT conversations, with calls in Hermes tags or in turns of their own."""
 
 import re
 
@@ -71,7 +71,10 @@ class ShareGPT(Reader):
         for body in bodies:
             value = parsed(body)
             is_wrapped = isinstance(value, dict) and "content" in value and "name" in value
-            self.result("", Fields(value).json("content") if is_wrapped else body)
+            if is_wrapped:
+                self.result("", Fields(value).json("content"), name=Fields(value).json("name"))
+            else:
+                self.result("", body)
         if not bodies:
             self.shared_result(text)
 
@@ -82,4 +85,7 @@ def _split(text: str, opener: re.Pattern[str], closer: str) -> tuple[str, list[s
         outside.append(text[at:start])
         inside.append(body.strip())
         at = end
+    # Servers also run a call whose closing tag is missing.
+    if (last := opener.search(text, at)) and parsed(body := text[last.end() :].strip()):
+        text, inside = text[: last.start()], [*inside, body]
     return "".join([*outside, text[at:]]).strip(), inside
