@@ -27,6 +27,9 @@ Edit = tuple[int, int] | str  # a start and a count among the old pieces, or a n
 _SEAM = "],"
 _encode = msgspec.json.Encoder().encode
 
+KEPT_KEYS = 100
+_KEY_DIGITS = 16
+
 
 class Head(msgspec.Struct, frozen=True):
     """A stored opening."""
@@ -55,6 +58,15 @@ class Carry(msgspec.Struct, omit_defaults=True):
     seen: list[Seen] = []  # the latest for each label
     asked: list[str] = []  # the ids that have awaited approval
     key: str = ""  # a digest of the sender's id for the last prompt
+    older_keys: tuple[str, ...] = ()  # the beginnings of those before it, newest first
+
+    def has_had(self, key: str) -> bool:
+        return bool(key) and (key == self.key or key[:_KEY_DIGITS] in self.older_keys)
+
+    def note_prompt(self, key: str) -> None:
+        if self.key:
+            self.older_keys = (self.key[:_KEY_DIGITS], *self.older_keys)[: KEPT_KEYS - 1]
+        self.key = key
 
 
 def pack(

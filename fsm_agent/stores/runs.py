@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from attrs import evolve
 
@@ -31,6 +31,7 @@ from fsm_agent.runtime.state import RunState
 from fsm_agent.stores import packing, reading, tables
 from fsm_agent.stores.database import Execute
 from fsm_agent.stores.hold import Hold, labels_of
+from fsm_agent.stores.packing import Carry
 from fsm_agent.stores.store import Conversation
 
 Loaded = tuple[RunState, Resources, Resumption | None]
@@ -54,7 +55,7 @@ def conversation_of(source: object) -> Conversation | None:
 def start(
     builder: RunBuilder, prompt: Prompt | None, given: RunOptions, *, backlog: bool, key: str = ""
 ) -> Run[Any]:
-    """A prompt with the `key` of the last one was sent twice, and counts as none."""
+    """A prompt with the `key` of an earlier one was sent twice, and counts as none."""
     check_options(given, RunOptions)
     if not isinstance(chat := given.get("conversation"), Conversation):
         raise InputError(f"conversation takes store.conversation(id), not {chat!r:.60}.")
@@ -64,7 +65,7 @@ def start(
 
     async def load(hold: Hold) -> Loaded:
         def new_prompt() -> Prompt | None:
-            return None if digest and digest == hold.carry.key else prompt
+            return None if hold.carry.has_had(digest) else prompt
 
         past = await hold.take(lambda sql: _read(sql, chat, hold, builder, new_prompt() is None))
         new = new_prompt()
@@ -72,13 +73,25 @@ def start(
             raise InputError(f"{chat._place}: history= can only begin an empty conversation.")
         last = reading.restored(past.last, chat._place, hold.runs) if past.last else None
         if last is None or new is not None:
-            hold.carry.key = hold.carry.key if new is None else digest
+            if new is not None:
+                hold.carry.note_prompt(digest)
             return _begin(builder, chat, hold, past, last, new, options)
         if options.get("system") is not None and not (last.ended or key):
             raise InputError(f"{chat._place}: its last run is to go on, and keeps its system=.")
         return _go_on(builder, hold, last, (), (), options, options.get("limits"))
 
     return _launch(builder, chat, load, options, backlog=backlog)
+
+
+async def earlier_use(chat: Conversation, key: str) -> Literal["", "last", "older"]:
+    """Which prompt of the conversation had this key, if any."""
+
+    def job(sql: Execute) -> Carry:
+        with reading.checked(chat._place):
+            return reading.carry_of(tables.row(sql, chat._key) or tables.Row())
+
+    carry, digest = await chat._database.run(job), tables.key_of(key).hex()
+    return "last" if digest == carry.key else "older" if carry.has_had(digest) else ""
 
 
 def resume(

@@ -226,16 +226,39 @@ async def test_a_request_that_is_sent_twice_runs_once(store, shop):
     assert (shop.refunded, len(shop.model.requests)) == ([12], 2)
 
 
+async def test_the_last_message_again_goes_on_after_an_error(store, shop):
+    client = Client(shop.agent(ModelError("Down"), "Hello"), store)
+    assert (await client.events("Hi"))[-1]["type"] == "RUN_ERROR"
+    assert shown(await client.events("Hi")) == ["Hi", "Hello"]
+
+
+async def test_a_late_copy_of_an_earlier_message_changes_nothing(store, shop):
+    client = Client(shop.agent("Hello", REFUND, "Paid"), store)
+    await client.events("Hi", "m0")
+    asked = await client.pause()
+    late = await client.events("Hi", "m0")
+    assert [each["id"] for each in late[-1]["outcome"]["interrupts"]] == [asked]
+    assert len(shop.model.requests) == 2
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_a_decision_counts_beside_the_message_that_led_to_it(store, shop, approved):
+    client = Client(shop.agent(REFUND, "Done"), store)
+    answer = {"interruptId": await client.pause(), **YES, "payload": {"approved": approved}}
+    assert shown(await client.events("Refund it", resume=[answer]))[-1] == "Done"
+    assert shop.refunded == ([12] if approved else [])
+
+
 async def test_a_run_under_way_is_busy_and_can_be_watched_from_any_worker(store, shop):
     agent = shop.agent(call("ship", order=1), "Shipped")
     here, there = Client(agent, store), Client(agent, store)
     leaving = asyncio.create_task(here.events("Ship it"))
     await shop.entered.wait()
     leaving.cancel()
-    watchers = asyncio.gather(here.events(), there.events())
+    watchers = asyncio.gather(here.events(), there.events(), there.events("Ship it"))
     assert [(await x.post("Again", "m2")).status_code for x in (here, there)] == [409, 409]
     shop.proceed.set()
-    assert [shown(each)[-1] for each in await watchers] == ["Shipped"] * 2
+    assert [shown(each)[-1] for each in await watchers] == ["Shipped"] * 3
 
 
 async def test_a_run_can_be_cancelled(store, shop):

@@ -83,15 +83,21 @@ class App:
         if request.method != "POST":
             raise HTTPException(405, "Send a POST.", {"allow": "POST"})
         given = await read_input(request, self._limit)
-        access, order = await self._access(request, given.thread_id), order_of(given)
+        access = await self._access(request, given.thread_id)
+        chat = self._store.conversation(access.conversation)
+        order = await order_of(given, chat)
         if True in order.decisions.values() and not access.may_approve:
             raise HTTPException(403, "You may not approve calls.")
-        chat = self._store.conversation(access.conversation)
         if (live := self._run_for(chat, order, access)) is not None:
             try:
                 await live.started()
-            except InputError as error:
-                raise type(error)(str(error).removeprefix(f"{chat._place}: ")) from None
+            except FsmAgentError as error:
+                if order == Order():  # it was another request that failed
+                    live = None
+                elif isinstance(error, InputError):
+                    raise type(error)(str(error).removeprefix(f"{chat._place}: ")) from None
+                else:
+                    raise
         feed = feeds.stored(chat) if live is None else live.feed()
         return StreamingResponse(_encoded(given, feed), 200, _STREAM_HEADERS, "text/event-stream")
 

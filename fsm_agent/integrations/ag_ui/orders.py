@@ -13,6 +13,8 @@ from starlette.requests import Request
 from fsm_agent.conversation.messages import Image, Message
 from fsm_agent.errors import InputError
 from fsm_agent.integrations.ag_ui.thread import OURS
+from fsm_agent.stores import Conversation, runs
+from fsm_agent.stores.tables import RUNNING
 from fsm_agent.support.text import preview
 
 CANCEL, CONTINUE = "cancel", "continue"
@@ -47,7 +49,7 @@ async def read_input(request: Request, limit: int) -> ui.RunAgentInput:
         ) from None
 
 
-def order_of(given: ui.RunAgentInput) -> Order:
+async def order_of(given: ui.RunAgentInput, chat: Conversation) -> Order:
     props = given.forwarded_props
     if isinstance(props, dict) and (action := props.get("action")) in (CANCEL, CONTINUE):
         return Order(action=action)
@@ -56,6 +58,9 @@ def order_of(given: ui.RunAgentInput) -> Order:
         raise InputError("An interrupt is answered twice.")
     last = given.messages[-1] if given.messages else None
     if not isinstance(last, ui.UserMessage) or last.id.startswith(OURS):
+        return Order(decisions=decisions)
+    used = await runs.earlier_use(chat, last.id)
+    if used == "older" or (used and (decisions or await chat.status() == RUNNING)):
         return Order(decisions=decisions)
     if True in decisions.values():
         raise InputError("A new message denies the waiting calls. Send the approvals first.")
