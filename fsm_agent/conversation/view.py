@@ -69,16 +69,18 @@ class View:
     def room(self, at_tokens: int, overhead: int) -> int | None:
         """The size to come down to, if a request with `overhead` more bytes would pass `at_tokens`.
 
-        It is about half of that, so that many turns go by before the next time.
+        It is about half of that, so that many turns go by before the next time. None if nothing
+        can go, or if the request would still be too large and less than a quarter of that can.
         """
         counted = self._accepted_tokens * BYTES_A_TOKEN - self._accepted_size
         whole, limit = self.size + max(overhead, counted), at_tokens * BYTES_A_TOKEN
         if whole <= limit:
             return None
-        return max(min(self.size * limit // whole, limit - overhead) // 2, 0)
+        room = max(min(self.size * limit // whole, limit - overhead) // 2, 0)
+        return room if self._saving(room) >= max(min(whole - limit, limit // 4), 1) else None
 
-    def can_compact(self, room: int | None = None) -> bool:
-        return sum(map(size, self._compacted(room))) < self.size
+    def can_compact(self) -> bool:
+        return self._saving(None) > 0
 
     def compact(self, room: int | None = None) -> None:
         self._set_messages(self._compacted(room))
@@ -99,6 +101,9 @@ class View:
         kept.insert(min(dropped, default=len(kept)), note)
         self._set_messages(kept)
         self.compact(room * 3 // 2)
+
+    def _saving(self, room: int | None) -> int:
+        return self.size - sum(map(size, self._compacted(room)))
 
     def _compacted(self, room: int | None) -> list[Message]:
         """The shortened messages. After an overflow, they aim at a size that is known to fit."""

@@ -84,6 +84,23 @@ async def test_a_rule_remembers_calls_that_were_summed_up():
     assert [each.rule for each in result.violations] == ["enough"] * 2
 
 
+async def test_a_task_above_the_size_does_not_cost_a_summary_each_turn():
+    summed = []
+
+    def turn(request):
+        summed.append(not request.tools)
+        if not request.tools:
+            return "Little."
+        return call("tick", number=len(summed)) if len(summed) < 40 else "Done"
+
+    def tick(number: int) -> int:
+        return number
+
+    agent = Agent(ScriptedModel([turn], repeat=True), tools=[tick], compaction=SUMMARIES)
+    assert (await agent.run("word " * AT_TOKENS)).text == "Done"
+    assert sum(summed) <= 2
+
+
 async def test_a_second_overflow_compacts_again():
     overflow, heard = ModelError("Too long", "context_overflow"), []
     reader = Reader(faults={10: overflow, 20: overflow})

@@ -76,7 +76,7 @@ class ModelCall:
         if (schemas := cache.get(estimates.schemas_size)) is None:
             schemas = cache[estimates.schemas_size] = estimates.schemas_size(self._request.tools)
         room = view.room(at_tokens, self._unhooked_size - view.size + schemas)
-        if room is None or not view.can_compact(room):
+        if room is None:
             return None
         event = events.Oversized(room=room, has_old_turns=bool(view.old_turns(room)))
         return Entry(self._effect.answer(event))
