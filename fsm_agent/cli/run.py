@@ -1,9 +1,11 @@
 """`fsm-agent run`: run an agent once, or hold a conversation with it."""
 
 import itertools
+import math
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,15 +19,17 @@ from fsm_agent.cli.dialogue import Dialogue, slash_command
 from fsm_agent.cli.display import Display, resume_command
 from fsm_agent.cli.keyboard import at_terminal
 from fsm_agent.conversation.messages import Message
+from fsm_agent.core.budgets import BUDGETS, Limits
 from fsm_agent.errors import InputError
 from fsm_agent.result import Result
-from fsm_agent.runtime.loop import close
+from fsm_agent.runtime.loop import closing
 from fsm_agent.support.blocking import block_on
 from fsm_agent.support.files import decode
 from fsm_agent.support.text import preview
 
 MAX_PIPED_BYTES = 16 << 20
 REMINDER_SECONDS = 3
+CANCELLED = "That run had not ended. It is cancelled, and its waiting calls do not run."
 
 
 @click.command()
@@ -86,14 +90,18 @@ def run(
         approve=dialogue.approver(yes),
     )
     history: list[Message] = []
+    handover = ExitStack()  # waits for the new run to start, so that a mistake costs no pause
     if last is not None:
         say(f"Continuing from: {preview(last.record.said, 80)}", "dim")
+        _tell_of_wider_limits(last.settings.limits, agent._builder.settings.limits, flags)
+        handover.callback(file.close)
         if not last.ended:
-            say("That run had not ended. It is cancelled, and its waiting calls do not run.")
+            ending = closing(last, str(path))
+            last.commit(*ending)
             file.blank(last.opening, ())
-            close(last, file, str(path))
+            handover.callback(file.append, last.steps, *ending)
+            handover.callback(say, CANCELLED)
         history = last.result().messages
-        file.close()
 
     async def run_once(
         task: str | list[Message], history: list[Message]
@@ -102,6 +110,7 @@ def run(
         hint = f"Journal: {path}. After a crash: {resume_command(path)}"
         display = Display(as_json=as_json, first_line=hint)
         live = agent.start(task, history=history, journal=path, on_event=display.show)
+        handover.close()
         return await dialogue.follow(live, display, steering=conversing)
 
     if not conversing:
@@ -114,6 +123,13 @@ def run(
         history = result.messages
         if status != Status.CANCELLED:
             dialogue.unsent[:0] = result.undelivered
+
+
+def _tell_of_wider_limits(before: Limits, now: Limits, given: Container[str]) -> None:
+    for budget in BUDGETS:
+        old, new = budget.limit(before), budget.limit(now)
+        if budget.field not in given and 0 < old < (new or math.inf):
+            say(f"That run had a lower {budget.flag}. It holds only if you give it again.")
 
 
 def _journal_names(given: Path | None) -> Iterator[Path]:

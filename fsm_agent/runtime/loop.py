@@ -89,12 +89,18 @@ class Reporter(Protocol):
 
 def close(run: RunState, log: Log, place: str) -> None:
     """Cancel a run that no host drives. That answers every open call, and performs no effect."""
+    entry, step = closing(run, place)
+    log.append(run.steps + 1, entry, step)
+    run.commit(entry, step)
+
+
+def closing(run: RunState, place: str) -> tuple[Entry, Step]:
+    """The step that `close` takes."""
     entry = Entry(events.Cancel(elapsed=run.control.elapsed))
     with contextlib.suppress(IllegalEventError):
         step = run.step(entry)
         if step.control.stop_reason is not None:
-            log.append(run.steps + 1, entry, step)
-            return run.commit(entry, step)
+            return entry, step
     raise ConfigError(
         f"{place}: the spec of its last run does not end on cancel in the state "
         f"{run.control.state}, so a new prompt cannot close that run. Resume it first."

@@ -48,6 +48,22 @@ def test_continue_closes_a_pause_and_keeps_the_configurations_rules():
     assert not Path("a").exists()
 
 
+@pytest.mark.parametrize("mistake", [("--journal", "mine.jsonl"), ("--max-cost", "1")])
+def test_continue_with_a_mistake_leaves_the_pause(mistake):
+    with Server(WRITE) as server:
+        assert shell("run", "Write", "--journal", "mine.jsonl", *on(server)).returncode == 4
+        before = Path("mine.jsonl").read_bytes()
+        assert shell("run", "--continue", "Go", *mistake).returncode == 2
+    assert Path("mine.jsonl").read_bytes() == before
+
+
+def test_continue_says_which_limits_no_longer_hold():
+    with Server(answer("One"), answer("Two")) as server:
+        shell("run", "First", "--max-iterations", 3, "--max-token-budget", 9_000, *on(server))
+        said = shell("run", "--continue", "Second", "--max-iterations", 4).stderr
+    assert ("lower --max-token-budget" in said, "lower --max-iterations" in said) == (True, False)
+
+
 def test_a_paused_run_is_listed_however_old():
     with Server(WRITE, answer("One"), answer("Two")) as server:
         for prompt in ("Write \x1b[2J", "Middle", "Last"):
