@@ -81,6 +81,7 @@ class Message:
     `name` is the tool's on a result, and "harness" on a user message that the loop wrote.
     `nudge` is what the loop added to a result; the model sees it at the end of `content`.
     `not_run`, on the last reply of a paused run, has the ids of the calls that have not started.
+    In a transcript, it has those that are known never to have run.
     `ledger`, on the last messages of a run with rules, is what they have seen. No model gets it.
     """
 

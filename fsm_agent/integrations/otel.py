@@ -98,7 +98,10 @@ class _Recorder(Tracer):
     def run(self, opening: Opening) -> Iterator[Callable[[events.Event], None]]:
         if "model" in opening.launch.in_code:  # an object or a resolver, which gets no options
             self.options = None
-        attributes = {**_model_attributes(opening.model), "fsm_agent.run.id": opening.id}
+        attributes: dict[str, Any] = _model_attributes(opening.model)
+        attributes["fsm_agent.run.id"] = opening.id
+        if calls := sum(len(each.tool_calls) for each in opening.messages):
+            attributes["fsm_agent.history.calls"] = calls
         if self.name:
             attributes["gen_ai.agent.name"] = self.name
         with self._span("invoke_agent", self.name, attributes) as span:

@@ -113,11 +113,11 @@ def test_a_later_request_gives_the_calls_of_a_span_that_is_missing():
     assert_the_story(one(otlp(*(chat_span(at, OTEL[:at], OTEL[at]) for at in (1, 5)))))
 
 
-def test_each_task_of_a_conversation_is_a_run_and_earlier_calls_count_once():
+def test_the_tasks_of_a_conversation_are_one_transcript_and_earlier_calls_count_once():
     first = [chat_span(at, OTEL[:at], OTEL[at]) for at in (1, 3, 5)]
     second = chat_span(9, [*OTEL, OTEL[0]], OTEL[-1], trace="u")
     found = outcomes(otlp(*first, second))
-    assert [(commands(each), each.blind_spots) for each in found] == [("ab", ()), ("", ())]
+    assert [(commands(each), each.blind_spots) for each in found] == [("ab", ())]
     assert "history before this trace (2)" in one(otlp(second)).blind_spots[0]
 
 

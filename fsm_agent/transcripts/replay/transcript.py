@@ -182,7 +182,11 @@ def _batches(turns: Sequence[Turn]) -> Iterator[Batch]:
             now = None if turn.time is None else datetime.fromtimestamp(turn.time, UTC)
         for start in range(0, len(turn.results) or 1, MAX_CALLS):
             part = slice(start, start + MAX_CALLS)
-            results = dict(enumerate(None if is_unrecorded(x) else x for x in turn.results[part]))
+            results = {
+                at: None if is_unrecorded(result) else result
+                for at, result in enumerate(turn.results[part])
+                if result.tool_call_id not in turn.reply.not_run
+            }
             yield Batch(turn.number, turn.reply.tool_calls[part], results, (), said, now, used)
 
 

@@ -1,11 +1,13 @@
 """Reads the messages of a model call's span, under each convention that has been used for them."""
 
+import json
 import re
 from collections import defaultdict
 from typing import Any
 
-from attrs import Factory, define
+from attrs import Factory, define, field
 
+from fsm_agent.conversation.messages import HARNESS
 from fsm_agent.transcripts.fields import dumps, parsed
 from fsm_agent.transcripts.formats.otel.spans import Span
 
@@ -32,10 +34,11 @@ _RESULTS = ("tool_call_response", "tool-result", "tool_result", "function_call_o
 _ID = ("tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "call_id", "id")
 _ROLES = {"model": "assistant", "ai": "assistant", "human": "user", "developer": "system"}
 _WRAPPED = ({"output"}, {"result"}, {"type", "value"})  # by Gemini, ADK and Vercel's AI SDK
+_ERRORS = ("error-text", "error-json", "execution-denied")  # of Vercel's AI SDK
 _UNSAID = ("reasoning", "thinking", "redacted_thinking")
 
 
-@define
+@define(eq=False)
 class Call:
     """A call, of which a span may record little. None stands for what it does not."""
 
@@ -45,6 +48,18 @@ class Call:
     result: str | None = None
     failed: bool = False
     time: float | None = None  # when its own span ended, if it has one
+    is_told: bool = False  # whether a message has given its result
+    is_guess: bool = False  # whether its span may be that of another call of the reply
+    _key: tuple[str, str | None] | None = field(default=None, init=False)
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        """Its name and its arguments, however those are spaced and ordered."""
+        if self._key is None or self._key[1] is None:  # arguments may be learned later
+            value = parsed(self.arguments)
+            plain = self.arguments if value is None else json.dumps(value, sort_keys=True)
+            self._key = self.name, plain
+        return self._key
 
 
 @define
@@ -53,8 +68,13 @@ class Said:
     name: str = ""
     texts: list[str] = Factory(list)
     calls: list[Call] = Factory(list)
-    results: list[tuple[str, str | None]] = Factory(list)  # each a call's id and a text
+    results: list[tuple[str, str | None, bool]] = Factory(list)  # id, text and whether it failed
     unread: list[Any] = Factory(list)
+    is_new: bool = False  # whether its place in a request shows that no span has recorded it
+
+    @property
+    def is_task(self) -> bool:
+        return self.role == "user" and not self.results and self.name != HARNESS
 
 
 def has_reply(span: Span) -> bool:
@@ -81,7 +101,7 @@ def exchange(span: Span) -> tuple[list[Said], list[Said]]:
             (made or sent).append(message | {"role": role[1]})
         else:
             attributes = fields | attributes
-    vercel = {field: attributes[key] for key, field in _VERCEL.items() if key in attributes}
+    vercel = {name: attributes[key] for key, name in _VERCEL.items() if key in attributes}
     sent = _messages(attributes, _INPUT) or sent
     made = _messages(attributes, _OUTPUT) or made or ([vercel] if vercel else [])
     if system := attributes.get("gen_ai.system_instructions"):
@@ -91,6 +111,23 @@ def exchange(span: Span) -> tuple[list[Said], list[Said]]:
 
 def text(value: Any) -> str | None:
     return value if value is None or isinstance(value, str) else dumps(value)
+
+
+def is_flagged(result: Any) -> bool:
+    """Whether a result, or the message or part that holds it, is marked as an error."""
+    return isinstance(result, dict) and (
+        any(result.get(key) in (True, "true", "True") for key in ("is_error", "isError"))
+        or result.get("type") in _ERRORS
+        or (result.keys() == {"error"} and bool(result["error"]))
+    )
+
+
+def _result(holder: dict[str, Any], answer: Any) -> tuple[str, str | None, bool]:
+    failed = holder.get("status") == "error" or is_flagged(holder)
+    failed = failed or is_flagged(parsed(answer))
+    if isinstance(answer, dict) and answer.keys() in _WRAPPED:
+        answer = _first(answer, "output", "result", "value")
+    return _id(holder), text(answer), failed
 
 
 def _messages(attributes: dict[str, Any], keys: tuple[str, ...]) -> list[Any]:
@@ -113,8 +150,8 @@ def _numbered(attributes: dict[str, Any], prefix: str) -> list[Any]:
             if parts[3].startswith("function_call."):
                 found[int(parts[1])][0][parts[3].partition(".")[2]] = value
             else:
-                field = "content" if parts[3].endswith("message_content.text") else parts[3]
-                found[int(parts[1])][int(parts[2] or -1)][field] = value
+                name = "content" if parts[3].endswith("message_content.text") else parts[3]
+                found[int(parts[1])][int(parts[2] or -1)][name] = value
     return [
         {"tool_calls": [call for at, call in sorted(message.items()) if at >= 0]} | message[-1]
         for _, message in sorted(found.items())
@@ -133,7 +170,7 @@ def _said(message: Any, role: str) -> Said:
     for part in blocks if _are_parts(blocks) else _list(content) or [content]:
         _add_part(said, part)
     if said.role in ("tool", "function") and not said.results:
-        said.results.append((_id(fields), text(content)))
+        said.results.append(_result(fields, content))
         said.texts, said.unread = [], []
     listed = _list(parsed(fields.get("tool_calls")))
     said.calls = [_call(each) for each in listed if isinstance(each, dict)] or said.calls
@@ -159,9 +196,7 @@ def _add_part(said: Said, part: Any) -> None:
         said.calls.append(_call(call))
     elif isinstance(result, dict):
         answer = _first(result, "response", "result", "output", "content")
-        if isinstance(answer, dict) and answer.keys() in _WRAPPED:
-            answer = _first(answer, "output", "result", "value")
-        said.results.append((_id(result), text(answer)))
+        said.results.append(_result(result, answer))
     elif kind in _UNSAID or part.get("thought") or str(kind).startswith("server_tool"):
         return
     elif kind in ("text", "input_text", "output_text") or "text" in part:

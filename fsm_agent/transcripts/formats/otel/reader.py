@@ -4,15 +4,20 @@ import re
 from collections.abc import Iterator
 from typing import Self
 
+from attrs import evolve
+
 from fsm_agent.conversation.messages import Usage
+from fsm_agent.conversation.wording import NOT_RUN
 from fsm_agent.support.text import counted, preview
 from fsm_agent.transcripts.fields import Fields, ShapeError, dumps
 from fsm_agent.transcripts.formats.otel import spans, steps
+from fsm_agent.transcripts.formats.otel.conversations import joined
 from fsm_agent.transcripts.formats.otel.messages import Call
 from fsm_agent.transcripts.formats.otel.spans import Span
 from fsm_agent.transcripts.formats.otel.steps import RUN_ID, Step
-from fsm_agent.transcripts.formats.otel.turns import Turn, Turns, joined
+from fsm_agent.transcripts.formats.otel.turns import Turn, Turns
 from fsm_agent.transcripts.formats.reader import Reader
+from fsm_agent.transcripts.transcript import Transcript
 
 _COUNT_PREFIXES = ("gen_ai.usage.", "llm.token_count.")
 _COUNTS = (
@@ -38,6 +43,10 @@ _ENDS_ON_CALLS = re.compile(
 class OtelGenAI(Reader):
     name = "otel_genai"
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._not_run: set[str] = set()
+
     @staticmethod
     def owns(item: Fields) -> bool:
         return spans.is_telemetry(item)
@@ -61,17 +70,40 @@ class OtelGenAI(Reader):
             reader._read_run(turns)
             yield reader
 
+    def finish(self, file: str, line: int, format: str, success: bool | None) -> Transcript:
+        found = super().finish(file, line, format, success)
+        marked = (
+            evolve(each, not_run=tuple(x.id for x in each.tool_calls if x.id in self._not_run))
+            for each in found.messages
+        )
+        return evolve(found, messages=tuple(marked)) if self._not_run else found
+
     def _read_run(self, turns: Turns) -> None:
         first = turns.first
         own = first.agent and first.agent.span.get(RUN_ID)
         inner = f"/{first.run.span.id}" if isinstance(first.run, Step) else ""
+        inner = f"/{first.span.id}" if turns.is_beside else inner
         self.id = str(own or first.span.trace + inner)
         self.items = [Fields({}, line=turns.line)]
         for turn in turns.turns:
-            self._add_turn(turn, bool(own))
+            self._add_turn(turn)
         self.note("attempts at a model call that failed, left out", turns.failures)
-        self.note("calls in the history before this trace, left out", len(turns.earlier))
-        self.hidden["the calls in the history before this trace"] += len(turns.earlier)
+        self.note("calls in the history before this trace, left out", turns.earlier)
+        self.note("calls that the agent did not run, and that no audit counts", len(self._not_run))
+        self.hidden["the calls in the history before this trace"] += turns.earlier
+        if self.made:
+            self.hidden["whether this trace's other tasks share its conversation"] += (
+                turns.unrelated
+            )
+        if turns.missed:
+            what = (
+                f"the run's first {counted(turns.missed, 'call')} came from a later request. If "
+                "its earlier spans are in another file, calls count twice: join the files into one"
+            )
+            self.doubts.append((turns.line, what))
+        if turns.is_guess or any(x.is_guess for turn in turns.turns for x in turn.calls):
+            what = "results may be swapped, since neither ids nor arguments tell some calls apart"
+            self.doubts.append((turns.line, what))
         called = {call.name for _, call, _ in self.made}
         for span in turns.others:
             if called.isdisjoint(map(str, span.attributes.values())):
@@ -79,7 +111,7 @@ class OtelGenAI(Reader):
                 self.doubts.append((span.line, what))
                 break
 
-    def _add_turn(self, turn: Turn, is_own: bool) -> None:
+    def _add_turn(self, turn: Turn) -> None:
         span = turn.span
         self.now = (span and span.start) or None
         for said in turn.before:
@@ -94,8 +126,11 @@ class OtelGenAI(Reader):
         self.reply("\n".join(texts) or blank, _usage(span) if span else None)
         for call in turn.calls:
             self._add_call(call)
+            is_declined = call.result is None or call.result.startswith(NOT_RUN)
+            if turn.is_own and call.time is None and is_declined:
+                self._not_run.add(self.made[-1][1].id)
         if span and not turn.calls and _ends_on_calls(span):
-            if is_own:  # each call that runs has a span
+            if turn.is_own:
                 self.note("replies whose calls did not run, and are not recorded")
             elif not self.doubts:
                 what = f"turn {self.turns:,} ended on tool calls, and no span records them"
