@@ -63,6 +63,7 @@ def test_the_default_bounds_reach_every_row_and_find_nothing():
         "fallback": 259,
         "fallback in phases": 57,
         "summaries": 194,
+        "summaries in stays": 86,
         "sub-agents": 700,
         "turns": 1216,
         "long run": 756,
