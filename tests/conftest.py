@@ -1,10 +1,14 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from fsm_agent.providers.presets import KEY_VARIABLES
 from tests import needs
+
+# A shell's background job ignores Ctrl+C, and so would the programs that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

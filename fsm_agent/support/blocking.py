@@ -72,16 +72,18 @@ def _on_another_thread(job: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
     def work() -> None:
         try:
-            outcome.set_result(_on_this_thread(interruptible))
+            if outcome.set_running_or_notify_cancel():
+                outcome.set_result(_on_this_thread(interruptible))
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
     try:
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
         return outcome.result()
     except KeyboardInterrupt:
         interrupt.cancel()
-        outcome.exception()
+        if not outcome.cancel():
+            outcome.exception()
         raise
 
 

@@ -2,12 +2,14 @@ import asyncio
 import signal
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 
 import pytest
 
 from fsm_agent import Agent, CancelSignal, Retry, ToolContext, events
 from fsm_agent.providers import ModelError
+from fsm_agent.support.blocking import block_on
 from fsm_agent.testing import ScriptedModel, call
 from tests.providers.server import Response, Server, delta
 from tests.runtime.props import Silent, of_kind, other_tasks, results, until
@@ -197,3 +199,24 @@ async def test_no_agent_below_starts_anything_once_the_run_has_ended(depth):
         if (await run.result()).stop_reason == "completed":
             break
     assert (await run.result()).text == "Done" and "Terminated" not in states
+
+
+async def test_ctrl_c_while_a_notebooks_thread_starts_still_ends_the_run(monkeypatch):
+    entered, ended, start = threading.Event(), [], threading.Thread.start
+
+    async def job():
+        entered.set()
+        try:
+            await asyncio.sleep(5)
+        except asyncio.CancelledError:
+            ended.append("cancelled")
+
+    def interrupted(thread):
+        start(thread)
+        entered.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        block_on(job)
+    assert ended == ["cancelled"]
