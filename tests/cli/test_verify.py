@@ -60,6 +60,7 @@ def test_json_reports_an_impossible_tool_and_notes_what_is_not_known():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_a_proof_is_reported():
     needs.module("z3")
     result = verify("--prove", "--json")

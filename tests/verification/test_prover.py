@@ -41,6 +41,7 @@ def obstacle(machine):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_the_bundled_spec_is_proved():
     proof = prove_machine(load_machine(), Settings(), 2)
     assert proof.proved, proof.detail
