@@ -82,6 +82,7 @@ class Dialogue:
         """Wait for a run that Ctrl+C can cancel, and print its result."""
         self._run, self._always = run, set()
         with on_interrupt(run.cancel), contextlib.ExitStack() as stack:
+            stack.callback(asyncio.create_task(_keep_waking()).cancel)
             if steering:
                 stack.callback(asyncio.create_task(self._steer(run)).cancel)
             result = await run.result()
@@ -156,3 +157,9 @@ def _denial_reason(answer: str) -> str | None:
         return rest.strip()
     unclear = difflib.get_close_matches(first, ("y", "yes", "ok", "always", "later"), 1, 0.65)
     return None if unclear else answer
+
+
+async def _keep_waking() -> None:
+    """A signal that the system gives to another thread is handled only when this one wakes."""
+    while True:
+        await asyncio.sleep(POLL_SECONDS)

@@ -242,6 +242,24 @@ def test_ctrl_c_cancels_and_leaves_no_child(number):
         os.kill(pids()[0], 0)
 
 
+def test_a_signal_that_reaches_another_thread_cancels_too():
+    program = """
+import os, signal, threading, time
+from fsm_agent.cli.main import main
+def later():
+    while not os.path.exists("pids"):
+        time.sleep(0.05)
+    time.sleep(0.5)
+    signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+threading.Thread(target=later, daemon=True).start()
+main()
+"""
+    with Server(calls(SLEEPER)) as server:
+        command = [sys.executable, "-c", program, "run", "Go", "--yes", *on(server)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
+    assert done.returncode == 130
+
+
 def test_after_a_real_kill_a_started_tool_does_not_run_again():
     with Server(calls(("list_dir", {"path": "docs"}), SLEEPER), answer("Done")) as server:
         with spawn("run", "Go", "--yes", "--journal", "j", *on(server)) as process:
