@@ -38,16 +38,16 @@ class _Conversations:
             if not (turns := self._home(step, sent)):
                 self.all.append(turns := Turns(step))
                 turns.is_beside = bool(self._here)
-            # An application may keep only the texts for the next task.
-            texts = (said for said in sent if not (said.calls or said.results))
-            keys, known = {prefixes(sent)[-1], prefixes(texts)[-1]} - {0}, len(turns.turns)
+            known = len(turns.turns)
             turns.add(step, sent, made)
             self._here.pop(turns, None)
             self._here[turns] = None
             if name := _name(step):
                 self._named[name], turns.name = turns, name
             if is_model and len(turns.turns) > known:
-                calls = turns.turns[-1].calls
+                # An application may keep only the texts for the next task.
+                texts = (said for said in sent if not (said.calls or said.results))
+                keys, calls = {turns.asked, prefixes(texts)[-1]} - {0}, turns.turns[-1].calls
                 self._file(turns, {*keys, *(call.id or call.key for call in calls)})
         # One that was left in the middle may in truth have gone on as the next.
         for before, turns in pairwise(self._here):
